@@ -1,0 +1,26 @@
+"""Figures from plain arrays.
+
+Each function returns a `matplotlib.figure.Figure` and touches neither pyplot nor `rcParams`. Names and labels
+are drawn literally, never as mathematics.
+"""
+
+from drbm_gp.plots._classes import class_embedding, class_similarity, influential_words
+from drbm_gp.plots._figure import save_figure
+from drbm_gp.plots._images import feature_scatter, filters, image_grid
+from drbm_gp.plots._training import learning_curves, length_scale_histogram
+from drbm_gp.plots._uncertainty import interval_calibration, predictions, reliability
+
+__all__ = [
+    "class_embedding",
+    "class_similarity",
+    "feature_scatter",
+    "filters",
+    "image_grid",
+    "influential_words",
+    "interval_calibration",
+    "learning_curves",
+    "length_scale_histogram",
+    "predictions",
+    "reliability",
+    "save_figure",
+]
