@@ -1,0 +1,240 @@
+"""From a researcher's files to the arrays that an estimator takes."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from drbm_gp.io.arrays import Matrix
+from drbm_gp.io.delimited import Dialect
+from drbm_gp.io.names import find_column, listing, match, suggest
+from drbm_gp.io.schema import Schema, encode, find_features, infer_schema, warn_if_alike, widen
+from drbm_gp.io.sources import Source, read_source
+from drbm_gp.io.targets import Targets, array_targets, column_targets, file_targets
+
+logger = logging.getLogger(__name__)
+
+File = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Encoded rows. `X`, `y` and `groups` hold the labelled ones, and `X_unlabeled` the rest, if any."""
+
+    schema: Schema
+    X: Any
+    y: np.ndarray
+    X_unlabeled: Any = None
+    groups: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads data files. A column is given by its name, or by a number that counts from 0.
+
+    Attributes:
+        dialect: How text tables are written, where that should not be guessed.
+        ignore: Columns that are not features.
+        categorical: Columns to one-hot encode whatever they hold.
+        array: Which array of an npz or mat file holds the examples.
+        transpose: Whether the examples of an array file lie along its last axis.
+    """
+
+    dialect: Dialect = field(default_factory=Dialect)
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    array: str | None = None
+    transpose: bool = False
+
+    def unlabeled(self, path: File) -> tuple[Any, Schema]:
+        """The features of a file that has no targets, and the schema by which to read others like it."""
+        source = self._open(path)
+        schema = infer_schema(source, _columns(source, self.ignore), _columns(source, self.categorical))
+        return encode(schema, source, schema.positions), schema
+
+    def training(
+        self,
+        path: File,
+        target: str | None = None,
+        *,
+        numeric: bool,
+        labels: File | None = None,
+        groups: str | None = None,
+        unlabeled: File | None = None,
+        schema: Schema | None = None,
+    ) -> Examples:
+        """Reads a training file. Its rows without a target join those of `unlabeled`.
+
+        Args:
+            path: The training file.
+            target: The column or array of targets, in `labels` if that is given.
+            numeric: Whether the targets are numbers to regress on, as opposed to labels.
+            labels: A separate file of targets.
+            groups: The column or array that tells which rows belong together.
+            unlabeled: A file with more rows and the same features.
+            schema: The features and their encoding, if a pretrained network has fixed them.
+        """
+        source = self._open(path, schema, target, groups)
+        (y, labelled), name, position = self._targets(source, target, labels, numeric)
+        exclude = _columns(source, self.ignore) | _present(position)
+        members = None
+        if groups is not None:
+            (members, known), _, column = _find_targets(source, groups, numeric=False)
+            exclude |= _present(column)
+            for row in np.flatnonzero(labelled & ~known)[:1]:
+                raise ValueError(f"{path}, row {row + 1}: the group in {groups!r} is missing")
+            members = members[labelled]
+        if not numeric:
+            warn_if_alike(sorted(set(map(str, y[labelled].tolist()))), f"{labels or path}, labels")
+
+        inherited = schema is not None
+        if schema is None:
+            schema = infer_schema(source, exclude, _columns(source, self.categorical))
+        else:
+            schema = _inherit(schema, source, exclude)
+        schema = dataclasses.replace(schema, target=name, target_position=position)
+        extra = []
+        if unlabeled is not None:
+            other = self._open(unlabeled, schema)
+            schema = schema if inherited else widen(schema, other)
+            extra.append(_encode(schema, other, _known_columns(other, [*self.ignore, groups])))
+        X = encode(schema, source, schema.positions)
+        if not labelled.all():
+            logger.info("%s: %d of %d rows have no target and are unlabelled", path, *_missing(labelled))
+            X, extra = X[labelled], [X[~labelled], *extra]
+        return Examples(schema, X, y[labelled], _stack(extra), members)
+
+    def features(self, path: File, schema: Schema) -> Any:
+        """The features of every row of a file, as a model with this schema takes them."""
+        source = self._open(path, schema)
+        return _encode(schema, source, _columns(source, self.ignore))
+
+    def test(
+        self,
+        path: File,
+        schema: Schema,
+        target: str | None = None,
+        *,
+        numeric: bool,
+        labels: File | None = None,
+    ) -> Examples:
+        """The labelled rows of a file. The target is where it was in training, unless it is given."""
+        source = self._open(path, schema, target)
+        if target is None and labels is None:
+            target = _usual_target(schema, source)
+        (y, labelled), _, position = self._targets(source, target, labels, numeric)
+        X = _encode(schema, source, _columns(source, self.ignore) | _present(position))
+        if not labelled.all():
+            logger.info("%s: %d of %d rows have no target and are left out", path, *_missing(labelled))
+            X = X[labelled]
+        return Examples(schema, X, y[labelled])
+
+    def _open(self, path: File, schema: Schema | None = None, *columns: str | None) -> Source:
+        known = [*(schema.names or ()), schema.target] if schema else []
+        given = [name for name in (*columns, *self.ignore, *self.categorical) if name]
+        expected = [name for name in known if name] + [c for c in given if not c.lstrip("-").isdigit()]
+        return read_source(path, self.dialect, expected=expected, array=self.array, transpose=self.transpose)
+
+    def _targets(
+        self, source: Source, target: str | None, labels: File | None, numeric: bool
+    ) -> tuple[Targets, str | None, int | None]:
+        found: tuple[Targets, str | None, int | None]
+        if labels is not None:
+            found = file_targets(Path(labels), target, source.shape[0], numeric, self.dialect), None, None
+        elif target is not None or (isinstance(source, Matrix) and "y" in source.others):
+            found = _find_targets(source, target or "y", numeric)
+        else:
+            raise ValueError(
+                f"name the target in {source.path} with --target, or a file of them with --labels"
+            )
+        if not found[0][1].any():
+            raise ValueError(f"no row of {labels or source.path} has a target")
+        return found
+
+
+def _find_targets(source: Source, target: str, numeric: bool) -> tuple[Targets, str | None, int | None]:
+    """The values of a column or array, its name if it has one, and its position if it is a column."""
+    if isinstance(source, Matrix) and source.others:
+        if target in source.others:
+            where = f"{source.path}, array {target!r}"
+            return array_targets(source.others[target], source.shape[0], numeric, where), target, None
+        if not target.lstrip("-").isdigit():
+            raise ValueError(f"{source.path} has no array {target!r}; {suggest(target, list(source.others))}")
+    position = find_column(target, source.names, source.shape[1], source.path)
+    name = None if source.names is None else source.names[position]
+    return column_targets(source, position, numeric), name, position
+
+
+def _usual_target(schema: Schema, source: Source) -> str | None:
+    """The target of the training file, if this file can have it too."""
+    if schema.target is not None and source.names is not None:
+        return schema.target
+    if isinstance(source, Matrix) and schema.target in source.others:
+        return schema.target
+    if schema.target_position is not None and source.shape[1] == schema.width:
+        return str(schema.target_position)
+    return None
+
+
+def _inherit(schema: Schema, source: Source, exclude: set[int]) -> Schema:
+    """A network's schema, with the positions that its features have in this training file."""
+    columns = _features(schema, source, exclude)
+    names = schema.names or (source.names and [source.names[j] for j in columns])
+    svmlight = isinstance(source, Matrix) and source.svmlight
+    return Schema(source.shape[1], columns, names, schema.categories, svmlight=svmlight)
+
+
+def _features(schema: Schema, source: Source, exclude: set[int]) -> list[int]:
+    """Finds the schema's features, and tells of anything surprising in how they were matched."""
+    columns = find_features(schema, source, exclude)
+    for j in exclude.intersection(columns):
+        raise ValueError(
+            f"{source.path}, column {source.names[j] if source.names else j!r} is an input of the trained "
+            "model, so it cannot be a target, a group or ignored; train that model with --ignore"
+        )
+    if (schema.names is None) != (source.names is None):
+        logger.info("%s: columns are matched by position, as it or the model has no names", source.path)
+    elif source.names is not None:
+        used = {*columns, *exclude, *match([schema.target or ""], source.names)}
+        if unused := [name for j, name in enumerate(source.names) if j not in used]:
+            logger.info("%s: the model does not use %s", source.path, listing(unused))
+    return columns
+
+
+def _encode(schema: Schema, source: Source, exclude: set[int]) -> Any:
+    return encode(schema, source, _features(schema, source, exclude))
+
+
+def _columns(source: Source, columns: Sequence[str]) -> set[int]:
+    return {find_column(column, source.names, source.shape[1], source.path) for column in columns}
+
+
+def _known_columns(source: Source, names: Sequence[str | None]) -> set[int]:
+    """The positions of those of the names that the file has."""
+    return _present(*match([name for name in names if name], source.names or []))
+
+
+def _present(*positions: int | None) -> set[int]:
+    return {j for j in positions if j is not None}
+
+
+def _missing(labelled: np.ndarray) -> tuple[int, int]:
+    return int((~labelled).sum()), len(labelled)
+
+
+def _stack(parts: list[Any]) -> Any:
+    """The rows of several matrices as one, sparse if any of them is."""
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    if any(map(scipy.sparse.issparse, parts)):
+        return scipy.sparse.vstack([scipy.sparse.csr_matrix(part) for part in parts], format="csr")
+    if all(isinstance(part, pd.DataFrame) for part in parts):
+        return pd.concat(parts, ignore_index=True)
+    return np.concatenate(parts)

@@ -1,0 +1,210 @@
+"""Which columns of a file are a model's inputs, and how they become numbers."""
+
+import dataclasses
+import logging
+import warnings
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from drbm_gp.io.arrays import Matrix, check_finite
+from drbm_gp.io.cells import is_missing, is_quantity, parse_numbers
+from drbm_gp.io.delimited import Table
+from drbm_gp.io.names import fold, listing, match, suggest
+from drbm_gp.io.sources import Source
+
+logger = logging.getLogger(__name__)
+
+_MAX_CATEGORIES = 100
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What is remembered of a training file in order to read later files in the same way.
+
+    Attributes:
+        width: The number of columns in the training file.
+        positions: Where each feature was in it.
+        names: The name of each feature, if the file had a header.
+        categories: The values of each text feature, by its index among the features.
+        target: The name of the target's column or array, if it has one.
+        target_position: Where the target was, if it was a column.
+        svmlight: Whether `positions` are the feature numbers of an svmlight file.
+    """
+
+    width: int
+    positions: list[int]
+    names: list[str] | None = None
+    categories: dict[int, list[str]] = field(default_factory=dict)
+    target: str | None = None
+    target_position: int | None = None
+    svmlight: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        """The schema as plain lists and dictionaries."""
+        return {**vars(self), "categories": {str(i): values for i, values in self.categories.items()}}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Schema":
+        """The inverse of `to_json`."""
+        try:
+            return cls(**{**content, "categories": {int(i): v for i, v in content["categories"].items()}})
+        except (TypeError, KeyError, AttributeError) as error:
+            raise ValueError("the model's record of its columns is damaged") from error
+
+
+def infer_schema(source: Source, exclude: Collection[int] = (), categorical: Collection[int] = ()) -> Schema:
+    """Takes every column but those in `exclude` as a feature, and finds the ones that hold text."""
+    positions = [j for j in range(source.shape[1]) if j not in exclude]
+    if not positions:
+        raise ValueError(f"{source.path} has no column left as a feature; if it should, see --delimiter")
+    if isinstance(source, Matrix):
+        if categorical:
+            raise ValueError(f"--categorical applies to text tables, and {source.path} is an array file")
+        if source.svmlight and len(positions) > 1 and not (source.values.indices == 0).any():
+            positions = [j for j in positions if j > 0]
+        return Schema(source.shape[1], positions, svmlight=source.svmlight)
+    categories = {
+        i: _categories(source, j, forced=j in categorical)
+        for i, j in enumerate(positions)
+        if j in categorical or _is_text(source, j)
+    }
+    names = None if source.names is None else [source.names[j] for j in positions]
+    return Schema(source.shape[1], positions, names, categories)
+
+
+def widen(schema: Schema, source: Source) -> Schema:
+    """The schema with the categories and svmlight features that only this further file has."""
+    if isinstance(source, Matrix):
+        if not (schema.svmlight and source.svmlight):
+            return schema
+        positions = schema.positions + list(range(schema.width, source.shape[1]))
+        return dataclasses.replace(schema, width=max(schema.width, source.shape[1]), positions=positions)
+    columns = find_features(schema, source)
+    categories = {
+        i: sorted({*values, *source.cells[:, columns[i]].tolist()} - {""})
+        for i, values in schema.categories.items()
+    }
+    return dataclasses.replace(schema, categories=categories)
+
+
+def find_features(schema: Schema, source: Source, exclude: Collection[int] = ()) -> list[int]:
+    """Where the schema's features are in a file: by name if both have names, else by position.
+
+    By position, the file has the columns of the training file, or those without the target, or the features
+    alone; columns in `exclude` are not counted as features.
+    """
+    width, count = source.shape[1], len(schema.positions)
+    if schema.names is not None and source.names is not None:
+        found = match(schema.names, source.names)
+        if absent := [name for name, j in zip(schema.names, found, strict=True) if j is None]:
+            spare = [name for j, name in enumerate(source.names) if j not in found and name != schema.target]
+            hint = f"; {suggest(absent[0], spare)}" if spare else ""
+            raise ValueError(f"{source.path} lacks the model's column {listing(absent)}{hint}")
+        return [j for j in found if j is not None]
+    if isinstance(source, Matrix) and source.svmlight:
+        first = int(not (source.values.indices == 0).any())
+        return schema.positions if schema.svmlight else list(range(first, first + count))
+    if width - len(exclude) == count:
+        return [j for j in range(width) if j not in exclude]
+    if width == schema.width and not schema.svmlight:
+        return schema.positions
+    if width == schema.width - 1 and schema.target_position is not None:
+        return [j - (j > schema.target_position) for j in schema.positions]
+    if width == count:
+        return list(range(width))
+    full = f", or {schema.width} as in training" if schema.width != count and not schema.svmlight else ""
+    raise ValueError(f"{source.path} has {width} columns, but the model needs its {count} features{full}")
+
+
+def encode(schema: Schema, source: Source, columns: Sequence[int]) -> Any:
+    """The model's input from these columns: a DataFrame for a named table, else an array or CSR matrix."""
+    if isinstance(source, Matrix):
+        if schema.categories:
+            raise ValueError(f"the model has text columns, which {source.path} cannot hold; give a table")
+        return _select(source, list(columns))
+    blocks, names = [], []
+    for i, j in enumerate(columns):
+        name = schema.names[i] if schema.names else str(schema.positions[i])
+        if i in schema.categories:
+            blocks.append(_one_hot(source, j, schema.categories[i]))
+            names += [f"{name}={value}" for value in schema.categories[i]]
+        else:
+            remedy = "; mend the cell, or when training see --ignore and --categorical"
+            blocks.append(source.numbers(j, remedy=remedy))
+            names.append(name)
+    X = np.column_stack(blocks)
+    return X if schema.names is None else pd.DataFrame(X, columns=names, copy=False)
+
+
+def warn_if_alike(values: Collection[str], where: str) -> None:
+    """Warns of distinct values that are probably one: "red", "Red" and "red.", or "1" and "1.0"."""
+    seen: dict[str, str] = {}
+    for value in values:
+        key = fold(value).removesuffix(".0").removesuffix(".")
+        if key in seen:
+            warnings.warn(f"{where}: {seen[key]!r} and {value!r} count as different values", stacklevel=2)
+            return
+        seen[key] = value
+
+
+def _is_text(table: Table, column: int) -> bool:
+    """Whether most of a column's cells are not meant as numbers; a few such cells are mistakes instead."""
+    cells = table.cells[:, column]
+    rest = Counter(cells[np.isnan(parse_numbers(cells, table.decimal or "."))].tolist())
+    missing = sum(count for cell, count in rest.items() if is_missing(cell))
+    words = sum(count for cell, count in rest.items() if not is_missing(cell) and not is_quantity(cell))
+    return 2 * words > len(cells) - missing
+
+
+def _categories(table: Table, column: int, forced: bool) -> list[str]:
+    values, rows = sorted(set(table.cells[:, column].tolist()) - {""}), table.shape[0]
+    title = table.title(column)
+    where = f"{table.path}, column {title!r}"
+    if not forced and (len(values) > _MAX_CATEGORIES or len(values) > max(rows / 2, min(10, rows - 1), 3)):
+        raise ValueError(
+            f"{where} is text with {len(values):,} different values in {rows:,} rows, such as {values[0]!r}; "
+            f"leave it out with --ignore={title}, or one-hot encode it with --categorical={title}"
+        )
+    warn_if_alike(values, where)
+    logger.info("%s: one-hot encoded as %s", where, listing(values))
+    return values
+
+
+def _one_hot(table: Table, column: int, values: list[str]) -> np.ndarray:
+    cells = table.cells[:, column].tolist()
+    if "" in cells:
+        raise ValueError(f"{table.locate(cells.index(''), column)}: the value is missing")
+    distinct = list(set(cells))
+    found = dict(zip(distinct, match(distinct, values), strict=True))
+    codes = np.array([-1 if found[cell] is None else found[cell] for cell in cells])
+    for row in np.flatnonzero(codes < 0)[:1]:
+        warnings.warn(
+            f"{table.locate(row, column)}: {cells[row]!r} was not seen in training, so it counts as none of "
+            f"{listing(values)} (rows like it: {(codes < 0).sum():,})",
+            stacklevel=2,
+        )
+    return (codes[:, None] == np.arange(len(values))).astype(np.float64)
+
+
+def _select(matrix: Matrix, columns: list[int]) -> Any:
+    """These columns, as a view where they are adjacent, so that a memory map stays one."""
+    values = matrix.values
+    if matrix.svmlight:
+        values = values.copy()
+        values.resize(values.shape[0], max(values.shape[1], max(columns) + 1))
+        if unknown := np.count_nonzero((values.indices < min(columns)) | (values.indices > max(columns))):
+            warnings.warn(
+                f"{matrix.path}: left out {unknown:,} values of features that the model does not have",
+                stacklevel=2,
+            )
+    if columns != list(range(columns[0], columns[0] + len(columns))):
+        values = values[:, columns]
+    elif len(columns) < values.shape[1]:
+        values = values[:, columns[0] : columns[-1] + 1]
+    check_finite(values, columns, matrix.path)
+    return values

@@ -1,0 +1,32 @@
+"""Writing CSV that is safe to open in a spreadsheet."""
+
+import csv
+from collections.abc import Mapping
+from typing import TextIO
+
+import numpy as np
+
+from drbm_gp.io.cells import is_number
+
+_CHUNK_ROWS = 1024
+
+
+def as_text(cell: str) -> str:
+    """The cell, behind an apostrophe if a spreadsheet would otherwise run it as a formula."""
+    formula = len(cell) > 1 and cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not is_number(cell)
+    return "'" + cell if formula else cell
+
+
+def write_csv(columns: Mapping[str, np.ndarray], file: TextIO) -> None:
+    """Writes columns of equal length below their names, numbers with all their digits."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(as_text, columns))
+    for start in range(0, max(map(len, columns.values())), _CHUNK_ROWS):
+        chunk = [_cells(values[start : start + _CHUNK_ROWS]) for values in columns.values()]
+        writer.writerows(zip(*chunk, strict=True))
+
+
+def _cells(values: np.ndarray) -> list[str]:
+    if values.dtype.kind in "biuf":
+        return values.astype(str).tolist()
+    return [as_text(str(value)) for value in values]

@@ -1,0 +1,97 @@
+"""Targets: a column, a named array or a file of their own.
+
+They are returned as a pair: one value for each row, and a mask of the rows that have one.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from drbm_gp.io.arrays import Matrix, array_format, read_arrays
+from drbm_gp.io.cells import guess_decimal, is_missing, is_number, parse_number
+from drbm_gp.io.delimited import Dialect, Table, read_table
+from drbm_gp.io.names import find_column, listing, suggest
+from drbm_gp.io.sources import Source
+from drbm_gp.io.text import read_text
+
+Targets = tuple[np.ndarray, np.ndarray]
+
+
+def column_targets(source: Source, column: int, numeric: bool) -> Targets:
+    """The targets in a column. Labels stay as typed, so only an empty one is missing."""
+    if isinstance(source, Matrix):
+        return array_targets(source.values[:, [column]], source.shape[0], numeric, source.path)
+    if numeric:
+        values = source.numbers(column, allow_missing=True, remedy="; for classes, choose a classifier")
+        return values, ~np.isnan(values)
+    labels = np.array(source.cells[:, column].tolist())
+    return labels, labels != ""
+
+
+def array_targets(array: Any, rows: int, numeric: bool, where: object) -> Targets:
+    """The targets in a vector. NaN and the empty string are missing; whole-number labels become integers."""
+    if array.shape not in ((rows,), (rows, 1), (1, rows)):
+        raise ValueError(
+            f"{where} has shape {array.shape}, but one target for each of {rows:,} rows is needed"
+        )
+    values = np.array(array.toarray() if scipy.sparse.issparse(array) else array).ravel()
+    if values.dtype == object:  # a MATLAB cell array
+        values = np.array(["".join(map(str, np.ravel(cell))) for cell in values])
+    if values.dtype.kind in "SU" and not numeric:
+        labels = np.strings.strip(np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values)
+        return labels, labels != ""
+    if values.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{where} holds {values.dtype} values, not numbers; for classes, choose a classifier"
+        )
+    for row in np.flatnonzero(np.isinf(values))[:1]:
+        raise ValueError(f"{where}, row {row} (counting from 0): the target is infinite")
+    labelled = ~np.isnan(values)
+    if numeric:
+        return values.astype(np.float64), labelled
+    if values.dtype.kind == "f" and (values[labelled] % 1 == 0).all():
+        return np.where(labelled, values, 0).astype(np.int64), labelled
+    return (values.astype(str) if values.dtype.kind == "f" else values), labelled
+
+
+def file_targets(path: Path, target: str | None, rows: int, numeric: bool, dialect: Dialect) -> Targets:
+    """The targets in a file of their own: a vector, one to a line, or the column or array `target`."""
+    if (kind := array_format(path)) is not None:
+        arrays = read_arrays(path, kind)
+        key = target or (next(iter(arrays)) if len(arrays) == 1 else "y")
+        if key not in arrays:
+            raise ValueError(f"{path} has no array {key!r} for --target; {suggest(key, list(arrays))}")
+        return array_targets(arrays[key], rows, numeric, path)
+    table = _read_lines(path, rows, dialect) if target is None else read_table(path, dialect, [target])
+    if table.shape[0] != rows:
+        raise ValueError(f"{path} has {table.shape[0]:,} targets, but the data have {rows:,} rows")
+    return column_targets(table, find_column(target or "0", table.names, table.shape[1], path), numeric)
+
+
+def as_classes(labels: np.ndarray, classes: np.ndarray, where: object) -> np.ndarray:
+    """Labels in the form that a model knows them: by their text, or else their value ("1.0" for 1)."""
+    texts = [str(known) for known in classes.tolist()]
+    values = [parse_number(text, ".") for text in texts]
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    indices = []
+    for label in map(str, distinct.tolist()):
+        equal = [i for i, value in enumerate(values) if value == parse_number(label, ".")]
+        if label not in texts and len(equal) != 1:
+            raise ValueError(f"{where} has the label {label!r}, but the model's classes are {listing(texts)}")
+        indices.append(texts.index(label) if label in texts else equal[0])
+    return classes[np.array(indices)[inverse]]
+
+
+def _read_lines(path: Path, rows: int, dialect: Dialect) -> Table:
+    """One value to a line, perhaps below a name. Empty lines count: they are the rows without a target."""
+    lines = [line.strip() for line in read_text(path, dialect.encoding).removesuffix("\n").split("\n")]
+    lines = [line[1:-1].replace('""', '"') if line[:1] == '"' == line[-1:] else line for line in lines]
+    named = not is_number(lines[0]) and not is_missing(lines[0]) and lines.count(lines[0]) == 1
+    start = int(named and len(lines) > rows)
+    while len(lines) > start + rows and not lines[-1]:
+        lines.pop()
+    cells = np.array(lines[start:], np.dtypes.StringDType()).reshape(-1, 1)
+    decimal = dialect.decimal or (guess_decimal(lines) if any("," in line for line in lines) else ".")
+    return Table(path, lines[:start] or None, cells, np.arange(start, len(lines)) + 1, decimal)
