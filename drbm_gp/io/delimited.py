@@ -151,6 +151,8 @@ def _trim_columns(
     while stop > 1 and not (names and names[stop - 1]) and (cells[:, stop - 1] == "").all():
         stop -= 1
     if names is None:
+        if stop < cells.shape[1]:
+            logger.info("%s: left out the empty column at the end; the last is now column %d", path, stop - 1)
         return None, cells[:, :stop]
     while start < stop - 1 and _INDEX_NAME.fullmatch(names[start]):
         start += 1
