@@ -1,0 +1,54 @@
+"""`drbm-gp predict`."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from drbm_gp.cli import console
+from drbm_gp.cli.data_flags import define_reader_flags, make_reader
+from drbm_gp.cli.models import load_model
+from drbm_gp.cli.parsing import UsageError, output_path, require, section
+from drbm_gp.io.atomic import atomic_write
+from drbm_gp.io.spreadsheet import write_csv
+
+USAGE = "--model_file=MODEL --data=FILE [--out=CSV]"
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    here = section(values, "Model and files")
+    flags.DEFINE_string("model_file", None, "A saved model; for a DBN, its features are written.", **here)
+    flags.DEFINE_string("data", None, "The rows to predict, with or without their targets.", **here)
+    flags.DEFINE_string("out", None, "Where to write the CSV, if not to stdout.", **here)
+    flags.DEFINE_float("level", 0.95, "For regression: the probability of the interval.", **here)
+    define_reader_flags(values, training=False)
+
+
+def run(values: flags.FlagValues) -> None:
+    require(values, "model_file", "data")
+    if not 0 < values.level < 1:
+        raise UsageError(f"--level={values.level:g} must be between 0 and 1, such as 0.95")
+    out = None if values.out is None else output_path(values)
+    model, schema = load_model(values.model_file)
+    if values["level"].present and not hasattr(model, "predict_interval"):
+        raise UsageError(f"--level does not apply to a {type(model).__name__}")
+    with console.unless_it_fails():
+        X = make_reader(values).features(values.data, schema)
+    columns = _predictions(model, X, values.level)
+    if out is None:
+        write_csv(columns, sys.stdout)
+        return
+    with atomic_write(out) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        write_csv(columns, file)
+
+
+def _predictions(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:
+    if hasattr(model, "predict_interval"):
+        (mean, std), (lower, upper) = model.predict(X, return_std=True), model.predict_interval(X, level)
+        return {"prediction": mean, "std": std, "lower": lower, "upper": upper}
+    if hasattr(model, "predict_proba"):
+        probabilities = np.asarray(model.predict_proba(X))
+        columns = {f"p_{label}": p for label, p in zip(model.classes_, probabilities.T, strict=True)}
+        return {"prediction": model.classes_[probabilities.argmax(axis=1)], **columns}
+    return {f"feature_{j}": column for j, column in enumerate(np.asarray(model.transform(X)).T)}

@@ -1,0 +1,45 @@
+"""The flags that say how to read data files."""
+
+from absl import flags
+
+from drbm_gp.cli.parsing import section
+from drbm_gp.io.delimited import Dialect
+from drbm_gp.io.examples import Reader
+
+
+def define_target_flags(values: flags.FlagValues, title: str) -> None:
+    """Defines the flags that say where the targets are."""
+    here = section(values, title)
+    flags.DEFINE_string(
+        "target",
+        None,
+        "The target: a column's name, its number (from 0; -1 is the last), or an npz or mat array.",
+        **here,
+    )
+    flags.DEFINE_string("labels", None, "A separate file of targets, one for each row.", **here)
+
+
+def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
+    """Defines the flags of `make_reader`."""
+    here = section(values, "Reading files")
+    flags.DEFINE_list(
+        "ignore", [], "Columns that are not features, such as ids, separated by commas.", **here
+    )
+    if training:
+        flags.DEFINE_list("categorical", [], "Columns to one-hot encode whatever they hold.", **here)
+    flags.DEFINE_boolean("header", None, "Whether tables have column names. Guessed by default.", **here)
+    flags.DEFINE_string(
+        "delimiter", None, "One character, or comma, semicolon, tab or space. Guessed by default.", **here
+    )
+    flags.DEFINE_string("decimal", None, "The decimal mark, '.' or ','. Guessed by default.", **here)
+    flags.DEFINE_string("encoding", None, "The text encoding, such as cp1251. Guessed by default.", **here)
+    flags.DEFINE_integer("skip_rows", 0, "Lines to skip at the top of each table.", **here)
+    flags.DEFINE_string("array", None, "The array of examples in an npz or mat file.", **here)
+    flags.DEFINE_boolean("transpose", False, "Whether an array file has one example to a column.", **here)
+
+
+def make_reader(values: flags.FlagValues) -> Reader:
+    """The reader that the flags describe."""
+    dialect = Dialect(values.delimiter, values.decimal, values.encoding, values.header, values.skip_rows)
+    categorical = values.categorical if "categorical" in values else ()
+    return Reader(dialect, values.ignore, categorical, values.array, values.transpose)

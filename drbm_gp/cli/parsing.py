@@ -1,0 +1,69 @@
+"""Parsing a command's flags, and listing them."""
+
+import difflib
+import os
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from drbm_gp.io.atomic import check_writable
+
+_INPUT_FILES = ("train", "unlabeled", "validation", "labels", "network", "model_file", "data")
+
+
+class UsageError(ValueError):
+    """The command line itself is wrong."""
+
+
+def section(values: flags.FlagValues, title: str) -> dict[str, Any]:
+    """The keywords of `flags.DEFINE_*` that put a flag in `values`, under this heading of the help."""
+    return {"flag_values": values, "module_name": title}
+
+
+def parse(values: flags.FlagValues, command: str, args: Sequence[str]) -> None:
+    """Parses the arguments that follow a command's name, flag files included."""
+    try:
+        _, *rest = values([command, *args])
+    except flags.UnrecognizedFlagError as error:
+        known = [*values, *(f"no{name}" for name in values if values[name].boolean), "flagfile"]
+        nearest = difflib.get_close_matches(error.flagname, known, n=1)
+        hint = f"did you mean --{nearest[0]}?" if nearest else f"see drbm-gp {command} --help"
+        raise UsageError(f"{command} has no flag --{error.flagname}; {hint}") from None
+    except flags.Error as error:
+        raise UsageError(str(error).removeprefix("ERROR:: ")) from None
+    if rest:
+        raise UsageError(f"unexpected argument {rest[0]!r}; flags are written --name=value")
+
+
+def require(values: flags.FlagValues, *names: str) -> None:
+    """Refuses a command line that lacks any of these flags."""
+    if missing := [f"--{name}" for name in names if not values[name].value]:
+        raise UsageError(f"{' and '.join(missing)} must be given")
+
+
+def output_path(values: flags.FlagValues) -> Path:
+    """`--out`, once it is known to be writable and not to be one of the command's inputs."""
+    require(values, "out")
+    out = Path(values.out)
+    for name in _INPUT_FILES:
+        path = values[name].value if name in values else None
+        if path and out.is_file() and os.path.exists(path) and out.samefile(path):
+            raise UsageError(f"--out would overwrite {path}, which is the input --{name}")
+    check_writable(values.out)
+    return out
+
+
+def help_text(usage: str, values: flags.FlagValues) -> str:
+    """The usage, then every flag by section."""
+    lines = [f"usage: {usage}"]
+    for title, members in values.flags_by_module_dict().items():
+        lines += ["", f"{title}:"]
+        for flag in members:
+            default = f" Default: {flag.default}." if flag.default not in (None, []) else ""
+            text = flag.help.split(";\n    repeat")[0] + default
+            lines.append(f"  --{'[no]' * flag.boolean}{flag.name}")
+            lines += textwrap.wrap(text, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join([*lines, "", "--flagfile=FILE reads more flags from a file, one to a line."])

@@ -1,0 +1,112 @@
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from drbm_gp import load, save
+from drbm_gp.estimators import GPRegressor
+
+REGRESS = "fit --model=gp_regressor --target=y --ignore=kind --noverbose"
+NETWORK = "--hidden_sizes=8 --epochs=2"
+
+
+def parse(text):
+    return pd.read_csv(io.StringIO(text), dtype={"prediction": str})
+
+
+def truth():
+    return pd.read_csv("test.csv", sep=";", decimal=",", dtype={"kind": str})
+
+
+def test_plain_regression(cli):
+    result = cli(f"{REGRESS} --train=train.csv --out=plain")
+    assert result.out == ""
+    assert "one-hot encoded as 'north', 'south'" in result.err
+    assert load("plain").network is None
+
+    text = cli("predict --model_file=plain --data=test.csv").out
+    table = parse(text).astype(float)
+    assert list(table.columns) == ["prediction", "std", "lower", "upper"]
+    np.testing.assert_allclose(table.prediction, truth().y, atol=0.5)
+    assert cli("predict --model_file=plain --data=unlabeled.csv --out=p.csv").out == ""
+    pd.testing.assert_frame_equal(parse(Path("p.csv").read_text()).astype(float), table, rtol=1e-3)
+
+    narrow = parse(cli("predict --model_file=plain --data=test.csv --level=0.5").out)
+    np.testing.assert_allclose((narrow.upper - narrow.lower) / (table.upper - table.lower), 0.3441, rtol=1e-2)
+    scores = json.loads(cli("evaluate --model_file=plain --data=test.csv").out)
+    assert scores["rmse"] == pytest.approx(np.sqrt(np.mean((table.prediction - truth().y) ** 2)), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "data", ["--train=train.csv", "--train=partial.csv", "--train=train.csv --unlabeled=unlabeled.csv"]
+)
+def test_a_network_is_built_from_flags(cli, data):
+    Path("flags.txt").write_text("--hidden_sizes=8\n# a comment\n--epochs=9\n--random_state=3\n")
+    result = cli(f"{REGRESS} {data} --flagfile=flags.txt --epochs=2 --nofine_tune --max_iter=1 --out=deep")
+    model = load("deep")
+    assert (list(model.network.hidden_sizes), model.network.epochs) == ([8], 2)
+    assert model.random_state == model.network.random_state == 3
+    assert ("10 of 40 rows have no target" in result.err) == ("partial" in data)
+
+
+def test_a_pretrained_network_is_reused(cli):
+    assert cli(f"pretrain --unlabeled=unlabeled.csv {NETWORK} --out=network").out == ""
+    features = parse(cli("predict --model_file=network --data=test.csv").out)
+    assert (len(features), list(features.columns)) == (40, [f"feature_{j}" for j in range(8)])
+    assert "--network" in cli("evaluate --model_file=network --data=test.csv", 1).err
+
+    cli(f"{REGRESS} --train=test.csv --network=network --nofine_tune --out=reused")
+    assert load("reused").schema_["names"] == ["a", "b", "site"]
+    assert json.loads(cli("evaluate --model_file=reused --data=train.csv").out)["rmse"] < 2
+    assert "not a DBN" in cli(f"{REGRESS} --train=test.csv --network=reused --out=never", 1).err
+
+
+def test_groups_reach_the_estimator(cli, monkeypatch):
+    seen, fit = {}, GPRegressor.fit
+
+    def spy(self, X, y, groups=None):
+        seen.update(columns=list(X.columns), groups=set(groups))
+        return fit(self, X, y, groups=groups)
+
+    monkeypatch.setattr(GPRegressor, "fit", spy)
+    cli(f"{REGRESS} --train=train.csv --groups=site --out=grouped")
+    assert seen == {"columns": ["a", "b"], "groups": {"north", "south"}}
+
+
+def test_a_model_saved_from_python_reads_arrays(cli):
+    X = truth()[["a", "b"]].to_numpy()
+    model = GPRegressor().fit(X, truth().y)
+    save(model, "python")
+    np.savez("test.npz", X=X, y=truth().y)
+    predicted = parse(cli("predict --model_file=python --data=test.npz").out).prediction.astype(float)
+    np.testing.assert_allclose(predicted, model.predict(X), rtol=1e-6)
+    assert json.loads(cli("evaluate --model_file=python --data=test.npz").out)["rmse"] < 1
+
+
+def test_undefined_scores_are_null(cli, monkeypatch):
+    cli(f"{REGRESS} --train=train.csv --out=plain")
+    monkeypatch.setattr("drbm_gp.estimators.metrics.evaluate", lambda *_: {"r2": np.nan, "rmse": 1.0})
+    assert json.loads(cli("evaluate --model_file=plain --data=test.csv").out) == {"r2": None, "rmse": 1.0}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "gp_classifier --train=train.csv",
+        "rbm_classifier --train=partial.csv --validation=train.csv --n_hidden=8",
+    ],
+)
+def test_classification(cli, model):
+    cli(f"fit --model={model} --target=kind --ignore=y --noverbose --out=classifier")
+    table = parse(cli("predict --model_file=classifier --data=test.csv").out)
+    assert list(table.columns) == ["prediction", "p_007", "p_=süß"]
+    assert set(table.prediction) == {"007", "'=süß"}
+    np.testing.assert_allclose(table["p_007"] + table["p_=süß"], 1, atol=1e-5)
+    accuracy = np.mean(table.prediction.str.lstrip("'") == truth().kind)
+    assert accuracy > 0.9
+    scores = json.loads(cli("evaluate --model_file=classifier --data=test.csv").out)
+    assert scores["error"] == pytest.approx(1 - accuracy)
+    assert "--level" in cli("predict --model_file=classifier --data=test.csv --level=0.5", 2).err
