@@ -1,0 +1,54 @@
+"""The restricted Boltzmann machine: its energy and its two conditionals."""
+
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from drbm_gp.rbm.units import BERNOULLI, Units, Visible
+
+Hidden: TypeAlias = Float[Array, "*batch hidden"]
+
+
+class Params(NamedTuple):
+    """Weights, visible biases and hidden biases."""
+
+    W: Float[Array, "hidden visible"]
+    b: Float[Array, " visible"]
+    c: Float[Array, " hidden"]
+
+
+def init(
+    key: PRNGKeyArray, data_mean: Float[Array, " visible"], n_hidden: int, units: Units = BERNOULLI
+) -> Params:
+    """W ~ N(0, 0.01²), c = 0, and the b that reproduces the mean of the data."""
+    b = units.bias_for(jnp.asarray(data_mean))
+    W = 0.01 * jax.random.normal(key, (n_hidden, len(b)), b.dtype)
+    return Params(W, b, jnp.zeros(n_hidden, b.dtype))
+
+
+def hidden_input(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden:
+    """c + W z(x)."""
+    return params.c + jnp.inner(units.statistic(x), params.W)
+
+
+def energy(params: Params, x: Visible, h: Hidden, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
+    """E(x, h) = A(x; b) − hᵀ(c + W z(x)), as under Eq. 9 and in Eq. 13."""
+    return units.energy(params.b, x) - jnp.sum(h * hidden_input(params, x, units), axis=-1)
+
+
+def free_energy(params: Params, x: Visible, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
+    """F(x) = −log Σₕ exp(−E(x, h)) = A(x; b) − Σⱼ softplus(c + W z(x))ⱼ."""
+    return units.energy(params.b, x) - jnp.sum(jax.nn.softplus(hidden_input(params, x, units)), axis=-1)
+
+
+def hidden_mean(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden:
+    """p(hⱼ = 1 | x) = sigm(c + W z(x))ⱼ (Eqs. 8 and 12)."""
+    return jax.nn.sigmoid(hidden_input(params, x, units))
+
+
+def visible_mean(params: Params, h: Hidden, units: Units = BERNOULLI, like: Visible | None = None) -> Visible:
+    """E[x | h] (Eqs. 7 and 12). Poisson rates sum to the length of the document `like`, or else to 1."""
+    like = jnp.ones(1, params.b.dtype) if like is None else like
+    return units.mean(params.b, h @ params.W, like)

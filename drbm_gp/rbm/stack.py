@@ -1,0 +1,57 @@
+"""A stack of RBMs, read upward as a feature map and downward as a deep belief net."""
+
+from typing import NamedTuple
+
+import jax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from drbm_gp.rbm.contrastive import gibbs_chain
+from drbm_gp.rbm.model import Params, hidden_mean, visible_mean
+from drbm_gp.rbm.noise import sample_binary
+from drbm_gp.rbm.units import BERNOULLI, Units, Visible
+
+
+class Stack(NamedTuple):
+    """RBMs from the bottom up. `units` is the family of the lowest; the others have binary visible units."""
+
+    layers: tuple[Params, ...]
+    units: Units = BERNOULLI
+
+    def units_of(self, layer: int) -> Units:
+        """The visible family of a layer, counted from 0."""
+        return self.units if layer == 0 else BERNOULLI
+
+
+def features(stack: Stack, x: Visible) -> Float[Array, "*batch features"]:
+    """F(x | W) of Eq. 15: each layer's p(h = 1 | ·) is the next one's input. No layers give x itself."""
+    for i, layer in enumerate(stack.layers):
+        x = hidden_mean(layer, x, stack.units_of(i))
+    return x
+
+
+def reconstruct(stack: Stack, x: Visible) -> Visible:
+    """The features of x, passed down the stack again by each layer's E[v | h]."""
+    v = features(stack, x)
+    for i in reversed(range(len(stack.layers))):
+        v = visible_mean(stack.layers[i], v, stack.units_of(i), like=x)
+    return v
+
+
+def sample(
+    key: PRNGKeyArray, stack: Stack, start: Visible, *, k: int = 1000, mean_field: bool = False
+) -> Visible:
+    """A draw from the deep belief net for each row of `start` (section 3.3).
+
+    The top RBM runs k Gibbs steps from the features of `start`; each layer below then draws from its
+    p(v | h). With `mean_field` the last of these draws is replaced by its mean. Documents are as long as
+    those in `start`.
+    """
+    top = len(stack.layers) - 1
+    chain_key, top_key, *keys = jax.random.split(key, top + 3)
+    v = features(Stack(stack.layers[:top], stack.units), start)
+    v = gibbs_chain(chain_key, stack.layers[top], v, stack.units_of(top), k=k)
+    v = sample_binary(top_key, hidden_mean(stack.layers[top], v, stack.units_of(top)))
+    for i in range(top, -1, -1):
+        mean = visible_mean(stack.layers[i], v, stack.units_of(i), like=start)
+        v = stack.units_of(i).sample(keys[i], mean)
+    return mean if mean_field else v

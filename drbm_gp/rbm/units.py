@@ -1,0 +1,141 @@
+"""Families of visible units.
+
+Every RBM in this library has the energy
+
+    E(x, h) = A(x; b) − cᵀh − hᵀ W z(x),
+
+so a family is defined by its own energy A and its sufficient statistic z. The hidden layer acts on it only
+through the field Wᵀh. Families are pytrees: pass them through `jit` and `vmap` like any other argument.
+"""
+
+import dataclasses
+from typing import Literal, Protocol, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln, logit
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from drbm_gp.rbm.noise import sample_binary
+
+Visible: TypeAlias = Float[Array, "*batch visible"]
+VisibleBias: TypeAlias = Float[Array, " visible"]
+
+# Keeps the initial bias of a unit that is always on or always off within reach of the first updates.
+_SMALLEST_MEAN = 1e-3
+
+
+class Units(Protocol):
+    """What a family of visible units provides. `like` supplies what p(x | h) is conditioned on besides h."""
+
+    def statistic(self, x: Visible) -> Visible:
+        """z(x), which the weights multiply."""
+
+    def energy(self, b: VisibleBias, x: Visible) -> Float[Array, "*batch"]:
+        """A(x; b), the part of the energy without hidden units."""
+
+    def bias_gradient(self, b: VisibleBias, x: Visible) -> Visible:
+        """−∂A/∂b."""
+
+    def mean(self, b: VisibleBias, field: Visible, like: Visible) -> Visible:
+        """E[x | h], given the field Wᵀh."""
+
+    def sample(self, key: PRNGKeyArray, mean: Visible) -> Visible:
+        """A draw from the p(x | h) that has this mean."""
+
+    def bias_for(self, mean: VisibleBias) -> VisibleBias:
+        """The b at which units without weights have this mean."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Bernoulli:
+    """Binary units: A = −bᵀx, z = x and p(xᵢ = 1 | h) = sigm(bᵢ + (Wᵀh)ᵢ)."""
+
+    def statistic(self, x: Visible) -> Visible:
+        return x
+
+    def energy(self, b: VisibleBias, x: Visible) -> Float[Array, "*batch"]:
+        return -jnp.sum(b * x, axis=-1)
+
+    def bias_gradient(self, b: VisibleBias, x: Visible) -> Visible:
+        return x
+
+    def mean(self, b: VisibleBias, field: Visible, like: Visible) -> Visible:
+        return jax.nn.sigmoid(b + field)
+
+    def sample(self, key: PRNGKeyArray, mean: Visible) -> Visible:
+        return sample_binary(key, mean)
+
+    def bias_for(self, mean: VisibleBias) -> VisibleBias:
+        return logit(jnp.clip(mean, _SMALLEST_MEAN, 1 - _SMALLEST_MEAN))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Gaussian:
+    """Real units (Eqs. 7–9): A = Σᵢ (xᵢ − bᵢ)² / 2σᵢ², z = x/σ and p(xᵢ | h) = N(bᵢ + σᵢ(Wᵀh)ᵢ, σᵢ²)."""
+
+    sigma: float | Float[Array, " #visible"] = 1.0
+
+    def statistic(self, x: Visible) -> Visible:
+        return x / self.sigma
+
+    def energy(self, b: VisibleBias, x: Visible) -> Float[Array, "*batch"]:
+        return jnp.sum(((x - b) / self.sigma) ** 2, axis=-1) / 2
+
+    def bias_gradient(self, b: VisibleBias, x: Visible) -> Visible:
+        return (x - b) / self.sigma**2
+
+    def mean(self, b: VisibleBias, field: Visible, like: Visible) -> Visible:
+        return b + self.sigma * field
+
+    def sample(self, key: PRNGKeyArray, mean: Visible) -> Visible:
+        return mean + self.sigma * jax.random.normal(key, mean.shape, mean.dtype)
+
+    def bias_for(self, mean: VisibleBias) -> VisibleBias:
+        return mean
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Poisson:
+    """Constrained Poisson counts (Eqs. 12–13): A = −bᵀx + Σᵢ log xᵢ!, z = x and E[x | h] = N softmax(b + Wᵀh).
+
+    N is the length of the document `like`. The sampler "poisson" draws independent counts, as Eq. 12 says.
+    "multinomial" draws exactly N words, which is the true conditional of Eq. 13 given the length.
+    """
+
+    sampler: Literal["poisson", "multinomial"] = dataclasses.field(
+        default="poisson", metadata={"static": True}
+    )
+
+    def statistic(self, x: Visible) -> Visible:
+        return x
+
+    def energy(self, b: VisibleBias, x: Visible) -> Float[Array, "*batch"]:
+        return jnp.sum(gammaln(x + 1) - b * x, axis=-1)
+
+    def bias_gradient(self, b: VisibleBias, x: Visible) -> Visible:
+        return x
+
+    def mean(self, b: VisibleBias, field: Visible, like: Visible) -> Visible:
+        return jnp.sum(like, axis=-1, keepdims=True) * jax.nn.softmax(b + field)
+
+    def sample(self, key: PRNGKeyArray, mean: Visible) -> Visible:
+        if self.sampler == "poisson":
+            counts = jax.random.poisson(key, mean)
+        elif self.sampler == "multinomial":
+            length = jnp.sum(mean, axis=-1, keepdims=True)
+            p = mean / jnp.where(length > 0, length, 1)
+            counts = jax.random.multinomial(key, jnp.round(length[..., 0]), p, dtype=mean.dtype)
+        else:
+            raise ValueError(f"sampler must be 'poisson' or 'multinomial', not {self.sampler!r}")
+        # The samplers turn NaN into a number, which would hide a diverged model.
+        return jnp.where(jnp.isnan(mean), mean, counts.astype(mean.dtype))
+
+    def bias_for(self, mean: VisibleBias) -> VisibleBias:
+        return jnp.log(mean + _SMALLEST_MEAN)
+
+
+BERNOULLI = Bernoulli()

@@ -1,0 +1,33 @@
+import os
+import tempfile
+
+import jax
+import pytest
+
+# The suite spends most of its time compiling tiny programs, which optimisation only slows down.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ["DRBM_GP_CACHE"] = (_cache := tempfile.TemporaryDirectory()).name
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """The names of the functions compiled during a test."""
+    names = []
+
+    def listen(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def pytest_unconfigure():
+    _cache.cleanup()
