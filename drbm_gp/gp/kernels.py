@@ -1,0 +1,65 @@
+"""The Gaussian kernel, spherical or with one length scale to a dimension."""
+
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from drbm_gp.gp.linalg import Square, matmul
+
+Points: TypeAlias = Float[Array, "n dims"]
+OtherPoints: TypeAlias = Float[Array, "m dims"]
+
+
+@jax.custom_jvp
+def _inner_products(x: Points) -> Square:
+    return matmul(x, x.T)
+
+
+@_inner_products.defjvp
+def _inner_products_jvp(primals: tuple[Points], tangents: tuple[Points]) -> tuple[Square, Square]:
+    """d(x xᵀ) = dx xᵀ + (dx xᵀ)ᵀ: one product where autodiff would take two."""
+    half = matmul(tangents[0], primals[0].T)
+    return _inner_products(*primals), half + half.T
+
+
+def squared_distances(
+    x: Points, z: OtherPoints | None = None, beta: float | Float[Array, " #dims"] = 1.0
+) -> Float[Array, "n m"]:
+    """Σₖ (xᵢₖ − zⱼₖ)² / βₖ from one matrix product; z defaults to x.
+
+    Both sets are first centred on the mean of x, which prevents cancellation far from the origin and keeps
+    each column of the result independent of the other rows of z.
+    """
+    centre = jax.lax.stop_gradient(jnp.mean(x, axis=0))
+    x = (x - centre) * beta**-0.5
+    if z is None:
+        # Without the barrier the CPU compiler fuses the backward product into a reduction three times slower.
+        norms = jnp.sum(x**2, axis=1)
+        d = norms[:, None] + norms - 2 * _inner_products(jax.lax.optimization_barrier(x))
+        d = jnp.where(jnp.eye(len(x), dtype=bool), 0, d)
+    else:
+        z = (z - centre) * beta**-0.5
+        d = jnp.sum(x**2, axis=1)[:, None] + jnp.sum(z**2, axis=1) - 2 * matmul(x, z.T)
+    # Rounding can leave d below zero. Mend the value alone, so that derivatives stay right at zero distance.
+    return d - jax.lax.stop_gradient(jnp.minimum(d, 0))
+
+
+def kernel_from_distances(d: Float[Array, "n m"], alpha: float | Array = 1.0) -> Float[Array, "n m"]:
+    """α exp(−d/2), for squared distances d that are already divided by β."""
+    return alpha * jnp.exp(-d / 2)
+
+
+def kernel(
+    x: Points,
+    z: OtherPoints | None = None,
+    *,
+    alpha: float | Array = 1.0,
+    beta: float | Float[Array, " #dims"] = 1.0,
+) -> Float[Array, "n m"]:
+    """Kᵢⱼ = α exp(−Σₖ (xᵢₖ − zⱼₖ)² / 2βₖ): Eq. 2 for a scalar β, Eq. 18 (ARD) for a vector; z defaults to x.
+
+    On the features of a network it is Eq. 15.
+    """
+    return kernel_from_distances(squared_distances(x, z, beta), alpha)

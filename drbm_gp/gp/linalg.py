@@ -1,0 +1,100 @@
+"""Linear algebra for Gaussian processes: precise products, a Cholesky factor that reports, fast inverses."""
+
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float
+
+Square: TypeAlias = Float[Array, "n n"]
+Vector: TypeAlias = Float[Array, " n"]
+Scalar: TypeAlias = Float[Array, ""]
+
+# Matrices up to this size go to the backend whole; larger ones are halved, so that matrix products, which
+# run several times faster than triangular solves, do most of the work and skip the blocks of zeros.
+_BLOCK = 256
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """a @ b at full precision. The default is TF32 on recent GPUs and bfloat16 on TPUs."""
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def add_diagonal(K: Square, diagonal: float | Array) -> Square:
+    """K + diag(diagonal)."""
+    return K + jnp.where(jnp.eye(len(K), dtype=bool), diagonal, 0)
+
+
+def factor(K: Square) -> Square:
+    """The lower Cholesky factor of a symmetric K, or NaN. LAPACK is column-major, so Kᵀ reaches it without a copy."""
+    return jax.lax.linalg.cholesky(K.T, symmetrize_input=False)
+
+
+class Cholesky(NamedTuple):
+    """L Lᵀ = K + jitter·I. Where no jitter was enough, `failed` is set and L is NaN."""
+
+    L: Square
+    jitter: Scalar
+    failed: Bool[Array, ""]
+
+
+def cholesky(K: Square) -> Cholesky:
+    """Factors K, with jitter only if K is singular to working precision.
+
+    With ε the dtype's resolution and d the mean diagonal, the jitter goes 0, 100εd, 1000εd, … and gives up
+    past ε^⅓·d. Derivatives treat it as a constant.
+    """
+    L, jitter = _jittered(jnp.asarray(K, jnp.result_type(K, 1.0)))
+    return Cholesky(L, jitter, ~jnp.all(jnp.isfinite(jnp.diagonal(L))))
+
+
+@jax.custom_jvp
+def _jittered(K: Square) -> tuple[Square, Scalar]:
+    eps, scale = float(jnp.finfo(K.dtype).eps), jnp.mean(jnp.diagonal(K))
+
+    def unusable(state: tuple[Square, Scalar]) -> Bool[Array, ""]:
+        L, jitter = state
+        # A pivot that is all rounding error is as bad as a negative one.
+        sound = jnp.all(jnp.diagonal(L) ** 2 > 10 * eps * jnp.diagonal(K))
+        return ~sound & (10 * jitter < eps ** (1 / 3) * scale)
+
+    def retry(state: tuple[Square, Scalar]) -> tuple[Square, Scalar]:
+        jitter = jnp.maximum(10 * state[1], jnp.maximum(100 * eps * scale, jnp.finfo(K.dtype).tiny))
+        return factor(add_diagonal(K, jitter)), jitter
+
+    first = factor(K), jnp.zeros_like(scale)
+    return jax.lax.while_loop(unusable, retry, first)
+
+
+@_jittered.defjvp
+def _jittered_jvp(
+    primals: tuple[Square], tangents: tuple[Square]
+) -> tuple[tuple[Square, Scalar], tuple[Square, Scalar]]:
+    """dL = L Φ(L⁻¹ dK L⁻ᵀ), where Φ keeps the lower triangle and halves the diagonal."""
+    L, jitter = _jittered(*primals)
+    dK = (tangents[0] + tangents[0].T) / 2
+    inner = solve_triangular(L, solve_triangular(L, dK, lower=True).T, lower=True)
+    return (L, jitter), (
+        matmul(L, jnp.tril(inner) - jnp.diag(jnp.diagonal(inner)) / 2),
+        jnp.zeros_like(jitter),
+    )
+
+
+def invert_lower(L: Square) -> Square:
+    """L⁻¹ of a lower triangular L, by [[A, 0], [C, D]]⁻¹ = [[A⁻¹, 0], [−D⁻¹CA⁻¹, D⁻¹]]."""
+    n, m = len(L), len(L) // 2
+    if n <= _BLOCK:
+        return solve_triangular(L, jnp.eye(n, dtype=L.dtype), lower=True)
+    A, D = invert_lower(L[:m, :m]), invert_lower(L[m:, m:])
+    return jnp.block([[A, jnp.zeros((m, n - m), L.dtype)], [-matmul(D, matmul(L[m:, :m], A)), D]])
+
+
+def lower_gram(M: Square) -> Square:
+    """MᵀM of a lower triangular M, by blocks. With M = L⁻¹ it is (L Lᵀ)⁻¹."""
+    n, m = len(M), len(M) // 2
+    if n <= 2 * _BLOCK:
+        return matmul(M.T, M)
+    C, D = M[m:, :m], M[m:, m:]
+    corner = matmul(D.T, C)
+    return jnp.block([[lower_gram(M[:m, :m]) + matmul(C.T, C), corner.T], [corner, lower_gram(D)]])

@@ -1,0 +1,172 @@
+"""Expectation propagation for binary classification (Eq. 5), with damped parallel updates.
+
+Each likelihood term is replaced by a site exp(νf − τf²/2). With S = diag(τ), everything is computed from the
+well-conditioned B = I + S^½ K S^½, so K may be singular.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from drbm_gp.gp.likelihoods import Likelihood, Moments, tilted_moments
+from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, factor, invert_lower, matmul
+from drbm_gp.gp.posterior import Posterior, evidence_gradient
+
+# Sites keep this much precision, so that dividing by τ is safe.
+_LEAST_PRECISION = 1e-16
+
+
+class Sites(NamedTuple):
+    """The natural parameters of the sites: precision τ, and precision times mean ν."""
+
+    tau: Vector
+    nu: Vector
+
+
+class EPResult(NamedTuple):
+    """The outcome of `ep`. Only `log_evidence` carries derivatives.
+
+    Attributes:
+      log_evidence: EP's approximation to log p(y | X).
+      mean: of each latent value.
+      variance: of each latent value.
+      converged: whether the marginals match their tilted moments to the tolerance.
+      iterations: the number of parallel updates.
+      sites: to warm-start another run.
+      posterior: for `predict`.
+    """
+
+    log_evidence: Scalar
+    mean: Vector
+    variance: Vector
+    converged: Bool[Array, ""]
+    iterations: Int[Array, ""]
+    sites: Sites
+    posterior: Posterior
+
+
+def cavity(marginal: Moments, sites: Sites) -> Moments:
+    """Each marginal without its own site: 1/v₋ = 1/v − τ and m₋/v₋ = m/v − ν."""
+    kept = 1 - sites.tau * marginal.variance
+    return Moments((marginal.mean - sites.nu * marginal.variance) / kept, marginal.variance / kept)
+
+
+def site_update(cavity: Moments, tilted: Moments) -> Sites:
+    """The sites that give each cavity its tilted moments: τ = 1/v̂ − 1/v₋ and ν = m̂/v̂ − m₋/v₋."""
+    tau = jnp.maximum(1 / tilted.variance - 1 / cavity.variance, _LEAST_PRECISION)
+    return Sites(tau, tau * tilted.mean + (tilted.mean - cavity.mean) / cavity.variance)
+
+
+def site_posterior(K: Square, sites: Sites) -> tuple[Moments, Posterior, Scalar]:
+    """The marginals of N(μ, Σ) with Σ = (K⁻¹ + S)⁻¹ and μ = Σν, that posterior itself, and log|B|."""
+    s = jnp.sqrt(sites.tau)
+    L = factor(add_diagonal(s[:, None] * K * s, 1))
+    M = invert_lower(L)
+    weights = s * matmul(matmul(M, sites.nu / s), M)
+    # τᵢΣᵢᵢ = 1 − (B⁻¹)ᵢᵢ. Taking the 1 out by hand keeps full precision where τᵢ is tiny.
+    pivots = sites.tau * jnp.diagonal(K) - jnp.sum(jnp.tril(L, -1) ** 2, axis=1)
+    variance = (pivots / (1 + pivots) - jnp.sum(jnp.tril(M, -1) ** 2, axis=0)) / sites.tau
+    marginal = Moments(matmul(K, weights), jnp.maximum(variance, _LEAST_PRECISION))
+    return marginal, Posterior(weights, M * s), 2 * jnp.sum(jnp.log(jnp.diagonal(L)))
+
+
+def ep_log_evidence(log_Z: Vector, marginal: Moments, sites: Sites, log_det_B: Scalar) -> Scalar:
+    """log Z_EP = ½ νᵀμ − ½ log|B| + Σᵢ (log Ẑᵢ − log ∫ siteᵢ(f) cavityᵢ(f) df), Ẑ the tilted normalisers."""
+    (m, v), (tau, nu) = cavity(marginal, sites), sites
+    overlap = (2 * m * nu + v * nu**2 - tau * m**2) / (2 * (1 + tau * v)) - jnp.log1p(tau * v) / 2
+    return jnp.sum(nu * marginal.mean / 2 + log_Z - overlap) - log_det_B / 2
+
+
+def ep(
+    K: Square,
+    y: Vector,
+    likelihood: Likelihood = "logistic",
+    *,
+    sites: Sites | None = None,
+    damping: float = 0.9,
+    tolerance: float | None = None,
+    max_iterations: int = 200,
+) -> EPResult:
+    """Approximates p(f | X, y) for labels y in {−1, 1}.
+
+    The derivative of `log_evidence` in K holds the converged sites fixed, which is exact to first order
+    (Rasmussen and Williams, section 5.5.2). Second derivatives are not provided for.
+
+    Args:
+      K: the prior covariance.
+      y: the labels.
+      likelihood: "logistic", as in the paper, or "probit".
+      sites: a warm start.
+      damping: the largest fraction of the parallel update to take. It shrinks while updates oscillate.
+      tolerance: on the mismatch between marginal and tilted moments, means in standard deviations and
+        variances relative. The default is 1e-6 in float64 and 2e-3 in float32.
+      max_iterations: the limit on updates.
+    """
+    K = jnp.asarray(K, jnp.result_type(jnp.asarray(K), 1.0))
+    y = jnp.asarray(y, K.dtype)
+    if y.ndim != 1 or K.shape != (len(y), len(y)):
+        raise ValueError(f"K must be N×N and y a vector of length N, not {K.shape} and {y.shape}")
+    if (
+        not isinstance(y, jax.core.Tracer)
+        and not isinstance(bad := jnp.any(jnp.abs(y) != 1), jax.core.Tracer)
+        and bad
+    ):
+        raise ValueError("y must hold only -1 and 1")
+    if tolerance is None:
+        tolerance = 1e-6 if K.dtype == jnp.float64 else 2e-3
+    tau, nu = (jnp.zeros_like(y),) * 2 if sites is None else (jnp.asarray(a, K.dtype) for a in sites)
+    start = Sites(jnp.maximum(tau, _LEAST_PRECISION), nu)
+    result = _iterate(*jax.lax.stop_gradient((K, y, start, damping, tolerance)), max_iterations, likelihood)
+    return result._replace(log_evidence=_attach_gradient(K, result.log_evidence, result.posterior))
+
+
+class _Iteration(NamedTuple):
+    result: EPResult
+    proposal: Sites
+    mismatch: Vector
+    damping: Scalar
+
+
+@functools.partial(jax.jit, static_argnames="likelihood")
+def _iterate(
+    K: Square, y: Vector, start: Sites, most: Scalar, tolerance: Scalar, limit: int, likelihood: Likelihood
+) -> EPResult:
+    def update(last: _Iteration) -> _Iteration:
+        sites = jax.tree.map(lambda a, b: a + last.damping * (b - a), last.result.sites, last.proposal)
+        marginal, posterior, log_det_B = site_posterior(K, sites)
+        without = cavity(marginal, sites)
+        log_Z, tilted = tilted_moments(without, y, likelihood)
+        mismatch = (tilted.mean - marginal.mean) / jnp.sqrt(marginal.variance)
+        worst = jnp.maximum(jnp.abs(mismatch), jnp.abs(tilted.variance / marginal.variance - 1)).max()
+        evidence = ep_log_evidence(log_Z, marginal, sites, log_det_B)
+        result = EPResult(
+            evidence, *marginal, worst < tolerance, last.result.iterations + 1, sites, posterior
+        )
+        # An update that mostly undoes the last one overshot.
+        overshot = jnp.sum(mismatch * last.mismatch) < -jnp.sum(last.mismatch**2) / 2
+        damping = jnp.where(overshot, 0.7 * last.damping, jnp.minimum(1.05 * last.damping, most))
+        return _Iteration(result, site_update(without, tilted), mismatch, damping)
+
+    def unfinished(last: _Iteration) -> Bool[Array, ""]:
+        return (
+            ~last.result.converged & (last.result.iterations < limit) & ~jnp.isnan(last.result.log_evidence)
+        )
+
+    zero, zeros, most = jnp.zeros((), K.dtype), jnp.zeros_like(y), jnp.asarray(most, K.dtype)
+    blank = EPResult(
+        zero, zeros, zeros, jnp.array(False), jnp.int32(-1), start, Posterior(zeros, jnp.zeros_like(K))
+    )
+    return jax.lax.while_loop(unfinished, update, _Iteration(blank, start, zeros, most)).result
+
+
+@jax.custom_jvp
+def _attach_gradient(K: Square, log_evidence: Scalar, posterior: Posterior) -> Scalar:
+    return log_evidence
+
+
+@_attach_gradient.defjvp
+def _attach_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[Scalar, Scalar]:
+    return primals[1], jnp.sum(evidence_gradient(primals[2]) * tangents[0])
