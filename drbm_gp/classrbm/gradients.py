@@ -1,0 +1,114 @@
+"""The poster's gradients, all ascent directions and averaged over rows unless `weights` are given.
+
+Each is a signed sum of phases ⟨−∂E/∂θ⟩, taken under three distributions:
+
+    ∂ log p(y | x)/∂θ = clamped(x, y) − marginal(x)
+    ∂ log p(y, x)/∂θ  ≈ clamped(x, y) − clamped(x′, y′)
+    ∂ log p(x)/∂θ     ≈ marginal(x) − clamped(x′, y′)
+
+where (x′, y′) ends a Gibbs chain. However many phases are added, `total` needs one product for W.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from drbm_gp.classrbm.model import Labels, Params, PerClass, hidden_mean, input_rbm
+from drbm_gp.classrbm.posterior import expectations
+from drbm_gp.classrbm.sampling import gibbs_chain
+from drbm_gp.rbm.contrastive import Rows, RowWeights, as_rows, statistics
+from drbm_gp.rbm.model import hidden_input
+from drbm_gp.rbm.units import BERNOULLI, Units, Visible
+
+
+class Phase(NamedTuple):
+    """Expectations of h, h yᵀ and y for the rows x, each multiplied by its row's weight."""
+
+    x: Rows
+    weights: RowWeights
+    h: Float[Array, "rows hidden"]
+    hy: Float[Array, "hidden classes"]
+    y: Float[Array, " classes"]
+
+    def plus(self, other: "Phase") -> "Phase":
+        """The sum of two phases on the same rows."""
+        return Phase(self.x, *(a + b for a, b in zip(self[1:], other[1:], strict=True)))
+
+
+def clamped(params: Params, x: Rows, y: Labels, weights: RowWeights, units: Units) -> Phase:
+    """The phase under p(h | y, x)."""
+    h = weights[:, None] * hidden_mean(params, x, y, units)
+    onehot = jax.nn.one_hot(y, len(params.d), dtype=h.dtype)
+    return Phase(x, weights, h, (onehot.T @ h).T, weights @ onehot)
+
+
+def marginal(params: Params, x: Rows, weights: RowWeights, units: Units) -> tuple[Phase, PerClass]:
+    """The phase under p(y, h | x), and log p(y | x)."""
+    log_p, h, hy = expectations(params, hidden_input(input_rbm(params), x, units), weights)
+    return Phase(x, weights, weights[:, None] * h, hy, weights @ jnp.exp(log_p)), log_p
+
+
+def total(params: Params, units: Units, *phases: Phase) -> Params:
+    """Σ ⟨−∂E/∂θ⟩ over the phases."""
+    x, weights, h = (jnp.concatenate([phase[i] for phase in phases]) for i in range(3))
+    W, b, c = statistics(input_rbm(params), x, h, weights, units)
+    return Params(
+        W, jnp.sum(jnp.stack([p.hy for p in phases]), 0), b, c, jnp.sum(jnp.stack([p.y for p in phases]), 0)
+    )
+
+
+def discriminative(
+    params: Params, x: Rows, y: Labels, weights: RowWeights, units: Units
+) -> tuple[Phase, PerClass]:
+    """The phase that is ∂ log p(y | x)/∂θ, and log p(y | x)."""
+    free, log_p = marginal(params, x, -weights, units)
+    return clamped(params, x, y, weights, units).plus(free), log_p
+
+
+def exact_gradient(
+    params: Params, x: Visible, y: Labels, units: Units = BERNOULLI, *, weights: RowWeights | None = None
+) -> Params:
+    """∂ log p(y | x)/∂θ = Σⱼ sigm(oᵧⱼ) ∂oᵧⱼ/∂θ − Σⱼₖ sigm(oₖⱼ) p(k | x) ∂oₖⱼ/∂θ.
+
+    The poster leaves out the class bias, for which it is onehot(y) − p(y | x). The visible bias gets zero.
+    """
+    x, weights = as_rows(x, weights)
+    return total(params, units, discriminative(params, x, jnp.ravel(jnp.asarray(y)), weights, units)[0])
+
+
+def cd_gradient(
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    y: Labels,
+    units: Units = BERNOULLI,
+    *,
+    k: int = 1,
+    mean_field: bool = False,
+    weights: RowWeights | None = None,
+) -> Params:
+    """The CD-k estimate of ∂ log p(y, x)/∂θ. For one row, θ + λ·cd_gradient is the poster's update."""
+    (x, weights), y = as_rows(x, weights), jnp.ravel(jnp.asarray(y))
+    end = gibbs_chain(key, params, x, y, units, k=k, mean_field=mean_field)
+    return total(params, units, clamped(params, x, y, weights, units), clamped(params, *end, -weights, units))
+
+
+def unlabeled_gradient(
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    units: Units = BERNOULLI,
+    *,
+    k: int = 1,
+    mean_field: bool = False,
+    weights: RowWeights | None = None,
+) -> Params:
+    """The CD-k estimate of ∂ log p(x)/∂θ. Its positive phase is exact; its chain starts at y ~ p(y | x)."""
+    x, weights = as_rows(x, weights)
+    class_key, chain_key = jax.random.split(key)
+    positive, log_p = marginal(params, x, weights, units)
+    y = jax.random.categorical(class_key, log_p)
+    end = gibbs_chain(chain_key, params, x, y, units, k=k, mean_field=mean_field)
+    return total(params, units, positive, clamped(params, *end, -weights, units))

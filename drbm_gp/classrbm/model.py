@@ -1,0 +1,75 @@
+"""The joint model of an input x, a class y and hidden units h.
+
+Classes are given as indices. Given y, the model is an RBM with hidden biases c + U[:, y], and reuses its
+functions, so that every family of visible units works.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from drbm_gp import rbm
+from drbm_gp.rbm.model import Hidden
+from drbm_gp.rbm.units import BERNOULLI, Units, Visible
+
+Labels: TypeAlias = Int[Array, "*batch"]
+PerClass: TypeAlias = Float[Array, "*batch classes"]
+
+
+class Params(NamedTuple):
+    """Input weights, class weights, and the visible, hidden and class biases."""
+
+    W: Float[Array, "hidden visible"]
+    U: Float[Array, "hidden classes"]
+    b: Float[Array, " visible"]
+    c: Float[Array, " hidden"]
+    d: Float[Array, " classes"]
+
+
+def init(
+    key: PRNGKeyArray,
+    data_mean: Float[Array, " visible"],
+    n_hidden: int,
+    n_classes: int,
+    units: Units = BERNOULLI,
+    hidden_bias: float = 0.0,
+) -> Params:
+    """W, U ~ N(0, 0.01²), c = `hidden_bias`, d = 0, and the b that reproduces the mean of the data."""
+    input_key, class_key = jax.random.split(key)
+    W, b, c = rbm.init(input_key, data_mean, n_hidden, units)
+    U = 0.01 * jax.random.normal(class_key, (n_hidden, n_classes), W.dtype)
+    return Params(W, U, b, c + hidden_bias, jnp.zeros(n_classes, W.dtype))
+
+
+def input_rbm(params: Params, y: Labels | None = None) -> rbm.Params:
+    """The RBM over x given y, with hidden biases c + U[:, y] for each row; without y, with just c."""
+    return rbm.Params(params.W, params.b, params.c if y is None else params.c + jnp.asarray(params.U).T[y])
+
+
+def energy(
+    params: Params, x: Visible, y: Labels, h: Hidden, units: Units = BERNOULLI
+) -> Float[Array, "*batch"]:
+    """E(y, x, h) = −hᵀWx − bᵀx − cᵀh − d_y − hᵀU[:, y], for binary x."""
+    return rbm.energy(input_rbm(params, y), x, h, units) - jnp.asarray(params.d)[y]
+
+
+def free_energy(params: Params, x: Visible, y: Labels, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
+    """F(y, x) = −log Σₕ exp(−E(y, x, h))."""
+    return rbm.free_energy(input_rbm(params, y), x, units) - jnp.asarray(params.d)[y]
+
+
+def hidden_mean(params: Params, x: Visible, y: Labels, units: Units = BERNOULLI) -> Hidden:
+    """p(hⱼ = 1 | y, x) = sigm(cⱼ + Uⱼᵧ + Σᵢ Wⱼᵢxᵢ)."""
+    return rbm.hidden_mean(input_rbm(params, y), x, units)
+
+
+def visible_mean(params: Params, h: Hidden, units: Units = BERNOULLI, like: Visible | None = None) -> Visible:
+    """E[x | h]; for binary x, p(xᵢ = 1 | h) = sigm(bᵢ + Σⱼ Wⱼᵢhⱼ)."""
+    return rbm.visible_mean(input_rbm(params), h, units, like)
+
+
+def log_class_probabilities(params: Params, h: Hidden) -> PerClass:
+    """log p(y | h) = log softmax(d + Uᵀh)."""
+    return jax.nn.log_softmax(params.d + h @ params.U)

@@ -1,0 +1,62 @@
+"""Gibbs sampling in the joint model."""
+
+import jax
+from jaxtyping import PRNGKeyArray
+
+from drbm_gp import rbm
+from drbm_gp.classrbm.model import (
+    Labels,
+    Params,
+    hidden_mean,
+    input_rbm,
+    log_class_probabilities,
+    visible_mean,
+)
+from drbm_gp.rbm.contrastive import repeat
+from drbm_gp.rbm.noise import sample_binary
+from drbm_gp.rbm.units import BERNOULLI, Units, Visible
+
+
+def gibbs_step(
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    y: Labels,
+    units: Units = BERNOULLI,
+    *,
+    mean_field: bool = False,
+) -> tuple[Visible, Labels]:
+    """h ~ p(h | y, x), then y′ ~ p(y | h) and x′ ~ p(x | h), or x′ = E[x | h] if `mean_field`."""
+    hidden_key, class_key, visible_key = jax.random.split(key, 3)
+    h = sample_binary(hidden_key, hidden_mean(params, x, y, units))
+    mean = visible_mean(params, h, units, like=x)
+    y = jax.random.categorical(class_key, log_class_probabilities(params, h))
+    return mean if mean_field else units.sample(visible_key, mean), y
+
+
+def gibbs_chain(
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    y: Labels,
+    units: Units = BERNOULLI,
+    *,
+    k: int = 1,
+    mean_field: bool = False,
+) -> tuple[Visible, Labels]:
+    """The state after k ≥ 1 Gibbs steps from (x, y)."""
+    return repeat(key, lambda key, xy: gibbs_step(key, params, *xy, units, mean_field=mean_field), (x, y), k)
+
+
+def sample_inputs(
+    key: PRNGKeyArray,
+    params: Params,
+    start: Visible,
+    y: Labels,
+    units: Units = BERNOULLI,
+    *,
+    k: int = 1000,
+    mean_field: bool = False,
+) -> Visible:
+    """Draws from p(x | y) by k Gibbs steps from `start` with y clamped; `mean_field` ends on E[x | h]."""
+    return rbm.sample(key, rbm.Stack((input_rbm(params, y),), units), start, k=k, mean_field=mean_field)
