@@ -1,0 +1,82 @@
+"""A folder of checkpoints that belongs to one run, and refuses any other.
+
+`run.safetensors` holds the run's settings and the fingerprints of its data. `stage-N.safetensors` holds the
+progress of the Nth training job. All are written atomically, so a run may be killed at any moment.
+"""
+
+import itertools
+import os
+import pathlib
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from drbm_gp.io import archive
+from drbm_gp.io.atomic import check_writable
+
+# A stage is saved again once it has trained this many times longer than saving took.
+_WORK_PER_SAVE = 10.0
+
+
+class Stage:
+    """The checkpoint of one training job. Of several processes only the `writer` writes, and all save in step."""
+
+    def __init__(self, path: pathlib.Path, writer: bool, in_step: bool) -> None:
+        self._path, self._writer, self._in_step = path, writer, in_step
+        self._next_save = 0.0
+
+    def load(self) -> Any:
+        return archive.read(self._path, "checkpoint") if self._path.exists() else None
+
+    def due(self) -> bool:
+        return self._in_step or time.monotonic() >= self._next_save
+
+    def save(self, content: Any) -> None:
+        start = time.monotonic()
+        if self._writer:
+            archive.write(self._path, "checkpoint", content)
+        self._next_save = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - start)
+
+
+def open_run(
+    folder: str | os.PathLike[str],
+    settings: Mapping[str, str],
+    data: Mapping[str, str],
+    process: int = 0,
+    processes: int = 1,
+) -> Iterator[Stage]:
+    """The stages of the run in `folder`, which is created if need be.
+
+    Raises:
+      ValueError: the folder belongs to a run with other settings or data; the message names the difference.
+    """
+    folder = pathlib.Path(folder)
+    manifest = folder / "run.safetensors"
+    folder.mkdir(parents=True, exist_ok=True)
+    if manifest.exists():
+        if differences := _differences(archive.read(manifest, "checkpoint manifest"), settings, data):
+            raise ValueError(
+                f"the checkpoint in {folder} is from another run ({'; '.join(differences)}): "
+                "delete it, or choose another checkpoint_dir"
+            )
+    elif process == 0:
+        for orphan in folder.glob("stage-*.safetensors"):
+            orphan.unlink()
+        archive.write(manifest, "checkpoint manifest", {"settings": dict(settings), "data": dict(data)})
+    if process == 0:
+        check_writable(manifest)
+    return (Stage(folder / f"stage-{n}.safetensors", process == 0, processes > 1) for n in itertools.count())
+
+
+def _differences(saved: Any, settings: Mapping[str, str], data: Mapping[str, str]) -> list[str]:
+    # Only settings that were saved are compared, so that a release with new arguments still resumes.
+    changed = [
+        f"{name} was {before}, and is now {settings.get(name)}"
+        for name, before in saved["settings"].items()
+        if settings.get(name) != before
+    ]
+    return changed + [
+        f"{name} differs"
+        for name in sorted({*data, *saved["data"]})
+        if data.get(name) != saved["data"].get(name)
+    ]

@@ -1,0 +1,87 @@
+"""The compiled part of training: one optax update, and a scan of them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from drbm_gp.training.batches import Batch, Block
+
+
+class Objective(Protocol):
+    """Maps one mini-batch from each source to (gradient of the loss, next carry, a metric to report).
+
+    The carry is whatever must outlive a step, such as persistent chains; most objectives hand it back as it is.
+    An objective that is a pytree has its leaves traced, so that changing them compiles nothing.
+    """
+
+    def __call__(
+        self, key: PRNGKeyArray, params: Any, carry: Any, *batches: Batch
+    ) -> tuple[Any, Any, Float[Array, ""]]: ...
+
+
+class Learner(NamedTuple):
+    """What does not change during training, as a pytree whose leaves are the rates."""
+
+    objective: Objective
+    optimizer: Callable[[], optax.GradientTransformation]
+    averaging: float | Float[Array, ""] | None
+
+
+class State(NamedTuple):
+    """What does change. `average` is the moving average of the parameters, if one is kept."""
+
+    params: PyTree
+    opt_state: optax.OptState
+    average: PyTree
+    carry: PyTree
+    step: Int[Array, ""]
+
+    @property
+    def model(self) -> PyTree:
+        """The parameters to validate and to return."""
+        return self.params if self.average is None else self.average
+
+
+def init(learner: Learner, params: PyTree, carry: PyTree) -> State:
+    """The state before the first step."""
+    average = None if learner.averaging is None else params
+    return State(params, learner.optimizer().init(params), average, carry, jnp.zeros((), jnp.int32))
+
+
+def step(
+    key: PRNGKeyArray, learner: Learner, state: State, *batches: Batch
+) -> tuple[State, Float[Array, ""]]:
+    """One update. The moving average forgets faster at first, so that it soon leaves the initial weights."""
+    key = jax.random.fold_in(key, state.step)
+    gradient, carry, metric = learner.objective(key, state.params, state.carry, *batches)
+    updates, opt_state = learner.optimizer().update(gradient, state.opt_state, state.params)
+    params, average = optax.apply_updates(state.params, updates), None
+    if learner.averaging is not None:
+        decay = jnp.minimum(learner.averaging, state.step.astype(jnp.float32) / (state.step + 9))
+        average = optax.incremental_update(params, state.average, 1 - decay)
+    return State(params, opt_state, average, carry, state.step + 1), metric
+
+
+def scan(
+    key: PRNGKeyArray,
+    learner: Learner,
+    state: State,
+    blocks: tuple[Block, ...],
+    spread: Callable[[Batch], Batch] = lambda batch: batch,
+) -> tuple[State, Float[Array, " steps"]]:
+    """All the steps of a block as one `lax.scan`: a whole epoch, when the data fits on the device."""
+
+    def body(state: State, i: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
+        return step(key, learner, state, *(spread(block.batch(i)) for block in blocks))
+
+    return jax.lax.scan(body, state, jnp.arange(len(blocks[0].index)))
+
+
+def assess(validate: Callable[[PyTree], Any] | None, model: PyTree) -> tuple[Bool[Array, ""], Any]:
+    """Whether the parameters are finite, and what `validate` makes of them."""
+    finite = jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(model)]))
+    return finite, None if validate is None else validate(model)

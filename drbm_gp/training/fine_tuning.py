@@ -1,0 +1,83 @@
+"""Fine-tuning of network, kernel and noise together through the GP's evidence (Eqs. 15–17)."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from drbm_gp import gp, rbm
+from drbm_gp.gp.linalg import Scalar
+from drbm_gp.rbm.noise import dropout
+from drbm_gp.training.batches import Batch
+from drbm_gp.training.hyperparameters import Hyperparameters
+from drbm_gp.training.observations import Observations
+from drbm_gp.training.optimizers import Rate, adam
+
+# Log hyperparameters have much further to go than weights, so they take steps this many times larger.
+_HYPER_RATE = 30.0
+
+
+class DeepKernel(NamedTuple):
+    """Everything that fine-tuning changes: the W of Eq. 15, and α, β and σ²."""
+
+    layers: tuple[rbm.Params, ...]
+    hyper: Hyperparameters
+
+    def features(self, units: rbm.Units, x: Float[Array, "rows visible"]) -> Float[Array, "rows features"]:
+        """F(x | W)."""
+        return rbm.features(rbm.Stack(self.layers, units), x)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """Minus the log evidence per label of a mini-batch of (x, y, row number), with dropout on x.
+
+    The carry holds each row's warm start.
+    """
+
+    observations: Observations
+    units: rbm.Units
+    dropout: float = 0.0
+
+    def __call__(
+        self, key: PRNGKeyArray, params: DeepKernel, carry: Any, *batches: Batch
+    ) -> tuple[DeepKernel, Any, Scalar]:
+        (((x, y, rows), weights),) = batches
+        x, real = dropout(key, x, self.dropout), weights > 0
+
+        def loss(model: DeepKernel) -> tuple[Scalar, Any]:
+            K = model.hyper.kernel(model.features(self.units, x))
+            noise, warm = model.hyper.noise, jax.tree.map(lambda column: column[rows], carry)
+            # Padding is made independent of everything, so that it adds only a constant.
+            K, noise = jnp.where(real[:, None] & real, K, jnp.diag(~real)), jnp.where(real, noise, 0)
+            log_evidence, warm = self.observations.log_evidence(K, noise, y, warm)
+            return -log_evidence / real.sum(), warm
+
+        (value, warm), gradient = jax.value_and_grad(loss, has_aux=True)(params)
+        carry = jax.tree.map(
+            lambda old, new: old.at[jnp.where(real, rows, len(old))].set(new, mode="drop"), carry, warm
+        )
+        return gradient, carry, value
+
+
+def optimizer(rate: Rate, anneal: Rate, steps: Rate) -> optax.GradientTransformation:
+    """Adam, with larger steps for the hyperparameters."""
+
+    def boost(updates: DeepKernel, params: DeepKernel) -> DeepKernel:
+        return updates._replace(hyper=optax.tree.scale(_HYPER_RATE, updates.hyper))
+
+    return optax.chain(adam(rate, 0.0, anneal, steps), optax.stateless(boost))
+
+
+@jax.jit
+def held_out_latents(
+    observations: Observations, units: rbm.Units, x: Array, y: Array, x_held: Array, model: DeepKernel
+) -> gp.Moments:
+    """The latent moments at `x_held`, given the labels y of x."""
+    f, f_held = model.features(units, x), model.features(units, x_held)
+    posterior, _ = observations.condition(model.hyper.kernel(f), model.hyper.noise, y)
+    return gp.Moments(*gp.predict(posterior, model.hyper.kernel(f, f_held), model.hyper.alpha))

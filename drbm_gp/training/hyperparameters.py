@@ -1,0 +1,153 @@
+"""The kernel's hyperparameters: started from the data, and fitted to the evidence by L-BFGS."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, PyTree
+from tqdm import tqdm
+
+from drbm_gp import gp
+from drbm_gp.gp.kernels import OtherPoints, Points, kernel_from_distances
+from drbm_gp.gp.linalg import Scalar
+from drbm_gp.training.observations import Observations
+
+
+class Hyperparameters(NamedTuple):
+    """The logarithms of α, β (a scalar, or a vector for ARD) and σ², for targets of unit variance."""
+
+    log_alpha: Scalar
+    log_beta: Float[Array, " *dims"]
+    log_noise: Scalar
+
+    @property
+    def alpha(self) -> Scalar:
+        return jnp.exp(self.log_alpha)
+
+    @property
+    def beta(self) -> Float[Array, " *dims"]:
+        return jnp.exp(self.log_beta)
+
+    @property
+    def noise(self) -> Scalar:
+        return jnp.exp(self.log_noise)
+
+    def per_dimension(self, dims: int) -> "Hyperparameters":
+        """The same spherical kernel, written with one β for each dimension."""
+        return self._replace(log_beta=jnp.full(dims, self.log_beta))
+
+    def kernel(self, x: Points, z: OtherPoints | None = None) -> Float[Array, "n m"]:
+        """The kernel with these hyperparameters, in their dtype."""
+        x, z = jax.tree.map(lambda a: jnp.asarray(a, self.log_alpha.dtype), (x, z))
+        return gp.kernel(x, z, alpha=self.alpha, beta=self.beta)
+
+
+def initial(x: Points) -> Hyperparameters:
+    """α = 1, σ² = 0.1, and β = the total variance of x, at which typical pairs have correlation 1/e."""
+    spread = float(np.var(np.asarray(x), axis=0).sum())
+    return Hyperparameters(*(jnp.asarray(math.log(v), x.dtype) for v in (1.0, spread or 1.0, 0.1)))
+
+
+def fit_hyperparameters(
+    observations: Observations,
+    x: Points,
+    y: Array,
+    *,
+    ard: bool = False,
+    ard_spread: float | None = None,
+    max_iter: int = 50,
+    verbose: bool = False,
+) -> tuple[Hyperparameters, int]:
+    """Maximises the evidence in the dtype of x, and counts its evaluations. ARD starts from the spherical fit.
+
+    `ard_spread` is the standard deviation of a normal prior on each log β about their mean.
+    """
+    start, warm, evaluations = initial(x), observations.cold(y), 0
+    # The box keeps α/σ², and with it the condition number, within what the dtype can factor.
+    most_alpha, least_noise = (1e4, 1e-6) if x.dtype == jnp.float64 else (1e2, 1e-4)
+    lower = math.log(1e-4), start.log_beta - 14, math.log(least_noise)
+    upper = math.log(most_alpha), start.log_beta + 14, math.log(10)
+
+    def value_and_grad(
+        prior: Callable, inputs: Any, hyper: Hyperparameters
+    ) -> tuple[Scalar, Hyperparameters]:
+        nonlocal warm, evaluations
+        (value, warmer), gradient = _loss(hyper, prior, inputs, observations, y, warm)
+        warm, evaluations = warmer if math.isfinite(value) else warm, evaluations + 1
+        bar.set_postfix({"log evidence per label": f"{-float(value):.4f}"}, refresh=False)
+        bar.update()
+        return value, gradient
+
+    with tqdm(desc="kernel", unit=" evaluations", disable=not verbose) as bar:
+        hyper = minimize(
+            functools.partial(value_and_grad, _spherical, _distances(x)), start, lower, upper, max_iter
+        )
+        if ard:
+            objective = functools.partial(value_and_grad, _ard, (jnp.asarray(x), ard_spread or math.inf))
+            hyper = minimize(objective, hyper.per_dimension(x.shape[1]), lower, upper, max_iter)
+    return hyper, evaluations
+
+
+def minimize(
+    value_and_grad: Callable[[PyTree], tuple[Scalar, PyTree]],
+    start: PyTree,
+    lower: PyTree,
+    upper: PyTree,
+    max_iter: int,
+) -> PyTree:
+    """L-BFGS-B over a pytree within bounds. Points where the value is not finite are stepped back from."""
+    flat, unravel = ravel_pytree(start)
+    if max_iter == 0:
+        return start
+
+    def flatten(tree: PyTree) -> np.ndarray:
+        pairs = zip(jax.tree.leaves(tree), jax.tree.leaves(start), strict=True)
+        return np.concatenate([np.broadcast_to(leaf, like.shape).ravel() for leaf, like in pairs]).astype(
+            float
+        )
+
+    worst = -math.inf
+
+    def evaluate(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal worst
+        value, gradient = jax.device_get(value_and_grad(unravel(theta.astype(flat.dtype))))
+        if not (np.isfinite(value) and np.all(np.isfinite(gradient := flatten(gradient)))):
+            return worst + abs(worst) + 1, np.zeros_like(theta)
+        worst = max(worst, float(value))
+        return float(value), gradient
+
+    bounds = scipy.optimize.Bounds(flatten(lower), flatten(upper))
+    options = {"maxiter": max_iter, "maxfun": 2 * max_iter + 10, "ftol": 1e-7}
+    found = scipy.optimize.minimize(
+        evaluate, flatten(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return unravel(found.x.astype(flat.dtype))
+
+
+_distances = jax.jit(gp.squared_distances)
+
+
+def _spherical(hyper: Hyperparameters, distances: Float[Array, "n n"]) -> tuple[Array, Any]:
+    """K and the log prior. The distances do not depend on a spherical β, so they are computed once."""
+    return kernel_from_distances(distances / hyper.beta, hyper.alpha), 0.0
+
+
+def _ard(hyper: Hyperparameters, inputs: tuple[Points, float]) -> tuple[Array, Any]:
+    x, spread = inputs
+    return hyper.kernel(x), -jnp.sum(((hyper.log_beta - hyper.log_beta.mean()) / spread) ** 2) / 2
+
+
+@functools.partial(jax.jit, static_argnames="prior")
+@functools.partial(jax.value_and_grad, has_aux=True)
+def _loss(
+    hyper: Hyperparameters, prior: Callable, inputs: Any, observations: Observations, y: Array, warm: Any
+) -> tuple[Scalar, Any]:
+    K, log_prior = prior(hyper, inputs)
+    log_evidence, warm = observations.log_evidence(K, hyper.noise, y, warm)
+    return -(log_evidence + log_prior) / len(y), warm

@@ -1,0 +1,99 @@
+"""Regression and classification behind one interface, so that fitting a GP is written once."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from drbm_gp import gp
+from drbm_gp.gp.likelihoods import Likelihood
+from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal
+from drbm_gp.gp.regression import condition_on_factor
+
+
+class Diagnostics(NamedTuple):
+    """What compiled inference has to report."""
+
+    log_evidence: Scalar
+    jitter: Scalar
+    converged: Bool[Array, ""]
+
+
+class Observations(Protocol):
+    """How targets arise from latent values. `warm` is per-row state that speeds up the next call."""
+
+    noisy: ClassVar[bool]
+
+    def cold(self, y: Array) -> Any:
+        """The initial `warm`."""
+
+    def log_evidence(self, K: Square, noise: Scalar, y: Array, warm: Any) -> tuple[Scalar, Any]:
+        """log p(y | X), differentiable, and the next `warm`."""
+
+    def condition(self, K: Square, noise: Scalar, y: Array) -> tuple[gp.Posterior, Diagnostics]:
+        """The posterior over latent values."""
+
+    def log_predictive(self, latent: gp.Moments, noise: Scalar, y: Array) -> Vector:
+        """log p(y | x) of each row."""
+
+    def loss(self, latent: gp.Moments, y: Array) -> Vector:
+        """What early stopping minimises. It ignores over-confidence, which calibration mends afterwards."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Regression:
+    """y = f + ε with ε ~ N(0, noise) (Eq. 1)."""
+
+    noisy: ClassVar[bool] = True
+
+    def cold(self, y: Vector) -> None:
+        return None
+
+    def log_evidence(self, K: Square, noise: Scalar, y: Vector, warm: None) -> tuple[Scalar, None]:
+        return gp.log_marginal(add_diagonal(K, noise), y), None
+
+    def condition(self, K: Square, noise: Scalar, y: Vector) -> tuple[gp.Posterior, Diagnostics]:
+        L, jitter, failed = gp.cholesky(add_diagonal(K, noise))
+        return condition_on_factor(L, y), Diagnostics(gp.regression.log_density(L, y), jitter, ~failed)
+
+    def log_predictive(self, latent: gp.Moments, noise: Scalar, y: Vector) -> Vector:
+        return jax.scipy.stats.norm.logpdf(y, latent.mean, jnp.sqrt(latent.variance + noise))
+
+    def loss(self, latent: gp.Moments, y: Vector) -> Vector:
+        return (y - latent.mean) ** 2
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Classification:
+    """p(y | f) = g(y f) for y in {−1, 1}, inferred by EP. There is no noise term."""
+
+    noisy: ClassVar[bool] = False
+    likelihood: Likelihood = dataclasses.field(default="logistic", metadata={"static": True})
+    tolerance: float = 2e-3
+
+    def cold(self, y: Vector) -> gp.Sites:
+        return gp.Sites(jnp.zeros_like(y), jnp.zeros_like(y))
+
+    def log_evidence(self, K: Square, noise: Scalar, y: Vector, warm: gp.Sites) -> tuple[Scalar, gp.Sites]:
+        result = gp.ep(K, y, self.likelihood, sites=warm, tolerance=self.tolerance)
+        return result.log_evidence, result.sites
+
+    def condition(self, K: Square, noise: Scalar, y: Vector) -> tuple[gp.Posterior, Diagnostics]:
+        result = gp.ep(K, y, self.likelihood, tolerance=self.tolerance)
+        return result.posterior, Diagnostics(result.log_evidence, jnp.zeros((), K.dtype), result.converged)
+
+    def log_predictive(self, latent: gp.Moments, noise: Scalar, y: Vector) -> Vector:
+        return gp.log_predictive(latent, y, self.likelihood)
+
+    def log_probabilities(self, latent: gp.Moments) -> Float[Array, "n classes"]:
+        """log p(y | x) for each class."""
+        return jax.nn.log_softmax(
+            jnp.stack([gp.log_predictive(latent, y, self.likelihood) for y in jnp.array([-1, 1])], 1)
+        )
+
+    def loss(self, latent: gp.Moments, y: Vector) -> Float[Array, " n"]:
+        return (1 - jnp.exp(gp.log_predictive(latent, y, self.likelihood))) ** 2

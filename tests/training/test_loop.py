@@ -1,0 +1,120 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import scipy.sparse
+from jax.tree_util import Partial
+
+from drbm_gp import rbm
+from drbm_gp.training import Job, Layer, Progress, batches, optimizers, pretrain, train
+from drbm_gp.training.loop import train_together
+from drbm_gp.training.rows import Rows
+from tests import tiny
+
+KEY = jax.random.key(0)
+X = np.arange(13, dtype=np.float32)[:, None]
+
+
+def toward_the_mean(key, params, carry, batch):
+    error = params - batch.weights @ batch.data
+    return error, carry, jnp.sum(error**2)
+
+
+def job(rate=0.5, epochs=3, **settings):
+    optimizer = Partial(optimizers.sgd, rate, 0.0, 0.0, 1e6)
+    return Job(KEY, np.zeros(1, np.float32), toward_the_mean, optimizer, (X,), epochs, **settings)
+
+
+def distance_from_five(params):
+    return jnp.abs(params[0] - 5)
+
+
+@pytest.mark.parametrize("optimizer", [optax.sgd(0.3, momentum=0.5), optax.adamw(0.2), optax.adagrad(1.0)])
+def test_any_optax_optimiser_takes_the_steps_of_a_python_loop(optimizer):
+    params = jnp.zeros(1)
+    state = optimizer.init(params)
+    for _ in range(3):
+        updates, state = optimizer.update(params - 6, state, params)
+        params += updates
+    np.testing.assert_allclose(
+        train(dataclasses.replace(job(), optimizer=optimizer)).params, params, rtol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "batch_size", "steps"), [(13, 10, 2), (3, 10, 1), (20, 5, 4), (101, 100, 2)]
+)
+def test_a_pass_uses_every_row_once_in_even_batches(rows, batch_size, steps):
+    index = batches.plan(np.random.default_rng(0), rows, batch_size, steps)
+    assert sorted(index[index >= 0]) == list(range(rows))
+    assert index.shape[1] <= batch_size and np.ptp((index >= 0).sum(1)) <= 1
+
+
+def test_nothing_compiles_after_the_first_epoch_or_for_new_rates(compilations):
+    train(job(epochs=1, batch_size=4, validate=distance_from_five))
+    assert any("scan" in name for name in compilations)
+    compilations.clear()
+    train(job(rate=0.1, epochs=5, batch_size=4, validate=distance_from_five))
+    assert compilations == []
+
+
+def test_early_stopping_returns_the_best_parameters():
+    result = train(job(epochs=50, validate=distance_from_five, patience=2))  # 3, 4.5, 5.25, 5.625, …
+    assert (result.epoch, len(result.metrics)) == (3, 5)
+    np.testing.assert_allclose(result.params, [5.25])
+    np.testing.assert_allclose(result.validation, [5, 2, 0.5, 0.25, 0.625, 0.8125], atol=1e-5)
+
+
+def test_the_moving_average_is_returned():
+    np.testing.assert_allclose(
+        train(job(epochs=2, averaging=0.05)).params, [0.05 * 3 + 0.95 * 4.5], rtol=1e-6
+    )
+
+
+def test_trials_stop_and_diverge_by_themselves():
+    jobs = [
+        job(rate, epochs, validate=distance_from_five, patience=3)
+        for rate, epochs in [(0.5, 20), (1e30, 20), (0.1, 9)]
+    ]
+    together = train_together(jobs)
+    assert [result.diverged for result in together] == [False, True, False]
+    for result, alone in zip(together, map(train, jobs), strict=True):
+        tiny.assert_trees_close(result, alone, atol=1e-5, rtol=1e-5)
+
+
+def test_progress_goes_to_stderr(capsys):
+    train(job(progress=Progress("fitting", "squared error")))
+    captured = capsys.readouterr()
+    assert captured.out == "" and "fitting" in captured.err and "squared error=2.25" in captured.err
+
+
+def test_annealing_ends_at_zero():
+    np.testing.assert_allclose(
+        optimizers.annealed(2.0, 0.5, 8.0)(np.arange(9)), [2, 2, 2, 2, 2, 1.5, 1, 0.5, 0]
+    )
+
+
+def test_streaming_from_disk_or_csr_gives_the_resident_network(tmp_path, monkeypatch):
+    x, layers = tiny.prototypes(50)[0], [Layer(5, optax.sgd(0.1), 2), Layer(4, optax.sgd(0.1), 2)]
+    np.save(tmp_path / "x.npy", x[:20])
+    resident, _ = pretrain(KEY, x, layers, rbm.Bernoulli(), batch_size=8)
+    monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(batches, "BLOCK_BYTES", 3 * 8 * 12 * 4)
+    monkeypatch.setattr(Rows, "dense", lambda self: pytest.fail("the data was made dense"))
+    rows = Rows((np.load(tmp_path / "x.npy", mmap_mode="r"), scipy.sparse.csr_array(x[20:])))
+    tiny.assert_trees_close(
+        pretrain(KEY, rows, layers, rbm.Bernoulli(), batch_size=8)[0], resident, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("name", "rate"), [("sgd", 0.5), ("momentum", 0.1), ("adam", 0.03)])
+def test_pretraining_raises_the_exact_likelihood(name, rate):
+    x, states = tiny.prototypes(columns=6)[0], tiny.states(6)
+    layer = Layer(4, Partial(optimizers.OPTIMIZERS[name], rate, 0.0, 0.5, 720.0), 60, mean_field=False)
+    (params,) = pretrain(KEY, x, [layer], rbm.Bernoulli(), batch_size=10)[0].layers
+    likelihood = -rbm.free_energy(params, x).mean() - jax.nn.logsumexp(-rbm.free_energy(params, states))
+    independent = (x * np.log(x.mean(0)) + (1 - x) * np.log(1 - x.mean(0))).sum(1).mean()
+    assert likelihood > independent + 0.4
