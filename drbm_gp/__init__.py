@@ -1,0 +1,34 @@
+"""Learning from few labels with restricted Boltzmann machines and Gaussian processes.
+
+Submodules load on first use, so importing the package is instant and pulls in nothing.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from drbm_gp import classrbm, gp, rbm
+
+__all__ = ["classrbm", "gp", "load", "rbm", "save"]
+__version__ = "0.1.0"
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Writes a fitted estimator to one self-contained, versioned safetensors file, atomically."""
+    from drbm_gp.estimators import _persistence
+
+    _persistence.save(model, path)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Reads an estimator that `save` wrote. No code in the file is ever run."""
+    from drbm_gp.estimators import _persistence
+
+    return _persistence.load(path)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("classrbm", "estimators", "gp", "plots", "rbm", "training"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

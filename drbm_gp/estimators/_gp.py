@@ -1,0 +1,300 @@
+"""What the GP regressor and classifier share: the network, the kernel, fine-tuning and latent predictions."""
+
+import contextlib
+import copy
+import warnings
+from typing import Any, Literal, Self
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from drbm_gp import gp, rbm
+from drbm_gp.estimators._base import Estimator, is_fitted
+from drbm_gp.estimators._blocks import map_blocks
+from drbm_gp.estimators._folds import folds
+from drbm_gp.estimators._inputs import Scaling, check_support, checked_rows, fit_scaling
+from drbm_gp.estimators._settings import (
+    Count,
+    Fraction,
+    Natural,
+    Positive,
+    random_key,
+    random_rng,
+)
+from drbm_gp.estimators.dbn import DBN
+from drbm_gp.estimators.rbm_classifier import RBMClassifier
+from drbm_gp.training.calibration import Calibration
+from drbm_gp.training.cross_fitting import FineTuned, Schedule, fine_tune
+from drbm_gp.training.fine_tuning import DeepKernel
+from drbm_gp.training.hyperparameters import Hyperparameters, fit_hyperparameters
+from drbm_gp.training.job import Plan
+from drbm_gp.training.memory import check_exact_gp_fits
+from drbm_gp.training.observations import Diagnostics, Observations
+from drbm_gp.training.plans import within
+from drbm_gp.training.pretraining import features
+from drbm_gp.training.rows import Rows
+
+# With fewer labels than this, none can be spared to stop fine-tuning on.
+_FEWEST_TO_FINE_TUNE = 10
+
+ARGUMENTS = """
+      network: A `DBN` or an `RBMClassifier` whose features the kernel acts on, or None for a plain GP. One that
+        is fitted is used as it is, and never changed; otherwise a copy is trained.
+      fine_tune: Fine-tune the network through the evidence. Without a network it has no effect.
+      ard: Give each feature a length scale of its own.
+      ard_spread: The standard deviation of a prior on the log length scales about their mean. None is no prior.
+      standardize: Without a network, scale the inputs as a `DBN` would: real-valued columns to unit variance.
+      max_iter: The most L-BFGS iterations for the hyperparameters.
+      fine_tune_steps: The most Adam steps. None is a fifth of the number of labels, and at least 60.
+      fine_tune_rate: Adam's rate. It falls to zero over the second half of the steps.
+      fine_tune_batch_size: The labels whose evidence each step follows. None is all of them, as in the paper.
+      fine_tune_dropout: The fraction of inputs dropped in each step. The paper has none.
+      validation_fraction: The share of labels in each held-out fold, which stop fine-tuning and calibrate it.
+        With 0, as in the paper, every step is taken and the uncertainty is not to be trusted.
+      precision: Of the GP algebra. "auto" is float64, or float32 on a TPU. Networks always use float32.
+      random_state: The seed for folds and fine-tuning.
+      checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
+      verbose: Show progress on stderr.
+
+    Attributes:
+      network_: The network before fine-tuning, or None.
+      stack_: The `rbm.Stack` after fine-tuning. A plain GP's has no layers.
+      scaling_: `apply(X)` scales raw inputs for `stack_`.
+      hyperparameters_: Has `alpha`, `beta`, `noise` and `kernel(x, z)`. Regression targets are standardised.
+      features_: The features that `posterior_` is expressed on.
+      posterior_: The `gp.Posterior`.
+      calibration_: The factors on the latent mean and variance, and the noise variance used in predictions.
+      log_evidence_: log p(y | X) of the final kernel.
+      jitter_: What had to be added to the diagonal.
+      n_iter_: The evaluations of the evidence that L-BFGS took.
+      n_steps_: The fine-tuning steps taken.
+      held_out_loss_: The mean squared error, or Brier score, on the folds after each tenth of the steps.
+    """
+
+
+class BaseGP(Estimator):
+    """A Gaussian process on raw inputs or on the features of a network."""
+
+    def __init__(
+        self,
+        network: DBN | RBMClassifier | None = None,
+        fine_tune: bool = True,
+        ard: bool = False,
+        *,
+        ard_spread: Positive | None = 1.5,
+        standardize: bool = True,
+        max_iter: Natural = 50,
+        fine_tune_steps: Count | None = None,
+        fine_tune_rate: Positive = 0.002,
+        fine_tune_batch_size: Count | None = 128,
+        fine_tune_dropout: Fraction = 0.25,
+        validation_fraction: Fraction = 0.2,
+        precision: Literal["auto", "float32", "float64"] = "auto",
+        random_state: int | None = 0,
+        checkpoint_dir: str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.network = network
+        self.fine_tune = fine_tune
+        self.ard = ard
+        self.ard_spread = ard_spread
+        self.standardize = standardize
+        self.max_iter = max_iter
+        self.fine_tune_steps = fine_tune_steps
+        self.fine_tune_rate = fine_tune_rate
+        self.fine_tune_batch_size = fine_tune_batch_size
+        self.fine_tune_dropout = fine_tune_dropout
+        self.validation_fraction = validation_fraction
+        self.precision = precision
+        self.random_state = random_state
+        self.checkpoint_dir = checkpoint_dir
+        self.verbose = verbose
+
+    def _observations(self) -> Observations:
+        raise NotImplementedError
+
+    def _plan_gp(
+        self,
+        X: Any,
+        targets: np.ndarray,
+        classes: np.ndarray | None,
+        X_unlabeled: Any = None,
+        groups: Any = None,
+    ) -> Plan[None]:
+        """Fits encoded targets; `classes` holds the class indices, if it is classification."""
+        check_exact_gp_fits(len(targets), np.dtype(self._dtype).itemsize)
+        held = self._folds(np.zeros(len(targets)) if classes is None else classes, groups)
+        if isinstance(self.network, RBMClassifier) and not is_fitted(self.network):
+            # Labels that the network has learnt cannot judge fine-tuning, so one fold is kept from it.
+            held = held[:1]
+        network = yield from self._plan_network(X, classes, X_unlabeled, held)
+        if network is not None:
+            scaling, stack = network.scaling_, network._stack()
+        else:
+            unscaled = Scaling("gaussian", np.zeros(X.shape[1]), np.ones(X.shape[1]))
+            scaling, stack = (
+                fit_scaling(self, "auto", X, X_unlabeled) if self.standardize else unscaled,
+                rbm.Stack(()),
+            )
+        x, y = self._scaled(scaling, stack, X), targets.astype(self._dtype)
+        yield from within(self._precision, self._plan_kernel(stack, x, y, held))
+        self.network_, self.scaling_ = network, scaling
+
+    def _plan_kernel(self, stack: rbm.Stack, x: Rows, y: np.ndarray, held: list[np.ndarray]) -> Plan[None]:
+        observations, tuned = self._observations(), None
+        if self.fine_tune and stack.layers and (held or not self.validation_fraction):
+            tuned = yield from self._plan_fine_tuning(stack, x, y, held)
+            stack = stack._replace(layers=tuned.model.layers)
+        f = self._features(stack, x)
+        hyper = tuned.model.hyper if tuned and tuned.steps else self._fit_kernel(f, y, self.ard)
+        posterior, diagnostics = jax.device_get(_condition(observations, hyper, f, y))
+        _report(diagnostics)
+
+        noise = float(hyper.noise + diagnostics.jitter) if observations.noisy else 0.0
+        self.stack_, self.hyperparameters_ = stack, jax.device_get(hyper)
+        self.features_, self.posterior_ = f, posterior
+        self.calibration_ = tuned.calibration if tuned and tuned.calibration else Calibration(noise=noise)
+        self.log_evidence_, self.jitter_ = float(diagnostics.log_evidence), float(diagnostics.jitter)
+        self.n_steps_, self.held_out_loss_ = (tuned.steps, tuned.held_out_loss) if tuned else (0, np.empty(0))
+
+    def _folds(self, strata: np.ndarray, groups: Any) -> list[np.ndarray]:
+        if self.network is None or not self.fine_tune or not self.validation_fraction:
+            return []
+        if len(strata) < _FEWEST_TO_FINE_TUNE:
+            warnings.warn(
+                f"{len(strata)} labels are too few to fine-tune on; the network stays as it is", stacklevel=4
+            )
+            return []
+        return folds(random_rng(self.random_state), strata, self.validation_fraction, groups)
+
+    def _plan_network(
+        self, X: Any, classes: np.ndarray | None, unlabeled: Any, held: list[np.ndarray]
+    ) -> Plan[DBN | RBMClassifier | None]:
+        network = self.network
+        if network is None:
+            return None
+        if is_fitted(network):
+            _check_same_columns(self, network)
+            check_support(self, network.scaling_, X)
+            return network
+        network = clone(network).set_params(verbose=network.verbose or self.verbose)._adopt_columns(self)
+        if isinstance(network, DBN):
+            yield from network._plan(X, X_unlabeled=unlabeled)
+        elif classes is None:
+            raise ValueError(
+                "an RBMClassifier needs classes: fit it before using it as a regressor's network"
+            )
+        else:
+            seen = np.setdiff1d(np.arange(len(classes)), held)
+            yield from network._plan(X[seen], self.classes_[classes[seen]], X_unlabeled=unlabeled)
+        return network
+
+    def _fit_kernel(self, f: np.ndarray, y: np.ndarray, ard: bool) -> Hyperparameters:
+        hyper, self.n_iter_ = fit_hyperparameters(
+            self._observations(),
+            f,
+            y,
+            ard=ard,
+            ard_spread=self.ard_spread,
+            max_iter=self.max_iter,
+            verbose=self.verbose,
+        )
+        return hyper
+
+    def _plan_fine_tuning(
+        self, stack: rbm.Stack, x: Rows, y: np.ndarray, held: list[np.ndarray]
+    ) -> Plan[FineTuned]:
+        # ARD scales fitted here would have seen the held-out labels. They start equal, and Adam moves them.
+        f = self._features(stack, x)
+        hyper = self._fit_kernel(f, y, ard=False)
+        start = DeepKernel(stack.layers, hyper.per_dimension(f.shape[1]) if self.ard else hyper)
+        schedule = Schedule(
+            self.fine_tune_steps or max(60, len(y) // 5),
+            float(self.fine_tune_rate),
+            self.fine_tune_batch_size or len(y),
+            float(self.fine_tune_dropout),
+        )
+        key = random_key(self.random_state)
+        return fine_tune(key, start, stack.units, self._observations(), x, y, schedule, held, self.verbose)
+
+    def _scaled(self, scaling: Scaling, stack: rbm.Stack, X: Any) -> Rows:
+        return scaling.rows(X, dtype=np.float32 if stack.layers else self._dtype)
+
+    def _features(self, stack: rbm.Stack, x: Rows) -> np.ndarray:
+        return (
+            map_blocks(Partial(features, jax.device_put(stack)), x).astype(self._dtype)
+            if stack.layers
+            else x.dense()
+        )
+
+    def _latent(self, X: Any) -> gp.Moments:
+        """The calibrated latent moments, in float64 on the host."""
+        X = checked_rows(self, X, check_range=self.network is not None)
+        with self._precision():
+            model = jax.device_put((self.stack_, self.hyperparameters_, self.features_, self.posterior_))
+            latent = map_blocks(Partial(_predict, *model), self._scaled(self.scaling_, self.stack_, X))
+        return self.calibration_.apply(gp.Moments(*(part.astype(float) for part in latent)))
+
+    @property
+    def _dtype(self) -> type:
+        automatic = "float32" if jax.default_backend() == "tpu" else "float64"
+        return np.dtype(automatic if self.precision == "auto" else self.precision).type
+
+    def _precision(self) -> contextlib.AbstractContextManager:
+        return jax.enable_x64(self._dtype is np.float64)
+
+    def set_params(self, **params: Any) -> Self:
+        """Sets arguments. Changing those of a fitted network replaces it with an unfitted copy."""
+        network = params.get("network", self.network)
+        if is_fitted(network) and any(name.startswith("network__") for name in params):
+            params["network"] = clone(network)
+        return super().set_params(**params)
+
+    def __sklearn_clone__(self) -> Self:
+        """An unfitted copy that keeps a pretrained network, so that cross-validation does not discard it."""
+        twin = super().__sklearn_clone__()
+        if is_fitted(self.network):
+            twin.network = copy.copy(self.network)
+        return twin
+
+
+@jax.jit
+def _condition(
+    observations: Observations, hyper: Hyperparameters, f: Any, y: Any
+) -> tuple[gp.Posterior, Diagnostics]:
+    return observations.condition(hyper.kernel(f), hyper.noise, y)
+
+
+@jax.jit
+def _predict(
+    stack: rbm.Stack, hyper: Hyperparameters, f: Any, posterior: gp.Posterior, x: Any
+) -> tuple[Any, Any]:
+    return gp.predict(posterior, hyper.kernel(f, rbm.features(stack, x)), hyper.alpha)
+
+
+def _check_same_columns(estimator: BaseGP, network: DBN | RBMClassifier) -> None:
+    if network.n_features_in_ != estimator.n_features_in_:
+        raise ValueError(
+            f"the network was fitted on {network.n_features_in_} columns, but X has {estimator.n_features_in_}"
+        )
+    names = (getattr(model, "feature_names_in_", []) for model in (network, estimator))
+    for theirs, ours in zip(*names, strict=False):
+        if theirs != ours:
+            raise ValueError(f"the network was fitted with column {theirs!r} where X has {ours!r}")
+
+
+def _report(diagnostics: Diagnostics) -> None:
+    if not np.isfinite(diagnostics.log_evidence):
+        raise FloatingPointError(
+            "the kernel matrix is not positive definite: use precision='float64', or a lower fine_tune_rate"
+        )
+    if not diagnostics.converged:
+        warnings.warn("expectation propagation did not converge", ConvergenceWarning, stacklevel=4)
+    if diagnostics.jitter > 0:
+        warnings.warn(
+            f"the kernel matrix was singular; {diagnostics.jitter:.2g} was added to its diagonal",
+            stacklevel=4,
+        )

@@ -1,0 +1,89 @@
+"""Fitted estimators as model files: their arguments and fitted attributes, by name."""
+
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from drbm_gp import classrbm, gp, rbm
+from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
+from drbm_gp.estimators._inputs import Scaling
+from drbm_gp.io import archive
+from drbm_gp.training.calibration import Calibration
+from drbm_gp.training.hyperparameters import Hyperparameters
+
+# The only classes that a file can name. These names and the classes' field names are part of the format.
+_CLASSES: dict[str, type] = {
+    "DBN": DBN,
+    "GPClassifier": GPClassifier,
+    "GPRegressor": GPRegressor,
+    "RBMClassifier": RBMClassifier,
+    "Bernoulli": rbm.Bernoulli,
+    "Gaussian": rbm.Gaussian,
+    "Poisson": rbm.Poisson,
+    "RBM": rbm.Params,
+    "Stack": rbm.Stack,
+    "ClassRBM": classrbm.Params,
+    "Posterior": gp.Posterior,
+    "Hyperparameters": Hyperparameters,
+    "Calibration": Calibration,
+    "Scaling": Scaling,
+}
+_NAMES = {cls: name for name, cls in _CLASSES.items()}
+_TAG, _SAME_NETWORK = "__class__", "network"
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    if not isinstance(model, BaseEstimator) or type(model) not in _NAMES:
+        raise TypeError(
+            f"save takes a DBN, GPRegressor, GPClassifier or RBMClassifier, not a {type(model).__name__}"
+        )
+    check_is_fitted(model)
+    archive.write(path, "model", _encode(model))
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    content = archive.read(path, "model")
+    try:
+        model = _decode(content)
+        check_is_fitted(model)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{path} does not hold a model that this version of drbm_gp knows: {error}"
+        ) from None
+    return model
+
+
+def _encode(value: Any) -> Any:
+    if type(value) not in _NAMES:
+        if isinstance(value, np.random.RandomState):
+            return None  # Its state has moved on since it seeded the fit.
+        return type(value)(map(_encode, value)) if type(value) in (list, tuple) else value
+    if isinstance(value, BaseEstimator):
+        fields = value.get_params(deep=False) | {k: v for k, v in vars(value).items() if _is_fitted_name(k)}
+        if fields.get("network") is not None and fields.get("network_") is fields["network"]:
+            fields["network_"] = _SAME_NETWORK
+    else:
+        fields = dataclasses.asdict(value) if dataclasses.is_dataclass(value) else value._asdict()  # type: ignore[arg-type]
+    return {_TAG: _NAMES[type(value)]} | {name: _encode(field) for name, field in fields.items()}
+
+
+def _decode(node: Any) -> Any:
+    if not (isinstance(node, dict) and _TAG in node):
+        return type(node)(map(_decode, node)) if type(node) in (list, tuple) else node
+    fields = {name: _decode(field) for name, field in node.items() if name != _TAG}
+    if fields.get("network_") == _SAME_NETWORK:
+        fields["network_"] = fields["network"]
+    value = _CLASSES[node[_TAG]](
+        **{name: field for name, field in fields.items() if not _is_fitted_name(name)}
+    )
+    for name in filter(_is_fitted_name, fields):
+        setattr(value, name, fields[name])
+    return value
+
+
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")

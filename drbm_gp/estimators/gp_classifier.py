@@ -1,0 +1,102 @@
+"""Gaussian-process classification as a scikit-learn estimator."""
+
+from typing import Any, Literal, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from sklearn.base import ClassifierMixin
+
+from drbm_gp import gp
+from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
+from drbm_gp.estimators._settings import Count, Fraction, Natural, Positive
+from drbm_gp.estimators._targets import encode_classes
+from drbm_gp.estimators.dbn import DBN
+from drbm_gp.estimators.rbm_classifier import RBMClassifier
+from drbm_gp.gp.likelihoods import Likelihood
+from drbm_gp.training.job import Plan
+from drbm_gp.training.observations import Classification
+
+
+class GPClassifier(ClassifierMixin, BaseGP):
+    __doc__ = f"""GP classification by expectation propagation, on raw inputs or on a network's fine-tuned features.
+
+    Args:
+      likelihood: "logistic", as in the paper, or "probit".{ARGUMENTS}"""
+
+    def __init__(
+        self,
+        network: DBN | RBMClassifier | None = None,
+        fine_tune: bool = True,
+        ard: bool = False,
+        *,
+        likelihood: Likelihood = "logistic",
+        ard_spread: Positive | None = 1.5,
+        standardize: bool = True,
+        max_iter: Natural = 50,
+        fine_tune_steps: Count | None = None,
+        fine_tune_rate: Positive = 0.002,
+        fine_tune_batch_size: Count | None = 128,
+        fine_tune_dropout: Fraction = 0.25,
+        validation_fraction: Fraction = 0.2,
+        precision: Literal["auto", "float32", "float64"] = "auto",
+        random_state: int | None = 0,
+        checkpoint_dir: str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            network,
+            fine_tune,
+            ard,
+            ard_spread=ard_spread,
+            standardize=standardize,
+            max_iter=max_iter,
+            fine_tune_steps=fine_tune_steps,
+            fine_tune_rate=fine_tune_rate,
+            fine_tune_batch_size=fine_tune_batch_size,
+            fine_tune_dropout=fine_tune_dropout,
+            validation_fraction=validation_fraction,
+            precision=precision,
+            random_state=random_state,
+            checkpoint_dir=checkpoint_dir,
+            verbose=verbose,
+        )
+        self.likelihood = likelihood
+
+    def _observations(self) -> Classification:
+        return Classification(self.likelihood)
+
+    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
+        """Trains the network on X and `X_unlabeled` unless it is fitted, then fits the GP to y.
+
+        Labels may be of any type; −1 is a class like any other. `groups` is as for `GPRegressor.fit`.
+        """
+        return self._fit(X, y=y, X_unlabeled=X_unlabeled, groups=groups)
+
+    def _plan(self, X: Any, y: Any = None, **data: Any) -> Plan[None]:
+        self.classes_, classes = encode_classes(self, y, X.shape[0])
+        yield from self._plan_gp(X, 2.0 * classes - 1, classes, **data)
+
+    def predict_latent(self, X: Any) -> gp.Moments:
+        """The mean and variance of the latent function (Eq. 5), which is positive for `classes_[1]`."""
+        return self._latent(X)
+
+    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
+        """log p(y | x) (Eq. 6), in the order of `classes_`."""
+        latent = self._latent(X)
+        with self._precision():
+            return np.asarray(_log_probabilities(self._observations(), latent), float)
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
+        """p(y | x), in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class."""
+        best = np.argmax(self.predict_log_proba(X), axis=1)
+        return self.classes_[best]
+
+
+@jax.jit
+def _log_probabilities(observations: Classification, latent: gp.Moments) -> Any:
+    return observations.log_probabilities(latent)

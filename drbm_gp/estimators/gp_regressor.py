@@ -1,0 +1,54 @@
+"""Gaussian-process regression as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.special
+from jaxtyping import Float
+from sklearn.base import RegressorMixin
+
+from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
+from drbm_gp.estimators._targets import check_values
+from drbm_gp.training.job import Plan
+from drbm_gp.training.observations import Observations, Regression
+
+Predictions = Float[np.ndarray, " rows"]
+
+
+class GPRegressor(RegressorMixin, BaseGP):
+    __doc__ = f"""GP regression with a Gaussian kernel, on raw inputs or on the fine-tuned features of a network.
+
+    Args:{ARGUMENTS}"""
+
+    def _observations(self) -> Observations:
+        return Regression()
+
+    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
+        """Pretrains the network on X and `X_unlabeled` unless it is fitted, then fits the GP to y.
+
+        `groups` names each label's source, such as a person. Held-out folds are then whole groups, and the
+        uncertainty is that for a new group.
+        """
+        return self._fit(X, y=y, X_unlabeled=X_unlabeled, groups=groups)
+
+    def _plan(self, X: Any, y: Any = None, **data: Any) -> Plan[None]:
+        y = check_values(self, y, X.shape[0])
+        self.y_mean_, self.y_scale_ = float(y.mean()), float(y.std()) if np.ptp(y) > 0 else 1.0
+        yield from self._plan_gp(X, (y - self.y_mean_) / self.y_scale_, None, **data)
+        self.log_evidence_ -= len(y) * float(np.log(self.y_scale_))
+
+    def predict(self, X: Any, return_std: bool = False) -> Predictions | tuple[Predictions, Predictions]:
+        """The predictive mean (Eq. 4) and, if asked, the standard deviation of y, noise included."""
+        latent = self._latent(X)
+        mean = np.asarray(self.y_mean_ + self.y_scale_ * latent.mean)
+        return (
+            (mean, self.y_scale_ * np.sqrt(latent.variance + self.calibration_.noise)) if return_std else mean
+        )
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Predictions, Predictions]:
+        """The central interval (lower, upper) that holds y with probability `level`, noise included."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, not {level!r}")
+        mean, std = self.predict(X, return_std=True)
+        half_width = scipy.special.ndtri((1 + level) / 2) * std
+        return mean - half_width, mean + half_width

@@ -1,0 +1,55 @@
+"""How accurate a model is, and how honest about its uncertainty."""
+
+from typing import Any
+
+import numpy as np
+import scipy.stats
+from jaxtyping import Float, Int
+from sklearn.base import is_classifier, is_regressor
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
+
+from drbm_gp.estimators._targets import check_values, class_indices
+
+__all__ = ["calibration_error", "classification", "evaluate", "regression"]
+
+Column = Float[np.ndarray, " rows"]
+
+
+def evaluate(model: Any, X: Any, y: Any) -> dict[str, float]:
+    """The `regression` or `classification` metrics of a fitted estimator."""
+    if is_regressor(model):
+        mean, std = model.predict(X, return_std=True)
+        return regression(check_values(model, y, len(mean)), mean, std)
+    if is_classifier(model):
+        return classification(class_indices(model.classes_, y), model.predict_proba(X))
+    raise ValueError(f"a {type(model).__name__} predicts no target, so there is nothing to evaluate")
+
+
+def regression(y: Column, mean: Column, std: Column) -> dict[str, float]:
+    """The RMSE, the share of targets inside the 95% intervals, and the mean log predictive density."""
+    return {
+        "rmse": float(root_mean_squared_error(y, mean)),
+        "coverage": float(np.mean(np.abs(y - mean) <= scipy.stats.norm.ppf(0.975) * std)),
+        "log_density": float(np.mean(scipy.stats.norm.logpdf(y, mean, std))),
+    }
+
+
+def classification(y: Int[np.ndarray, " rows"], p: Float[np.ndarray, "rows classes"]) -> dict[str, float]:
+    """The error rate, log loss and calibration error for class indices y; with two classes, 1 − AUROC too."""
+    correct = np.argmax(p, axis=1) == y
+    metrics = {
+        "error": float(np.mean(~correct)),
+        "log_loss": float(-np.mean(np.log(np.maximum(p[np.arange(len(y)), y], 1e-15)))),
+        "calibration_error": calibration_error(correct, p.max(axis=1)),
+    }
+    if p.shape[1] == 2 == len(np.unique(y)):
+        # The log odds keep apart the predictions that round to 1.
+        log_p = np.log(np.maximum(p, 1e-300))
+        metrics["one_minus_auroc"] = float(1 - roc_auc_score(y, log_p[:, 1] - log_p[:, 0]))
+    return metrics
+
+
+def calibration_error(correct: np.ndarray, confidence: Column, bins: int = 15) -> float:
+    """ECE = Σ_b (n_b / N) |accuracy_b − confidence_b| over equal-width bins of confidence."""
+    which = np.minimum((confidence * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(which, correct - confidence)).sum() / len(correct))
