@@ -1,0 +1,1 @@
+"""The papers' experiments, as absl programs: `python -m experiments.faces --help`."""

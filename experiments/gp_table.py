@@ -1,0 +1,142 @@
+"""One panel of the DBN paper's tables: each model, kernel, number of labels and draw of the labels."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from absl import flags
+from sklearn.base import clone
+from sklearn.decomposition import PCA
+
+from drbm_gp.estimators import DBN, GPClassifier, metrics
+from experiments.networks import cached_fit
+from experiments.program import FLAGS, Record, overrides
+
+MODELS = ("standard", "pca", "greedy", "fine")
+COMPONENTS = (10, 20, 40, 80, 160)
+# The paper's fine-tuning: the evidence of all the labels, with no dropout and nothing held out.
+PAPER_PROCEDURE = {
+    "validation_fraction": 0.0,
+    "fine_tune_dropout": 0.0,
+    "fine_tune_batch_size": None,
+    "fine_tune_steps": 40,
+    "fine_tune_rate": 0.001,
+}
+
+
+def define_flags() -> None:
+    flags.DEFINE_list(
+        "models", list(MODELS), "GPstandard, GPpca, GP-DBNgreedy and GP-DBNfine, or some of them."
+    )
+    flags.DEFINE_list("kernels", ["spherical", "ard"], "The kernels.")
+    flags.DEFINE_list("labels", ["100", "500", "1000"], "The numbers of labels.")
+    flags.DEFINE_integer("draws", 3, "How many times the labels are drawn.", lower_bound=1)
+    flags.register_validator("models", lambda names: set(names) <= set(MODELS), f"must be among {MODELS}")
+    flags.register_validator(
+        "kernels", lambda names: set(names) <= {"spherical", "ard"}, "must be spherical or ard"
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """A supervised task, and the unlabelled rows that its network is pretrained on.
+
+    Labels are drawn from (x, y), equally from each value of `strata` if that is given.
+    """
+
+    name: str
+    estimator: type
+    x: Any
+    y: np.ndarray
+    x_test: Any
+    y_test: np.ndarray
+    unlabeled: Any
+    strata: np.ndarray | None = None
+
+    @property
+    def score(self) -> str:
+        """The name of the paper's metric."""
+        return "one_minus_auroc" if self.estimator is GPClassifier else "rmse"
+
+    @property
+    def dbn(self) -> DBN:
+        """The network, unfitted."""
+        return DBN(**{"random_state": FLAGS.seed, "verbose": True} | overrides(DBN))
+
+    @functools.cached_property
+    def network(self) -> DBN:
+        """The network, pretrained."""
+        return cached_fit(self.dbn, self.unlabeled)
+
+    def draw(self, labels: int, draw: int) -> np.ndarray:
+        """The rows that get labels."""
+        rng = np.random.default_rng([FLAGS.seed, labels, draw])
+        strata = np.zeros(len(self.y)) if self.strata is None else self.strata
+        values = np.unique(strata)
+        return np.concatenate(
+            [rng.choice(np.flatnonzero(strata == v), labels // len(values), False) for v in values]
+        )
+
+    def gp(self, **settings: Any) -> Any:
+        """The task's GP, unfitted and without a network."""
+        return self.estimator(**{"random_state": FLAGS.seed} | overrides(self.estimator) | settings)
+
+    def fit(self, gp: Any, rows: np.ndarray, deep: bool, **data: Any) -> Any:
+        """Fits a copy of `gp`. A plain one sees the unlabelled rows only to scale its inputs as the network does."""
+        if deep:
+            return clone(gp).set_params(network=self.network).fit(self.x[rows], self.y[rows], **data)
+        return clone(gp).fit(self.x[rows], self.y[rows], X_unlabeled=self.unlabeled[:10_000], **data)
+
+    def evaluate(self, model: Any) -> dict[str, float]:
+        """The metrics on the test rows."""
+        return metrics.evaluate(model, self.x_test, self.y_test) | {"steps": model.n_steps_}
+
+
+def run(record: Record, task: Task) -> None:
+    """Fills the panel's cells."""
+    if {"greedy", "fine"} & set(FLAGS.models):
+        record.cell(f"{task.name}/pretraining", task.dbn, lambda: {"seconds": task.network.fit_seconds_})
+    for kernel, model in itertools.product(FLAGS.kernels, FLAGS.models):
+        gp, deep = task.gp(ard=kernel == "ard", fine_tune=model == "fine"), model in ("greedy", "fine")
+        if model == "pca":
+            column(record, task, f"pca/{kernel}", gp, functools.partial(_pca_oracle, task, gp))
+        else:
+            column(
+                record,
+                task,
+                f"{model}/{kernel}",
+                [gp, deep and task.dbn],
+                functools.partial(_gp, task, gp, deep),
+            )
+
+
+def column(
+    record: Record, task: Task, name: str, settings: Any, compute: Callable[[np.ndarray], dict]
+) -> None:
+    """A cell for each number of labels and each draw; `compute` is given the labelled rows."""
+    for labels, draw in itertools.product(map(int, FLAGS.labels), range(FLAGS.draws)):
+        record.cell(
+            f"{task.name}/{name}/{labels}/{draw}",
+            settings,
+            functools.partial(compute, task.draw(labels, draw)),
+        )
+
+
+def _gp(task: Task, gp: Any, deep: bool, rows: np.ndarray) -> dict[str, float]:
+    return task.evaluate(task.fit(gp, rows, deep))
+
+
+def _pca_oracle(task: Task, gp: Any, rows: np.ndarray) -> dict[str, float]:
+    """The paper's lower bound for GPpca: the number of components is the best on the test data."""
+    x, x_test = (a.toarray() if scipy.sparse.issparse(a) else a for a in (task.x[rows], task.x_test))
+    sizes = [m for m in COMPONENTS if m < min(x.shape)]
+    pca = PCA(max(sizes), random_state=FLAGS.seed).fit(x)
+    z, z_test, found = pca.transform(x), pca.transform(x_test), []
+    for m in sizes:
+        model = clone(gp).set_params(standardize=False).fit(z[:, :m], task.y[rows])
+        found.append(metrics.evaluate(model, z_test[:, :m], task.y_test) | {"components": m})
+    return min(found, key=lambda scores: scores[task.score])

@@ -1,0 +1,148 @@
+"""What every experiment program shares: flags, and a JSON record that lets it resume."""
+
+import importlib.metadata
+import json
+import os
+import pathlib
+import platform
+import resource
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from absl import app, flags
+from matplotlib.figure import Figure
+from sklearn.base import BaseEstimator
+
+from drbm_gp import plots
+from drbm_gp.cli import compilation, console
+from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
+from drbm_gp.io.atomic import atomic_write
+
+FLAGS = flags.FLAGS
+_PACKAGES = ("drbm_gp", "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
+
+
+def run(main: Callable[[], None], define_flags: Callable[[], None], estimators: Sequence[type] = ()) -> None:
+    """Runs an experiment. The arguments of `estimators` become flags too; none is defined on import."""
+    flags.DEFINE_integer(
+        "seed", 0, "Seeds the data, the draws of labels and the models.", module_name=sys.argv[0]
+    )
+    flags.DEFINE_string(
+        "out", "runs", "The folder for the JSON record and the figures.", module_name=sys.argv[0]
+    )
+    for name in set(FLAGS) ^ (define_flags() or set(FLAGS)):  # type: ignore[func-returns-value]
+        FLAGS.register_key_flag_for_module(sys.argv[0], FLAGS[name])
+    define_estimator_flags(FLAGS, estimators)
+
+    def guarded(argv: list[str]) -> None:
+        if argv[1:]:
+            raise app.UsageError(f"unexpected arguments: {' '.join(argv[1:])}")
+        compilation.use_cache()
+        try:
+            main()
+        except (OSError, ValueError, FloatingPointError, MemoryError) as error:
+            sys.exit(f"error: {console.describe(error)}")
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+    app.run(guarded)
+
+
+def overrides(estimator: type) -> dict[str, Any]:
+    """The estimator's arguments that were given as flags."""
+    return parse_settings(estimator, given(FLAGS, arguments(estimator)))
+
+
+def environment() -> dict[str, Any]:
+    """The versions and the device."""
+    device = jax.devices()[0]
+    name = device.device_kind
+    if device.platform == "cpu" and (info := pathlib.Path("/proc/cpuinfo")).exists():
+        names = (line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line)
+        name = next(names, name)
+    return {
+        "versions": {"python": platform.python_version()}
+        | {p: importlib.metadata.version(p) for p in _PACKAGES},
+        "device": {
+            "platform": device.platform,
+            "name": name,
+            "count": jax.device_count(),
+            "cores": os.cpu_count(),
+        },
+    }
+
+
+def peak_memory_gib() -> float:
+    """The most memory that this process has held so far."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
+
+
+def plain(value: Any) -> Any:
+    """Settings or metrics as JSON values. An estimator is its class and those arguments that affect results."""
+    if isinstance(value, BaseEstimator):
+        settings = value.get_params(deep=False)
+        return {
+            type(value).__name__: {
+                k: plain(v) for k, v in settings.items() if k not in ("verbose", "checkpoint_dir")
+            }
+        }
+    if isinstance(value, dict):
+        return {str(k): plain(v) for k, v in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(v) for v in value]
+    if isinstance(value, float | np.floating):
+        return float(f"{value:.6g}")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+class Record:
+    """An experiment's JSON file, rewritten after every cell. A cell whose settings match is not run again."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = pathlib.Path(FLAGS.out)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._path = self.folder / f"{name}.json"
+        own = FLAGS.get_key_flags_for_module(sys.argv[0])
+        shown = {flag.name: flag.value for flag in own} | {
+            n: FLAGS[n].value for n in FLAGS if FLAGS[n].present
+        }
+        shown = {
+            name: value for name, value in sorted(shown.items()) if name not in ("out", "checkpoint_dir")
+        }
+        self._head = {"experiment": name, "flags": plain(shown), "seed": FLAGS.seed} | environment()
+        old = json.loads(self._path.read_text()) if self._path.exists() else {}
+        same = all(old.get(key) == self._head[key] for key in ("seed", "versions", "device"))
+        self.cells: dict[str, dict[str, Any]] = old["cells"] if same else {}
+
+    def cell(self, name: str, settings: Any, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The metrics that `compute` gives, with the seconds that it took."""
+        settings = plain(settings)
+        if name not in self.cells or self.cells[name]["settings"] != settings:
+            start = time.perf_counter()
+            metrics = compute()
+            metrics = plain({"seconds": round(time.perf_counter() - start, 1)} | metrics)
+            self.cells[name] = {"metrics": metrics, "settings": settings}
+            self._write()
+        metrics = self.cells[name]["metrics"]
+        print(
+            name,
+            *(f"{k}={v:.4g}" for k, v in metrics.items() if isinstance(v, int | float)),
+            sep="  ",
+            flush=True,
+        )
+        return dict(metrics)
+
+    def figure(self, name: str, figure: Figure) -> None:
+        """Saves a figure beside the record."""
+        plots.save_figure(figure, self.folder / f"{name}.png")
+
+    def _write(self) -> None:
+        """One cell to a line, so that a new run makes a readable diff."""
+        head = "".join(f" {json.dumps(key)}: {json.dumps(value)},\n" for key, value in self._head.items())
+        cells = ",\n".join(f"  {json.dumps(name)}: {json.dumps(cell)}" for name, cell in self.cells.items())
+        with atomic_write(self._path) as path:
+            path.write_text(f'{{\n{head} "cells": {{\n{cells}\n }}\n}}\n')
