@@ -118,9 +118,7 @@ def row_numbers(rows: Any) -> np.ndarray:
     return np.asarray(rows)[:, None]
 
 
-def validated(
-    method: Method, x: Any, y: np.ndarray, x_val: Any, y_val: np.ndarray
-) -> tuple[Any, dict[str, Any]]:
+def validated(method: Method, x: Any, y: np.ndarray, x_val: Any, y_val: np.ndarray) -> tuple[Any, dict[str, Any]]:
     """The fitted candidate with the lowest validation error, and what was chosen."""
     best: tuple[float, Any, Any] = (np.inf, None, None)
     for settings in ParameterGrid(method.grid):

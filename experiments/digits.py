@@ -19,8 +19,7 @@ _PANELS = ("magnitude", "parity", "parity_rivals")
 
 def define_flags() -> None:
     gp_table.define_flags()
-    flags.DEFINE_list("panels", list(_PANELS), "The tasks; the rivals are other methods on odd against even.")
-    flags.register_validator("panels", lambda names: set(names) <= set(_PANELS), f"must be among {_PANELS}")
+    program.define_subset("panels", _PANELS, "The tasks; the rivals are other methods on odd against even.")
     flags.DEFINE_integer("rival_unlabeled", 10_000, "The unlabelled rows that the RBM network trains on.")
 
 
@@ -47,9 +46,7 @@ def _rivals(record: Record, task: Task) -> None:
     unlabeled = task.unlabeled[: FLAGS.rival_unlabeled]
     test_features = functools.cache(lambda: task.network.transform(task.x_test))
     graph = functools.cache(lambda: baselines.label_spreading(task.x, task.x_test))
-    gp = task.gp(
-        network=RBMClassifier(n_hidden=500, epochs=10, validation_fraction=0, random_state=FLAGS.seed)
-    )
+    gp = task.gp(network=RBMClassifier(n_hidden=500, epochs=10, validation_fraction=0, random_state=FLAGS.seed))
 
     def on_rbm(rows: np.ndarray) -> dict[str, float]:
         return task.evaluate(gp.fit(task.x[rows], task.y[rows], X_unlabeled=unlabeled))

@@ -17,11 +17,8 @@ _SHAPE = (28, 28)
 
 def define_flags() -> None:
     gp_table.define_flags()
-    flags.DEFINE_list("panels", ["clean", "occluded"], "The versions of the patches.")
-    flags.register_validator(
-        "panels", lambda names: set(names) <= {"clean", "occluded"}, "must be clean or occluded"
-    )
-    flags.DEFINE_bool("figures", True, "Draw Figures 2 and 3 and the calibration plot.")
+    program.define_subset("panels", ("clean", "occluded"), "The versions of the patches.")
+    flags.DEFINE_bool("figures", True, "Draw Figures 2 and 3.")
 
 
 def make_task(panel: str, faces: datasets.Faces) -> Task:

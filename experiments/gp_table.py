@@ -14,7 +14,7 @@ from sklearn.decomposition import PCA
 
 from drbm_gp.estimators import DBN, GPClassifier, metrics
 from experiments.networks import cached_fit
-from experiments.program import FLAGS, Record, overrides
+from experiments.program import FLAGS, Record, define_subset, overrides
 
 MODELS = ("standard", "pca", "greedy", "fine")
 COMPONENTS = (10, 20, 40, 80, 160)
@@ -29,16 +29,10 @@ PAPER_PROCEDURE = {
 
 
 def define_flags() -> None:
-    flags.DEFINE_list(
-        "models", list(MODELS), "GPstandard, GPpca, GP-DBNgreedy and GP-DBNfine, or some of them."
-    )
-    flags.DEFINE_list("kernels", ["spherical", "ard"], "The kernels.")
+    define_subset("models", MODELS, "GPstandard, GPpca, GP-DBNgreedy and GP-DBNfine, or some of them.")
+    define_subset("kernels", ("spherical", "ard"), "The kernels.")
     flags.DEFINE_list("labels", ["100", "500", "1000"], "The numbers of labels.")
     flags.DEFINE_integer("draws", 3, "How many times the labels are drawn.", lower_bound=1)
-    flags.register_validator("models", lambda names: set(names) <= set(MODELS), f"must be among {MODELS}")
-    flags.register_validator(
-        "kernels", lambda names: set(names) <= {"spherical", "ard"}, "must be spherical or ard"
-    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,9 +71,7 @@ class Task:
         rng = np.random.default_rng([FLAGS.seed, labels, draw])
         strata = np.zeros(len(self.y)) if self.strata is None else self.strata
         values = np.unique(strata)
-        return np.concatenate(
-            [rng.choice(np.flatnonzero(strata == v), labels // len(values), False) for v in values]
-        )
+        return np.concatenate([rng.choice(np.flatnonzero(strata == v), labels // len(values), False) for v in values])
 
     def gp(self, **settings: Any) -> Any:
         """The task's GP, unfitted and without a network."""
@@ -114,9 +106,7 @@ def run(record: Record, task: Task) -> None:
             )
 
 
-def column(
-    record: Record, task: Task, name: str, settings: Any, compute: Callable[[np.ndarray], dict]
-) -> None:
+def column(record: Record, task: Task, name: str, settings: Any, compute: Callable[[np.ndarray], dict]) -> None:
     """A cell for each number of labels and each draw; `compute` is given the labelled rows."""
     for labels, draw in itertools.product(map(int, FLAGS.labels), range(FLAGS.draws)):
         record.cell(

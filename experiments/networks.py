@@ -20,11 +20,7 @@ def cached_fit(estimator: Any, *data: Any, **named: Any) -> Any:
         list(map(fingerprint, data)),
         {k: fingerprint(v) for k, v in named.items()},
     ]
-    path = (
-        cache_dir()
-        / "networks"
-        / f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]}.safetensors"
-    )
+    path = cache_dir() / "networks" / f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]}.safetensors"
     if path.exists():
         return load(path)
     start = time.perf_counter()

@@ -8,12 +8,13 @@ import numpy as np
 from absl import flags
 from sklearn.base import clone
 
+from drbm_gp import plots
 from drbm_gp.estimators import RBMClassifier, metrics, sweep
 from drbm_gp.io import datasets
 from experiments import baselines
 from experiments.baselines import Method
 from experiments.networks import cached_fit
-from experiments.program import FLAGS, Record, overrides, peak_memory_gib
+from experiments.program import FLAGS, Record, define_subset, overrides, peak_memory_gib
 
 
 class Split(NamedTuple):
@@ -43,18 +44,13 @@ def newsgroups(n_words: int | None = 5000, presence: bool = True) -> Split:
 
 
 def define_flags(rows: Sequence[str]) -> None:
-    flags.DEFINE_list("rows", list(rows), "The rows of the table to run.")
-    flags.register_validator(
-        "rows", lambda names: set(names) <= set(rows), f"must be among {', '.join(rows)}"
-    )
+    define_subset("rows", rows, "The rows of the table to run.")
     flags.DEFINE_integer("seeds", 3, "The number of seeds for the HDRBM rows.", lower_bound=1)
 
 
 def classifier(**settings: Any) -> RBMClassifier:
     """A row's estimator, with any flags on top."""
-    return RBMClassifier(
-        **{"random_state": FLAGS.seed, "verbose": True} | settings | overrides(RBMClassifier)
-    )
+    return RBMClassifier(**{"random_state": FLAGS.seed, "verbose": True} | settings | overrides(RBMClassifier))
 
 
 def test_metrics(model: Any, split: Split) -> dict[str, float]:
@@ -66,18 +62,16 @@ def test_metrics(model: Any, split: Split) -> dict[str, float]:
 
 def rbm_row(
     record: Record,
-    name: str,
     split: Split,
+    name: str,
     model: RBMClassifier,
     grid: dict | None = None,
     seeds: int = 1,
     **data: Any,
 ) -> Callable[[], RBMClassifier]:
-    """Sweeps `grid` with the first seed, and repeats the choice with the others. Returns the first seed's model, lazily."""
+    """Sweeps `grid` with the first seed, and repeats the choice with the others. Gives the first model on demand."""
     data |= {"X_val": split.x_val, "y_val": split.y_val}
-    grid = {
-        setting: values for setting, values in (grid or {}).items() if setting not in overrides(RBMClassifier)
-    }
+    grid = {setting: values for setting, values in (grid or {}).items() if setting not in overrides(RBMClassifier)}
 
     def summary(fitted: RBMClassifier) -> dict[str, Any]:
         curve = fitted.history_["validation_error"]
@@ -95,9 +89,7 @@ def rbm_row(
         }
 
     def fit(seed: int) -> RBMClassifier:
-        return cached_fit(
-            clone(model).set_params(random_state=FLAGS.seed + seed, **chosen), split.x, split.y, **data
-        )
+        return cached_fit(clone(model).set_params(random_state=FLAGS.seed + seed, **chosen), split.x, split.y, **data)
 
     def repeat(seed: int) -> dict[str, Any]:
         fitted = fit(seed)
@@ -109,9 +101,7 @@ def rbm_row(
     return functools.partial(fit, 0)
 
 
-def baseline_row(
-    record: Record, name: str, split: Split, method: Method, tuning_rows: int | None = None
-) -> None:
+def baseline_row(record: Record, split: Split, name: str, method: Method, tuning_rows: int | None = None) -> None:
     """Tunes a rival on validation data; one too slow for that is tuned on `tuning_rows` rows, then refitted."""
 
     def compute() -> dict[str, Any]:
@@ -124,7 +114,8 @@ def baseline_row(
     record.cell(f"{name}/0", [own, method.grid, tuning_rows], compute)
 
 
-def curves(record: Record, names: dict[str, str]) -> dict[str, np.ndarray]:
-    """The validation error in percent after each epoch, for those of these rows that have run."""
+def draw_curves(record: Record, figure: str, names: dict[str, str]) -> None:
+    """Draws the validation error after each epoch, for those of these rows that have run."""
     cells = {label: record.cells.get(f"{name}/0") for name, label in names.items()}
-    return {label: 100 * np.array(cell["metrics"]["curve"]) for label, cell in cells.items() if cell}
+    if curves := {label: 100 * np.array(cell["metrics"]["curve"]) for label, cell in cells.items() if cell}:
+        record.figure(figure, plots.learning_curves(curves, "validation error (%)"))

@@ -28,13 +28,11 @@ _PACKAGES = ("drbm_gp", "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-lear
 
 def run(main: Callable[[], None], define_flags: Callable[[], None], estimators: Sequence[type] = ()) -> None:
     """Runs an experiment. The arguments of `estimators` become flags too; none is defined on import."""
-    flags.DEFINE_integer(
-        "seed", 0, "Seeds the data, the draws of labels and the models.", module_name=sys.argv[0]
-    )
-    flags.DEFINE_string(
-        "out", "runs", "The folder for the JSON record and the figures.", module_name=sys.argv[0]
-    )
-    for name in set(FLAGS) ^ (define_flags() or set(FLAGS)):  # type: ignore[func-returns-value]
+    flags.DEFINE_integer("seed", 0, "Seeds the data, the draws of labels and the models.", module_name=sys.argv[0])
+    flags.DEFINE_string("out", "runs", "The folder for the JSON record and the figures.", module_name=sys.argv[0])
+    before = set(FLAGS)
+    define_flags()
+    for name in set(FLAGS) - before:
         FLAGS.register_key_flag_for_module(sys.argv[0], FLAGS[name])
     define_estimator_flags(FLAGS, estimators)
 
@@ -52,6 +50,12 @@ def run(main: Callable[[], None], define_flags: Callable[[], None], estimators: 
     app.run(guarded)
 
 
+def define_subset(name: str, choices: Sequence[str], text: str) -> None:
+    """A flag that lists some of the choices; by default all."""
+    flags.DEFINE_list(name, list(choices), text)
+    flags.register_validator(name, lambda names: set(names) <= set(choices), f"must be among {', '.join(choices)}")
+
+
 def overrides(estimator: type) -> dict[str, Any]:
     """The estimator's arguments that were given as flags."""
     return parse_settings(estimator, given(FLAGS, arguments(estimator)))
@@ -65,8 +69,7 @@ def environment() -> dict[str, Any]:
         names = (line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line)
         name = next(names, name)
     return {
-        "versions": {"python": platform.python_version()}
-        | {p: importlib.metadata.version(p) for p in _PACKAGES},
+        "versions": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in _PACKAGES},
         "device": {
             "platform": device.platform,
             "name": name,
@@ -86,9 +89,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, BaseEstimator):
         settings = value.get_params(deep=False)
         return {
-            type(value).__name__: {
-                k: plain(v) for k, v in settings.items() if k not in ("verbose", "checkpoint_dir")
-            }
+            type(value).__name__: {k: plain(v) for k, v in settings.items() if k not in ("verbose", "checkpoint_dir")}
         }
     if isinstance(value, dict):
         return {str(k): plain(v) for k, v in value.items()}
@@ -107,12 +108,8 @@ class Record:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._path = self.folder / f"{name}.json"
         own = FLAGS.get_key_flags_for_module(sys.argv[0])
-        shown = {flag.name: flag.value for flag in own} | {
-            n: FLAGS[n].value for n in FLAGS if FLAGS[n].present
-        }
-        shown = {
-            name: value for name, value in sorted(shown.items()) if name not in ("out", "checkpoint_dir")
-        }
+        shown = {flag.name: flag.value for flag in own} | {n: FLAGS[n].value for n in FLAGS if FLAGS[n].present}
+        shown = {name: value for name, value in sorted(shown.items()) if name not in ("out", "checkpoint_dir")}
         self._head = {"experiment": name, "flags": plain(shown), "seed": FLAGS.seed} | environment()
         old = json.loads(self._path.read_text()) if self._path.exists() else {}
         same = all(old.get(key) == self._head[key] for key in ("seed", "versions", "device"))

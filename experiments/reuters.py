@@ -17,9 +17,7 @@ def define_flags() -> None:
     gp_table.define_flags()
     flags.DEFINE_enum("corpus", "subset", ["subset", "full"], "27,613 stories, or all of RCV1-v2.")
     flags.DEFINE_list("topics", ["CCAT", "ECAT"], f"Two of {', '.join(_TOPICS)}.")
-    flags.register_validator(
-        "topics", lambda t: len(set(t) & set(_TOPICS)) == len(t) == 2, f"must be two of {_TOPICS}"
-    )
+    flags.register_validator("topics", lambda t: len(set(t) & set(_TOPICS)) == len(t) == 2, f"must be two of {_TOPICS}")
 
 
 def make_task(corpus: str, pair: list[str]) -> Task:
@@ -32,9 +30,7 @@ def make_task(corpus: str, pair: list[str]) -> Task:
     test = np.concatenate([stories[name][:_TEST_STORIES] for name in pair])
     y = topics[:, list(names).index(pair[1])].astype(int)
     name = "_".join([corpus, *pair])
-    return Task(
-        name, GPClassifier, counts[pool], y[pool], counts[test], y[test], counts[train], strata=y[pool]
-    )
+    return Task(name, GPClassifier, counts[pool], y[pool], counts[test], y[test], counts[train], strata=y[pool])
 
 
 def main() -> None:

@@ -16,9 +16,7 @@ def states(n):
 
 
 def documents(words, length):
-    return np.array(
-        [x for x in itertools.product(range(length + 1), repeat=words) if sum(x) == length], float
-    )
+    return np.array([x for x in itertools.product(range(length + 1), repeat=words) if sum(x) == length], float)
 
 
 def random_rbm(seed=0, visible=3, hidden=2, scale=0.8):

@@ -54,14 +54,10 @@ def total(params: Params, units: Units, *phases: Phase) -> Params:
     """Σ ⟨−∂E/∂θ⟩ over the phases."""
     x, weights, h = (jnp.concatenate([phase[i] for phase in phases]) for i in range(3))
     W, b, c = statistics(input_rbm(params), x, h, weights, units)
-    return Params(
-        W, jnp.sum(jnp.stack([p.hy for p in phases]), 0), b, c, jnp.sum(jnp.stack([p.y for p in phases]), 0)
-    )
+    return Params(W, jnp.sum(jnp.stack([p.hy for p in phases]), 0), b, c, jnp.sum(jnp.stack([p.y for p in phases]), 0))
 
 
-def discriminative(
-    params: Params, x: Rows, y: Labels, weights: RowWeights, units: Units
-) -> tuple[Phase, PerClass]:
+def discriminative(params: Params, x: Rows, y: Labels, weights: RowWeights, units: Units) -> tuple[Phase, PerClass]:
     """The phase that is ∂ log p(y | x)/∂θ, and log p(y | x)."""
     free, log_p = marginal(params, x, -weights, units)
     return clamped(params, x, y, weights, units).plus(free), log_p

@@ -48,9 +48,7 @@ def input_rbm(params: Params, y: Labels | None = None) -> rbm.Params:
     return rbm.Params(params.W, params.b, params.c if y is None else params.c + jnp.asarray(params.U).T[y])
 
 
-def energy(
-    params: Params, x: Visible, y: Labels, h: Hidden, units: Units = BERNOULLI
-) -> Float[Array, "*batch"]:
+def energy(params: Params, x: Visible, y: Labels, h: Hidden, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
     """E(y, x, h) = −hᵀWx − bᵀx − cᵀh − d_y − hᵀU[:, y], for binary x."""
     return rbm.energy(input_rbm(params, y), x, h, units) - jnp.asarray(params.d)[y]
 

@@ -62,9 +62,7 @@ def plain_expectations(params: Params, a: Float[Array, "rows hidden"], weights: 
     return _summarise(_log_posterior(params, a), jax.nn.sigmoid(_offsets(params, a)), weights)
 
 
-def factored_expectations(
-    params: Params, a: Float[Array, "rows hidden"], weights: RowWeights
-) -> Expectations:
+def factored_expectations(params: Params, a: Float[Array, "rows hidden"], weights: RowWeights) -> Expectations:
     """`expectations` without exponentials of the rows × classes × hidden array.
 
     With t = sigm(−a) + sigm(a) eᵁ, softplus(a + U) − softplus(a) = log t and sigm(a + U) = sigm(a) eᵁ / t.

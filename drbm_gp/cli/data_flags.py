@@ -22,9 +22,7 @@ def define_target_flags(values: flags.FlagValues, title: str) -> None:
 def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
     """Defines the flags of `make_reader`."""
     here = section(values, "Reading files")
-    flags.DEFINE_list(
-        "ignore", [], "Columns that are not features, such as ids, separated by commas.", **here
-    )
+    flags.DEFINE_list("ignore", [], "Columns that are not features, such as ids, separated by commas.", **here)
     if training:
         flags.DEFINE_list("categorical", [], "Columns to one-hot encode whatever they hold.", **here)
     flags.DEFINE_boolean("header", None, "Whether tables have column names. Guessed by default.", **here)

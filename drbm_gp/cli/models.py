@@ -111,9 +111,7 @@ class Task:
         settings = {**DEFAULTS, **parse_settings(self.estimator, texts)}
         if self.network is not None:
             settings["network"] = self.network
-        elif _takes_network(self.estimator) and (
-            self.examples.X_unlabeled is not None or set(texts) - set(settings)
-        ):
+        elif _takes_network(self.estimator) and (self.examples.X_unlabeled is not None or set(texts) - set(settings)):
             settings["network"] = build_dbn(texts)
         elif _takes_network(self.estimator):
             for name in [name for name, value in settings.items() if name.startswith("fine_tune") and value]:

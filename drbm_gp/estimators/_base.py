@@ -60,9 +60,7 @@ def is_fitted(estimator: Any) -> bool:
     return isinstance(estimator, Estimator) and estimator.__sklearn_is_fitted__()
 
 
-def open_checkpoints(
-    folder: Any, estimator: Estimator, data: Mapping[str, Any], **settings: Any
-) -> Iterator[Stage]:
+def open_checkpoints(folder: Any, estimator: Estimator, data: Mapping[str, Any], **settings: Any) -> Iterator[Stage]:
     """The checkpoints of fitting `estimator` to `data`, with any further `settings`."""
     settings = {"model": type(estimator).__name__} | estimator.get_params() | settings
     if is_fitted(network := settings.pop("network", None)):

@@ -164,9 +164,7 @@ class BaseGP(Estimator):
         if self.network is None or not self.fine_tune or not self.validation_fraction:
             return []
         if len(strata) < _FEWEST_TO_FINE_TUNE:
-            warnings.warn(
-                f"{len(strata)} labels are too few to fine-tune on; the network stays as it is", stacklevel=4
-            )
+            warnings.warn(f"{len(strata)} labels are too few to fine-tune on; the network stays as it is", stacklevel=4)
             return []
         return folds(random_rng(self.random_state), strata, self.validation_fraction, groups)
 
@@ -184,9 +182,7 @@ class BaseGP(Estimator):
         if isinstance(network, DBN):
             yield from network._plan(X, X_unlabeled=unlabeled)
         elif classes is None:
-            raise ValueError(
-                "an RBMClassifier needs classes: fit it before using it as a regressor's network"
-            )
+            raise ValueError("an RBMClassifier needs classes: fit it before using it as a regressor's network")
         else:
             seen = np.setdiff1d(np.arange(len(classes)), held)
             yield from network._plan(X[seen], self.classes_[classes[seen]], X_unlabeled=unlabeled)
@@ -204,9 +200,7 @@ class BaseGP(Estimator):
         )
         return hyper
 
-    def _plan_fine_tuning(
-        self, stack: rbm.Stack, x: Rows, y: np.ndarray, held: list[np.ndarray]
-    ) -> Plan[FineTuned]:
+    def _plan_fine_tuning(self, stack: rbm.Stack, x: Rows, y: np.ndarray, held: list[np.ndarray]) -> Plan[FineTuned]:
         # ARD scales fitted here would have seen the held-out labels. They start equal, and Adam moves them.
         f = self._features(stack, x)
         hyper = self._fit_kernel(f, y, ard=False)
@@ -225,9 +219,7 @@ class BaseGP(Estimator):
 
     def _features(self, stack: rbm.Stack, x: Rows) -> np.ndarray:
         return (
-            map_blocks(Partial(features, jax.device_put(stack)), x).astype(self._dtype)
-            if stack.layers
-            else x.dense()
+            map_blocks(Partial(features, jax.device_put(stack)), x).astype(self._dtype) if stack.layers else x.dense()
         )
 
     def _latent(self, X: Any) -> gp.Moments:
@@ -262,16 +254,12 @@ class BaseGP(Estimator):
 
 
 @jax.jit
-def _condition(
-    observations: Observations, hyper: Hyperparameters, f: Any, y: Any
-) -> tuple[gp.Posterior, Diagnostics]:
+def _condition(observations: Observations, hyper: Hyperparameters, f: Any, y: Any) -> tuple[gp.Posterior, Diagnostics]:
     return observations.condition(hyper.kernel(f), hyper.noise, y)
 
 
 @jax.jit
-def _predict(
-    stack: rbm.Stack, hyper: Hyperparameters, f: Any, posterior: gp.Posterior, x: Any
-) -> tuple[Any, Any]:
+def _predict(stack: rbm.Stack, hyper: Hyperparameters, f: Any, posterior: gp.Posterior, x: Any) -> tuple[Any, Any]:
     return gp.predict(posterior, hyper.kernel(f, rbm.features(stack, x)), hyper.alpha)
 
 

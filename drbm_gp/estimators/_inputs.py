@@ -137,9 +137,7 @@ def _choose(sample: Float[np.ndarray, "rows columns"], low: Columns, high: Colum
     return "bernoulli" if zeros > 0.3 and np.median(high[high > 0]) >= 0.9 * high.max() else "gaussian"
 
 
-def _check_ranges(
-    estimator: BaseEstimator, scaling: Scaling, low: Columns, high: Columns, slack: float
-) -> None:
+def _check_ranges(estimator: BaseEstimator, scaling: Scaling, low: Columns, high: Columns, slack: float) -> None:
     if scaling.visible == "bernoulli":
         outside = np.maximum(-low, high - scaling.scale) > slack * scaling.scale
         for j in np.flatnonzero(outside)[:1]:

@@ -38,9 +38,7 @@ _TAG, _SAME_NETWORK = "__class__", "network"
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, BaseEstimator) or type(model) not in _NAMES:
-        raise TypeError(
-            f"save takes a DBN, GPRegressor, GPClassifier or RBMClassifier, not a {type(model).__name__}"
-        )
+        raise TypeError(f"save takes a DBN, GPRegressor, GPClassifier or RBMClassifier, not a {type(model).__name__}")
     check_is_fitted(model)
     archive.write(path, "model", _encode(model))
 
@@ -51,9 +49,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         model = _decode(content)
         check_is_fitted(model)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"{path} does not hold a model that this version of drbm_gp knows: {error}"
-        ) from None
+        raise ValueError(f"{path} does not hold a model that this version of drbm_gp knows: {error}") from None
     return model
 
 
@@ -77,9 +73,7 @@ def _decode(node: Any) -> Any:
     fields = {name: _decode(field) for name, field in node.items() if name != _TAG}
     if fields.get("network_") == _SAME_NETWORK:
         fields["network_"] = fields["network"]
-    value = _CLASSES[node[_TAG]](
-        **{name: field for name, field in fields.items() if not _is_fitted_name(name)}
-    )
+    value = _CLASSES[node[_TAG]](**{name: field for name, field in fields.items() if not _is_fitted_name(name)})
     for name in filter(_is_fitted_name, fields):
         setattr(value, name, fields[name])
     return value

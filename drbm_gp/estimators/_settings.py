@@ -82,11 +82,7 @@ def _fits(value: Any, hint: Any) -> bool:
     if origin is Literal:
         return isinstance(value, str) and value in args
     if origin is Sequence:
-        return (
-            isinstance(value, list | tuple | np.ndarray)
-            and len(value) > 0
-            and all(_fits(v, args[0]) for v in value)
-        )
+        return isinstance(value, list | tuple | np.ndarray) and len(value) > 0 and all(_fits(v, args[0]) for v in value)
     if hint is str:
         return isinstance(value, str | os.PathLike)
     if hint is float:

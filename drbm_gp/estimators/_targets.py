@@ -19,9 +19,7 @@ def check_values(estimator: BaseEstimator, y: Any, rows: int) -> Float[np.ndarra
         raise ValueError(f"y must be numbers for regression ({error}): use a classifier for labels") from None
 
 
-def encode_classes(
-    estimator: BaseEstimator, y: Any, rows: int
-) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
+def encode_classes(estimator: BaseEstimator, y: Any, rows: int) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
     """The sorted classes, and each label's index among them."""
     y = _check_column(estimator, y, rows)
     if y.dtype == object and not all(isinstance(label, str) for label in y):
@@ -39,9 +37,7 @@ def class_indices(classes: np.ndarray, y: Any, name: str = "y") -> Int[np.ndarra
     try:
         return np.array([position[label] for label in np.ravel(y).tolist()], np.int32)
     except KeyError as error:
-        raise ValueError(
-            f"{name} holds {error.args[0]!r}, which is not one of the training classes"
-        ) from None
+        raise ValueError(f"{name} holds {error.args[0]!r}, which is not one of the training classes") from None
 
 
 def _check_column(estimator: BaseEstimator, y: Any, rows: int) -> np.ndarray:
@@ -51,7 +47,5 @@ def _check_column(estimator: BaseEstimator, y: Any, rows: int) -> np.ndarray:
     if len(y) != rows:
         raise ValueError(f"X has {rows} rows but y has {len(y)}: inconsistent numbers of samples")
     for row in np.flatnonzero(~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y))[:1]:
-        raise ValueError(
-            f"y is {y[row]} (NaN or inf) in row {row}: pass rows without a target as X_unlabeled"
-        )
+        raise ValueError(f"y is {y[row]} (NaN or inf) in row {row}: pass rows without a target as X_unlabeled")
     return y

@@ -124,12 +124,8 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         n = len(self.hidden_sizes)
         binary_rate, other_rate, default_decay = _DEFAULTS[self.optimizer]
         default_rates = [binary_rate if visible == "bernoulli" else other_rate] + [binary_rate] * (n - 1)
-        rates = per_layer(
-            default_rates if self.learning_rate is None else self.learning_rate, n, "learning_rate"
-        )
-        sparsities = per_layer(
-            visible != "poisson" if self.sparsity is None else self.sparsity, n, "sparsity"
-        )
+        rates = per_layer(default_rates if self.learning_rate is None else self.learning_rate, n, "learning_rate")
+        sparsities = per_layer(visible != "poisson" if self.sparsity is None else self.sparsity, n, "sparsity")
         lengths = per_layer(enough_epochs(steps) if self.epochs is None else self.epochs, n, "epochs")
         decay = default_decay if self.weight_decay is None else self.weight_decay
         return [
@@ -142,9 +138,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 float(sparsity),
                 float(self.sparsity_target),
             )
-            for size, rate, epochs, sparsity in zip(
-                self.hidden_sizes, rates, lengths, sparsities, strict=True
-            )
+            for size, rate, epochs, sparsity in zip(self.hidden_sizes, rates, lengths, sparsities, strict=True)
         ]
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows features"]:
@@ -194,7 +188,6 @@ def _warn_of_stuck_units(stack: rbm.Stack, rows: Rows) -> None:
         dead, saturated = np.mean(x.max(axis=0) < 0.01), np.mean(x.min(axis=0) > 0.99)
         if dead + saturated > 0.5:
             warnings.warn(
-                f"{dead:.0%} of the units in layer {i + 1} are dead and {saturated:.0%} saturated: "
-                "lower learning_rate",
+                f"{dead:.0%} of the units in layer {i + 1} are dead and {saturated:.0%} saturated: lower learning_rate",
                 stacklevel=4,
             )

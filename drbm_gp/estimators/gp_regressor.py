@@ -41,9 +41,7 @@ class GPRegressor(RegressorMixin, BaseGP):
         """The predictive mean (Eq. 4) and, if asked, the standard deviation of y, noise included."""
         latent = self._latent(X)
         mean = np.asarray(self.y_mean_ + self.y_scale_ * latent.mean)
-        return (
-            (mean, self.y_scale_ * np.sqrt(latent.variance + self.calibration_.noise)) if return_std else mean
-        )
+        return (mean, self.y_scale_ * np.sqrt(latent.variance + self.calibration_.noise)) if return_std else mean
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Predictions, Predictions]:
         """The central interval (lower, upper) that holds y with probability `level`, noise included."""

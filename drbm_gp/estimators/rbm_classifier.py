@@ -156,18 +156,14 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         data = self._prepare(X, y, **others)
         result = yield self._job(data)
         if result.diverged:
-            raise FloatingPointError(
-                f"the RBM diverged in epoch {len(result.metrics) + 1}: lower learning_rate"
-            )
+            raise FloatingPointError(f"the RBM diverged in epoch {len(result.metrics) + 1}: lower learning_rate")
         self.scaling_, self.params_, self.best_epoch_ = data.scaling, result.params, result.epoch
         errors = np.array(result.validation[1:])
         if data.validation:
             errors = np.floor(errors * len(data.validation[1]) + 0.25) / len(data.validation[1])
         self.history_ = {"log_loss": np.array(result.metrics), "validation_error": errors}
 
-    def _prepare(
-        self, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None
-    ) -> _Data:
+    def _prepare(self, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None) -> _Data:
         self.classes_, y = encode_classes(self, y, X.shape[0])
         scaling = fit_scaling(self, self.visible, X, X_unlabeled)
         x, validation = scaling.rows(X), None
@@ -199,9 +195,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
             self_training=float(self.self_training) or None,
             dropout=dropout or None,
             adversarial=adversarial or None,
-            gen_rows=math.ceil(self.generative_share * self.batch_size)
-            if self.objective == "hybrid"
-            else None,
+            gen_rows=math.ceil(self.generative_share * self.batch_size) if self.objective == "hybrid" else None,
             k=self.cd_steps,
             mean_field=mean_field,
         )

@@ -75,9 +75,7 @@ def sweep(
       random_state: the seed for the split and for a random search.
     """
     candidates = list(
-        ParameterGrid(settings)
-        if n_trials is None
-        else ParameterSampler(settings, n_trials, random_state=random_state)
+        ParameterGrid(settings) if n_trials is None else ParameterSampler(settings, n_trials, random_state=random_state)
     )
     trials: list[Any] = [clone(estimator).set_params(**candidate) for candidate in candidates]
     for trial in trials:

@@ -109,11 +109,7 @@ def ep(
     y = jnp.asarray(y, K.dtype)
     if y.ndim != 1 or K.shape != (len(y), len(y)):
         raise ValueError(f"K must be N×N and y a vector of length N, not {K.shape} and {y.shape}")
-    if (
-        not isinstance(y, jax.core.Tracer)
-        and not isinstance(bad := jnp.any(jnp.abs(y) != 1), jax.core.Tracer)
-        and bad
-    ):
+    if not isinstance(y, jax.core.Tracer) and not isinstance(bad := jnp.any(jnp.abs(y) != 1), jax.core.Tracer) and bad:
         raise ValueError("y must hold only -1 and 1")
     if tolerance is None:
         tolerance = 1e-6 if K.dtype == jnp.float64 else 2e-3
@@ -142,23 +138,17 @@ def _iterate(
         mismatch = (tilted.mean - marginal.mean) / jnp.sqrt(marginal.variance)
         worst = jnp.maximum(jnp.abs(mismatch), jnp.abs(tilted.variance / marginal.variance - 1)).max()
         evidence = ep_log_evidence(log_Z, marginal, sites, log_det_B)
-        result = EPResult(
-            evidence, *marginal, worst < tolerance, last.result.iterations + 1, sites, posterior
-        )
+        result = EPResult(evidence, *marginal, worst < tolerance, last.result.iterations + 1, sites, posterior)
         # An update that mostly undoes the last one overshot.
         overshot = jnp.sum(mismatch * last.mismatch) < -jnp.sum(last.mismatch**2) / 2
         damping = jnp.where(overshot, 0.7 * last.damping, jnp.minimum(1.05 * last.damping, most))
         return _Iteration(result, site_update(without, tilted), mismatch, damping)
 
     def unfinished(last: _Iteration) -> Bool[Array, ""]:
-        return (
-            ~last.result.converged & (last.result.iterations < limit) & ~jnp.isnan(last.result.log_evidence)
-        )
+        return ~last.result.converged & (last.result.iterations < limit) & ~jnp.isnan(last.result.log_evidence)
 
     zero, zeros, most = jnp.zeros((), K.dtype), jnp.zeros_like(y), jnp.asarray(most, K.dtype)
-    blank = EPResult(
-        zero, zeros, zeros, jnp.array(False), jnp.int32(-1), start, Posterior(zeros, jnp.zeros_like(K))
-    )
+    blank = EPResult(zero, zeros, zeros, jnp.array(False), jnp.int32(-1), start, Posterior(zeros, jnp.zeros_like(K)))
     return jax.lax.while_loop(unfinished, update, _Iteration(blank, start, zeros, most)).result
 
 

@@ -46,9 +46,7 @@ def _log_marginal(K_y: Square, y: Vector) -> Scalar:
 
 
 @_log_marginal.defjvp
-def _log_marginal_jvp(
-    primals: tuple[Square, Vector], tangents: tuple[Square, Vector]
-) -> tuple[Scalar, Scalar]:
+def _log_marginal_jvp(primals: tuple[Square, Vector], tangents: tuple[Square, Vector]) -> tuple[Scalar, Scalar]:
     (K_y, y), (dK_y, dy) = primals, tangents
     L = cholesky(K_y).L
     posterior = condition_on_factor(L, y)

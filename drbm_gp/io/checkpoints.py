@@ -76,7 +76,5 @@ def _differences(saved: Any, settings: Mapping[str, str], data: Mapping[str, str
         if settings.get(name) != before
     ]
     return changed + [
-        f"{name} differs"
-        for name in sorted({*data, *saved["data"]})
-        if data.get(name) != saved["data"].get(name)
+        f"{name} differs" for name in sorted({*data, *saved["data"]}) if data.get(name) != saved["data"].get(name)
     ]

@@ -143,9 +143,7 @@ def _collect(rows: Iterator[Row], width: int) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(chunks), np.array(lines)
 
 
-def _trim_columns(
-    names: list[str] | None, cells: np.ndarray, path: Path
-) -> tuple[list[str] | None, np.ndarray]:
+def _trim_columns(names: list[str] | None, cells: np.ndarray, path: Path) -> tuple[list[str] | None, np.ndarray]:
     """Drops unnamed empty columns at the end and unnamed index columns at the start."""
     start, stop = 0, cells.shape[1]
     while stop > 1 and not (names and names[stop - 1]) and (cells[:, stop - 1] == "").all():

@@ -151,9 +151,7 @@ class Reader:
         elif target is not None or (isinstance(source, Matrix) and "y" in source.others):
             found = _find_targets(source, target or "y", numeric)
         else:
-            raise ValueError(
-                f"name the target in {source.path} with --target, or a file of them with --labels"
-            )
+            raise ValueError(f"name the target in {source.path} with --target, or a file of them with --labels")
         if not found[0][1].any():
             raise ValueError(f"no row of {labels or source.path} has a target")
         return found

@@ -126,9 +126,7 @@ def guess_layout(rows: list[Row], header: bool | None, expected: Sequence[str], 
     if fits(first.cells) and header is None:
         header = _is_header(first.cells, below, numeric)
         if header is None:
-            raise ValueError(
-                f"{path}, line {first.line} could be column names or data; pass --header or --noheader"
-            )
+            raise ValueError(f"{path}, line {first.line} could be column names or data; pass --header or --noheader")
     return named(first) if header else Layout(None, width, first.line)
 
 

@@ -86,8 +86,7 @@ def widen(schema: Schema, source: Source) -> Schema:
         return dataclasses.replace(schema, width=max(schema.width, source.shape[1]), positions=positions)
     columns = find_features(schema, source)
     categories = {
-        i: sorted({*values, *source.cells[:, columns[i]].tolist()} - {""})
-        for i, values in schema.categories.items()
+        i: sorted({*values, *source.cells[:, columns[i]].tolist()} - {""}) for i, values in schema.categories.items()
     }
     return dataclasses.replace(schema, categories=categories)
 

@@ -33,9 +33,7 @@ def column_targets(source: Source, column: int, numeric: bool) -> Targets:
 def array_targets(array: Any, rows: int, numeric: bool, where: object) -> Targets:
     """The targets in a vector. NaN and the empty string are missing; whole-number labels become integers."""
     if array.shape not in ((rows,), (rows, 1), (1, rows)):
-        raise ValueError(
-            f"{where} has shape {array.shape}, but one target for each of {rows:,} rows is needed"
-        )
+        raise ValueError(f"{where} has shape {array.shape}, but one target for each of {rows:,} rows is needed")
     values = np.array(array.toarray() if scipy.sparse.issparse(array) else array).ravel()
     if values.dtype == object:  # a MATLAB cell array
         values = np.array(["".join(map(str, np.ravel(cell))) for cell in values])
@@ -43,9 +41,7 @@ def array_targets(array: Any, rows: int, numeric: bool, where: object) -> Target
         labels = np.strings.strip(np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values)
         return labels, labels != ""
     if values.dtype.kind not in "biuf":
-        raise ValueError(
-            f"{where} holds {values.dtype} values, not numbers; for classes, choose a classifier"
-        )
+        raise ValueError(f"{where} holds {values.dtype} values, not numbers; for classes, choose a classifier")
     for row in np.flatnonzero(np.isinf(values))[:1]:
         raise ValueError(f"{where}, row {row} (counting from 0): the target is infinite")
     labelled = ~np.isnan(values)

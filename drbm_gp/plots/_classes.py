@@ -57,9 +57,7 @@ def class_similarity(U: Float[np.ndarray, "hidden classes"], names: _Names) -> F
     return figure
 
 
-def influential_words(
-    scores: Float[np.ndarray, "classes words"], words: _Names, names: _Names, n: int = 8
-) -> Figure:
+def influential_words(scores: Float[np.ndarray, "classes words"], words: _Names, names: _Names, n: int = 8) -> Figure:
     """A bar chart for each class of its `n` words with the highest scores, all on one scale."""
     scores, labels = _by_class(scores, names)
     if len(words) != scores.shape[1]:
@@ -108,9 +106,7 @@ def _label_points(ax: Axes, points: Float[np.ndarray, "points 2"], labels: list[
             anchor = centre + direction * gap * pixels / np.linalg.norm(direction)
             middle = anchor + direction * half
             box = Bbox([middle - half, middle + half])
-            if all(ax.bbox.contains(*corner) for corner in box.get_points()) and not box.count_overlaps(
-                taken
-            ):
+            if all(ax.bbox.contains(*corner) for corner in box.get_points()) and not box.count_overlaps(taken):
                 taken.append(box)
                 text.set_position(tuple(to_data(middle)))
                 if gap > _GAPS[0]:

@@ -94,7 +94,5 @@ def _unflatten(
 ) -> Float[np.ndarray, "images height width"]:
     images = np.asarray(images, dtype=float)
     if not images.size or math.prod(images.shape[1:]) != math.prod(shape):
-        raise ValueError(
-            f"Images of shape {shape} need rows of {math.prod(shape)} pixels; got {images.shape}."
-        )
+        raise ValueError(f"Images of shape {shape} need rows of {math.prod(shape)} pixels; got {images.shape}.")
     return images.reshape(len(images), *shape)

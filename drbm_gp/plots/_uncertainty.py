@@ -87,9 +87,7 @@ def reliability(models: Mapping[str, tuple[Shaped[np.ndarray, " rows"], _Rows]])
         _, bins, sizes = np.unique(bins, return_inverse=True, return_counts=True)
         predicted, observed = np.bincount(bins, probability) / sizes, np.bincount(bins, outcome) / sizes
         ax.plot(predicted, observed, **line_style(index))
-        ax.scatter(
-            predicted, observed, s=120 * np.sqrt(sizes / len(bins)), color=colour(index), clip_on=False
-        )
+        ax.scatter(predicted, observed, s=120 * np.sqrt(sizes / len(bins)), color=colour(index), clip_on=False)
     legend(ax, ax.lines, models)
     _diagonal(ax, -0.02, 1.02)
     return figure

@@ -45,9 +45,7 @@ def repeat(key: PRNGKeyArray, step: Callable[[PRNGKeyArray, State], State], stat
         raise ValueError(f"a chain needs k ≥ 1 steps, not {k}")
     # The first step stands outside the loop so that the compiler shares its p(h | x) with the positive phase.
     state = step(jax.random.fold_in(key, 0), state)
-    return (
-        state if k == 1 else jax.lax.fori_loop(1, k, lambda i, s: step(jax.random.fold_in(key, i), s), state)
-    )
+    return state if k == 1 else jax.lax.fori_loop(1, k, lambda i, s: step(jax.random.fold_in(key, i), s), state)
 
 
 def as_rows(x: Visible, weights: RowWeights | None) -> tuple[Rows, RowWeights]:
@@ -56,16 +54,12 @@ def as_rows(x: Visible, weights: RowWeights | None) -> tuple[Rows, RowWeights]:
     return x, jnp.full(len(x), 1 / len(x), jnp.result_type(x, 1.0)) if weights is None else weights
 
 
-def statistics(
-    params: Params, x: Rows, h: Float[Array, "rows hidden"], weights: RowWeights, units: Units
-) -> Params:
+def statistics(params: Params, x: Rows, h: Float[Array, "rows hidden"], weights: RowWeights, units: Units) -> Params:
     """Σ weight · (−∂E/∂θ) over the rows, for an h that is already multiplied by the weights."""
     return Params(W=h.T @ units.statistic(x), b=weights @ units.bias_gradient(params.b, x), c=h.sum(axis=0))
 
 
-def contrast(
-    params: Params, data: Rows, recon: Rows, weights: RowWeights, units: Units = BERNOULLI
-) -> Params:
+def contrast(params: Params, data: Rows, recon: Rows, weights: RowWeights, units: Units = BERNOULLI) -> Params:
     """⟨−∂F/∂θ⟩_data − ⟨−∂F/∂θ⟩_recon, which for W is ⟨h zᵀ⟩_data − ⟨h zᵀ⟩_recon (Eqs. 10, 11 and 14)."""
     signed = jnp.concatenate([weights, -weights])
     x = jnp.concatenate([data, recon])

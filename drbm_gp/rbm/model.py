@@ -19,9 +19,7 @@ class Params(NamedTuple):
     c: Float[Array, " hidden"]
 
 
-def init(
-    key: PRNGKeyArray, data_mean: Float[Array, " visible"], n_hidden: int, units: Units = BERNOULLI
-) -> Params:
+def init(key: PRNGKeyArray, data_mean: Float[Array, " visible"], n_hidden: int, units: Units = BERNOULLI) -> Params:
     """W ~ N(0, 0.01²), c = 0, and the b that reproduces the mean of the data."""
     b = units.bias_for(jnp.asarray(data_mean))
     W = 0.01 * jax.random.normal(key, (n_hidden, len(b)), b.dtype)

@@ -37,9 +37,7 @@ def reconstruct(stack: Stack, x: Visible) -> Visible:
     return v
 
 
-def sample(
-    key: PRNGKeyArray, stack: Stack, start: Visible, *, k: int = 1000, mean_field: bool = False
-) -> Visible:
+def sample(key: PRNGKeyArray, stack: Stack, start: Visible, *, k: int = 1000, mean_field: bool = False) -> Visible:
     """A draw from the deep belief net for each row of `start` (section 3.3).
 
     The top RBM runs k Gibbs steps from the features of `start`; each layer below then draws from its

@@ -106,9 +106,7 @@ class Poisson:
     "multinomial" draws exactly N words, which is the true conditional of Eq. 13 given the length.
     """
 
-    sampler: Literal["poisson", "multinomial"] = dataclasses.field(
-        default="poisson", metadata={"static": True}
-    )
+    sampler: Literal["poisson", "multinomial"] = dataclasses.field(default="poisson", metadata={"static": True})
 
     def statistic(self, x: Visible) -> Visible:
         return x

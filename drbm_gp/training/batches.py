@@ -86,9 +86,7 @@ class Feed:
         sizes = [sum(leaf.nbytes for leaf in jax.tree.leaves(source)) for source in sources]
         self._resident = sum(sizes) <= RESIDENT_BYTES
         self._sources = put(materialize(sources)) if self._resident else sources
-        batch_bytes = batch_size * sum(
-            size / n_rows(source) for size, source in zip(sizes, sources, strict=True)
-        )
+        batch_bytes = batch_size * sum(size / n_rows(source) for size, source in zip(sizes, sources, strict=True))
         self._block_steps = self._steps if self._resident else max(1, int(BLOCK_BYTES / batch_bytes))
 
     def epoch(self, seed: Sequence[int]) -> Iterator[tuple[Block, ...]]:

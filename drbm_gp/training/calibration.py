@@ -53,6 +53,4 @@ def calibrate(observations: Observations, latent: gp.Moments, y: Array) -> Calib
 def _loss(logs: Calibration, observations: Observations, latent: gp.Moments, y: Array) -> Scalar:
     calibration = jax.tree.map(jnp.exp, logs)
     penalty = 0.0 if observations.noisy else (logs.mean_scale**2 + logs.variance_scale**2) / 2
-    return (
-        penalty - jnp.sum(observations.log_predictive(calibration.apply(latent), calibration.noise, y))
-    ) / len(y)
+    return (penalty - jnp.sum(observations.log_predictive(calibration.apply(latent), calibration.noise, y))) / len(y)

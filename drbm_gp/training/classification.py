@@ -76,9 +76,7 @@ class ClassifierObjective:
                 (_, known), shares = batches[0]
                 shares = shares @ jax.nn.one_hot(known, len(params.d), dtype=shares.dtype)
                 y = jax.random.categorical(class_key, balance(log_p / _TEMPERATURE, weights, shares))
-                phases.append(
-                    self._discriminative(dropout_key, params, x, y, -self.self_training * weights)[0]
-                )
+                phases.append(self._discriminative(dropout_key, params, x, y, -self.self_training * weights)[0])
         return total(params, self.units, *phases), carry, log_loss
 
     def _discriminative(
@@ -87,16 +85,10 @@ class ClassifierObjective:
         def slope(x: Rows) -> Rows:
             return discriminative(params, x, y, -jnp.abs(weights), self.units)[0].h @ params.W
 
-        return discriminative(
-            params, perturb(key, x, slope, self.dropout, self.adversarial), y, weights, self.units
-        )
+        return discriminative(params, perturb(key, x, slope, self.dropout, self.adversarial), y, weights, self.units)
 
-    def _negative(
-        self, key: PRNGKeyArray, params: classrbm.Params, positive: Phase, y: Int[Array, " rows"]
-    ) -> Phase:
-        end = classrbm.gibbs_chain(
-            key, params, positive.x, y, self.units, k=self.k, mean_field=self.mean_field
-        )
+    def _negative(self, key: PRNGKeyArray, params: classrbm.Params, positive: Phase, y: Int[Array, " rows"]) -> Phase:
+        end = classrbm.gibbs_chain(key, params, positive.x, y, self.units, k=self.k, mean_field=self.mean_field)
         return clamped(params, *end, -positive.weights, self.units)
 
 
@@ -132,14 +124,10 @@ def sparse(
 ) -> optax.GradientTransformation:
     """`optimizer`, then c ← c − δ after every update. δ is annealed as the learning rate is."""
 
-    def push_down(
-        updates: classrbm.Params, count: Array, params: Any = None
-    ) -> tuple[classrbm.Params, Array]:
+    def push_down(updates: classrbm.Params, count: Array, params: Any = None) -> tuple[classrbm.Params, Array]:
         return updates._replace(c=updates.c - annealed(delta, anneal, steps)(count)), count + 1
 
-    return optax.chain(
-        optimizer(), optax.GradientTransformation(lambda _: jnp.zeros((), jnp.int32), push_down)
-    )  # type: ignore[arg-type]
+    return optax.chain(optimizer(), optax.GradientTransformation(lambda _: jnp.zeros((), jnp.int32), push_down))  # type: ignore[arg-type]
 
 
 def validation_error(

@@ -62,14 +62,10 @@ def fine_tune(
     per_round = math.ceil(schedule.steps / ROUNDS)
     rounds = schedule.steps // per_round
 
-    def run(
-        title: str, rows: Int[np.ndarray, " rows"], length: int, held: np.ndarray | None = None
-    ) -> Plan[Result]:
+    def run(title: str, rows: Int[np.ndarray, " rows"], length: int, held: np.ndarray | None = None) -> Plan[Result]:
         known, validate = _thin(rows), None
         if held is not None:
-            validate = Partial(
-                _validate, observations, units, x.select(known), y[known], x.select(held), y[held]
-            )
+            validate = Partial(_validate, observations, units, x.select(known), y[known], x.select(held), y[held])
         result = yield Job(
             key,
             jax.device_get(start),
@@ -98,9 +94,7 @@ def fine_tune(
             results.append((yield from run(title, np.setdiff1d(everything, held), rounds, _thin(held))))
         loss = np.average([result.validation for result in results], axis=0, weights=[len(f) for f in folds])
         best = int(np.argmin(loss))
-        latent = gp.Moments(
-            *map(np.concatenate, zip(*(result.records[best] for result in results), strict=True))
-        )
+        latent = gp.Moments(*map(np.concatenate, zip(*(result.records[best] for result in results), strict=True)))
         calibration = calibrate(observations, latent, np.concatenate([y[_thin(held)] for held in folds]))
     final = yield from run("fine-tuning", everything, best)
     return FineTuned(final.params, best * per_round, calibration, loss)

@@ -52,9 +52,7 @@ def init(learner: Learner, params: PyTree, carry: PyTree) -> State:
     return State(params, learner.optimizer().init(params), average, carry, jnp.zeros((), jnp.int32))
 
 
-def step(
-    key: PRNGKeyArray, learner: Learner, state: State, *batches: Batch
-) -> tuple[State, Float[Array, ""]]:
+def step(key: PRNGKeyArray, learner: Learner, state: State, *batches: Batch) -> tuple[State, Float[Array, ""]]:
     """One update. The moving average forgets faster at first, so that it soon leaves the initial weights."""
     key = jax.random.fold_in(key, state.step)
     gradient, carry, metric = learner.objective(key, state.params, state.carry, *batches)

@@ -74,9 +74,7 @@ def fit_hyperparameters(
     lower = math.log(1e-4), start.log_beta - 14, math.log(least_noise)
     upper = math.log(most_alpha), start.log_beta + 14, math.log(10)
 
-    def value_and_grad(
-        prior: Callable, inputs: Any, hyper: Hyperparameters
-    ) -> tuple[Scalar, Hyperparameters]:
+    def value_and_grad(prior: Callable, inputs: Any, hyper: Hyperparameters) -> tuple[Scalar, Hyperparameters]:
         nonlocal warm, evaluations
         (value, warmer), gradient = _loss(hyper, prior, inputs, observations, y, warm)
         warm, evaluations = warmer if math.isfinite(value) else warm, evaluations + 1
@@ -85,9 +83,7 @@ def fit_hyperparameters(
         return value, gradient
 
     with tqdm(desc="kernel", unit=" evaluations", disable=not verbose) as bar:
-        hyper = minimize(
-            functools.partial(value_and_grad, _spherical, _distances(x)), start, lower, upper, max_iter
-        )
+        hyper = minimize(functools.partial(value_and_grad, _spherical, _distances(x)), start, lower, upper, max_iter)
         if ard:
             objective = functools.partial(value_and_grad, _ard, (jnp.asarray(x), ard_spread or math.inf))
             hyper = minimize(objective, hyper.per_dimension(x.shape[1]), lower, upper, max_iter)
@@ -108,9 +104,7 @@ def minimize(
 
     def flatten(tree: PyTree) -> np.ndarray:
         pairs = zip(jax.tree.leaves(tree), jax.tree.leaves(start), strict=True)
-        return np.concatenate([np.broadcast_to(leaf, like.shape).ravel() for leaf, like in pairs]).astype(
-            float
-        )
+        return np.concatenate([np.broadcast_to(leaf, like.shape).ravel() for leaf, like in pairs]).astype(float)
 
     worst = -math.inf
 

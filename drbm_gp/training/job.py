@@ -89,9 +89,7 @@ class Job:
         """The objective and optimiser as one pytree, with their rates as float32 leaves."""
         optimizer: Any = self.optimizer
         if isinstance(optimizer, optax.GradientTransformation):
-            optimizer = Partial(
-                optax.GradientTransformation, Partial(optimizer.init), Partial(optimizer.update)
-            )
+            optimizer = Partial(optax.GradientTransformation, Partial(optimizer.init), Partial(optimizer.update))
         learner = Learner(as_pytree(self.objective), as_pytree(optimizer), self.averaging)
         return jax.tree.map(lambda leaf: np.float32(leaf) if isinstance(leaf, float) else leaf, learner)
 
@@ -101,16 +99,12 @@ class Job:
         stalled = self.patience is not None and done - result.epoch >= self.patience
         return result.diverged or stalled or done >= self.epochs
 
-    def advance(
-        self, result: Result, metric: float | None, validation: Any, model: Callable[[], PyTree]
-    ) -> Result:
+    def advance(self, result: Result, metric: float | None, validation: Any, model: Callable[[], PyTree]) -> Result:
         """The result after an epoch with this metric, or before the first epoch if there is none."""
         updated = result if metric is None else result._replace(metrics=(*result.metrics, metric))
         if validation is not None:
             loss, record = validation if isinstance(validation, tuple) else (validation, None)
-            updated = updated._replace(
-                validation=(*result.validation, float(loss)), records=(*result.records, record)
-            )
+            updated = updated._replace(validation=(*result.validation, float(loss)), records=(*result.records, record))
         if metric is None:
             return updated
         if not (math.isfinite(metric) and metric <= self.limit) or np.isnan(updated.validation[-1:]).any():

@@ -69,9 +69,7 @@ def _train(jobs: Sequence[Job], checkpoint: Checkpoint | None, saved: Any) -> li
             metric = None
             if metrics is not None:
                 metric = float(where.unstack(metrics, i).mean()) if where.unstack(finite, i) else math.nan
-            return jobs[i].advance(
-                results[i], metric, where.unstack(validation, i), lambda: where.unstack(model(), i)
-            )
+            return jobs[i].advance(results[i], metric, where.unstack(validation, i), lambda: where.unstack(model(), i))
 
         return [r if metrics is not None and jobs[i].finished(r) else one(i) for i, r in enumerate(results)]
 
@@ -85,9 +83,7 @@ def _train(jobs: Sequence[Job], checkpoint: Checkpoint | None, saved: Any) -> li
     words = lead.progress or Progress()
     title = words.title if len(jobs) == 1 else f"{words.title} ×{len(jobs)}"
     quiet = lead.progress is None or jax.process_index() > 0
-    with tqdm(
-        total=max(job.epochs for job in jobs), initial=epoch, desc=title, unit="epoch", disable=quiet
-    ) as bar:
+    with tqdm(total=max(job.epochs for job in jobs), initial=epoch, desc=title, unit="epoch", disable=quiet) as bar:
         while not all(map(Job.finished, jobs, results)):
             if checkpoint and epoch and checkpoint.due():
                 checkpoint.save(_snapshot(results, epoch, keys, where, state))
@@ -104,26 +100,20 @@ def _train(jobs: Sequence[Job], checkpoint: Checkpoint | None, saved: Any) -> li
     return results
 
 
-def _snapshot(
-    results: list[Result], epoch: int, keys: np.ndarray, where: Placement, state: State | None
-) -> Any:
+def _snapshot(results: list[Result], epoch: int, keys: np.ndarray, where: Placement, state: State | None) -> Any:
     """A checkpoint's content. That of a finished run has no state."""
     host = where.get(state)
     return {
         "epoch": epoch,
         "keys": keys,
         "results": [result._replace(params=jax.tree.leaves(result.params))._asdict() for result in results],
-        "state": None
-        if state is None
-        else [jax.tree.leaves(where.unstack(host, i)) for i in range(len(results))],
+        "state": None if state is None else [jax.tree.leaves(where.unstack(host, i)) for i in range(len(results))],
     }
 
 
 def _restore(jobs: Sequence[Job], saved: Any) -> list[Result]:
     structure = jax.tree.structure(jobs[0].params)
-    return [
-        Result(**fields | {"params": structure.unflatten(fields["params"])}) for fields in saved["results"]
-    ]
+    return [Result(**fields | {"params": structure.unflatten(fields["params"])}) for fields in saved["results"]]
 
 
 def _postfix(words: Progress, results: Sequence[Result]) -> dict[str, str]:

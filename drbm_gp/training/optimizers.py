@@ -21,9 +21,7 @@ def sgd(rate: Rate, weight_decay: Rate, anneal: Rate, steps: Rate) -> optax.Grad
 def momentum(rate: Rate, weight_decay: Rate, anneal: Rate, steps: Rate) -> optax.GradientTransformation:
     """`sgd` with momentum, 0.5 over the first sixth of the steps, while gradients are large, and then 0.9."""
     trace = optax.inject_hyperparams(optax.trace)(decay=lambda step: jnp.where(step < steps / 6, 0.5, 0.9))
-    return optax.chain(
-        _decay(weight_decay), trace, optax.scale_by_learning_rate(annealed(rate, anneal, steps))
-    )
+    return optax.chain(_decay(weight_decay), trace, optax.scale_by_learning_rate(annealed(rate, anneal, steps)))
 
 
 def adam(rate: Rate, weight_decay: Rate, anneal: Rate, steps: Rate) -> optax.GradientTransformation:

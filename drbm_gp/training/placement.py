@@ -33,18 +33,14 @@ class Placement:
     def choose(cls, trials: int, data_parallel: bool) -> "Placement":
         """Rounds the trials up to a multiple of the devices; spare slots repeat the last trial."""
         devices = jax.devices()
-        mesh = (
-            Mesh(np.array(devices), (_AXIS,)) if len(devices) > 1 and (trials > 1 or data_parallel) else None
-        )
+        mesh = Mesh(np.array(devices), (_AXIS,)) if len(devices) > 1 and (trials > 1 or data_parallel) else None
         return cls(None if trials == 1 else trials + -trials % len(devices), mesh)
 
     def stack(self, trees: Sequence[PyTree]) -> PyTree:
         """One tree for each trial, as one tree on the host."""
         if self.slots is None:
             return trees[0]
-        return jax.tree.map(
-            lambda *leaves: np.stack(leaves), *trees, *[trees[-1]] * (self.slots - len(trees))
-        )
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *trees, *[trees[-1]] * (self.slots - len(trees)))
 
     def unstack(self, tree: PyTree, trial: int) -> PyTree:
         """A copy of one trial's part of a tree on the host."""
@@ -97,9 +93,7 @@ def scan(
 ) -> tuple[State, Array]:
     """`epoch.scan` for every trial, on the same data and with the same noise."""
 
-    def one(
-        key_data: Array, learner: Learner, state: State, blocks: tuple[Block, ...]
-    ) -> tuple[State, Array]:
+    def one(key_data: Array, learner: Learner, state: State, blocks: tuple[Block, ...]) -> tuple[State, Array]:
         key: PRNGKeyArray = jax.random.wrap_key_data(key_data, impl="threefry2x32")
         return epoch.scan(key, learner, state, blocks, placement.split_rows)
 
@@ -107,9 +101,7 @@ def scan(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def assess(
-    placement: Placement, validate: Callable[[PyTree], Any] | None, model: PyTree
-) -> tuple[Array, Any]:
+def assess(placement: Placement, validate: Callable[[PyTree], Any] | None, model: PyTree) -> tuple[Array, Any]:
     """`epoch.assess` for every trial."""
     return placement.over_trials(epoch.assess, False, True)(validate, model)
 

@@ -79,9 +79,7 @@ def within(context: Callable[[], contextlib.AbstractContextManager], plan: Plan[
 def _describe(job: Job, fingerprint: Fingerprints) -> tuple[Hashable, Hashable]:
     """What jobs must share to be trained together, and what else tells them apart."""
     own, structure = jax.tree.flatten((job.learner(), job.params, job.carry))
-    shared, shared_structure = jax.tree.flatten(
-        (jax.random.key_data(job.key), job.sources, as_pytree(job.validate))
-    )
+    shared, shared_structure = jax.tree.flatten((jax.random.key_data(job.key), job.sources, as_pytree(job.validate)))
     shapes = tuple((np.shape(leaf), np.result_type(leaf)) for leaf in own)
     kind = structure, shapes, shared_structure, tuple(map(fingerprint, shared)), job.batch_size, job.steps
     return kind, (tuple(map(fingerprint, own)), job.epochs, job.patience, job.limit)
@@ -89,9 +87,7 @@ def _describe(job: Job, fingerprint: Fingerprints) -> tuple[Hashable, Hashable]:
 
 def _fit_in_memory(job: Job) -> int:
     """How many such jobs fit in half the memory of the devices."""
-    each = _COPIES_OF_PARAMS * sum(
-        np.asarray(leaf).nbytes for leaf in jax.tree.leaves((job.params, job.carry))
-    )
+    each = _COPIES_OF_PARAMS * sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves((job.params, job.carry)))
     sharing = jax.process_count() if jax.default_backend() == "cpu" else jax.device_count()
     return max(1, sharing * ((available_bytes() or 2**33) // 2 // (each + job.workspace)))
 

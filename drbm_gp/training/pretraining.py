@@ -117,9 +117,7 @@ def pretraining(
             progress=Progress(f"layer {i + 1}/{len(layers)}", "unexplained variance") if verbose else None,
         )
         if result.diverged:
-            raise FloatingPointError(
-                f"layer {i + 1} diverged in epoch {len(result.metrics) + 1}: lower learning_rate"
-            )
+            raise FloatingPointError(f"layer {i + 1} diverged in epoch {len(result.metrics) + 1}: lower learning_rate")
         stack = rbm.Stack((*stack.layers, result.params), units)
         results.append(result)
     return stack, results

@@ -35,9 +35,7 @@ def test_energy_conditionals_and_posterior_match_enumeration(family):
 
 
 def test_visible_conditional_matches_enumeration():
-    np.testing.assert_allclose(
-        classrbm.visible_mean(P, H[2]), softmax([log_joint(P, x)[0, 2] for x in XS]) @ XS
-    )
+    np.testing.assert_allclose(classrbm.visible_mean(P, H[2]), softmax([log_joint(P, x)[0, 2] for x in XS]) @ XS)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -94,9 +92,7 @@ def test_long_chains_give_the_exact_gradient_of_the_joint_on_average():
 
 def test_the_expected_unlabelled_update_is_the_exact_gradient_of_log_p_x():
     exact = jax.grad(lambda p: jax.nn.logsumexp(log_joint(p, XS[5])) - log_z(p))(P)
-    tiny.assert_trees_close(
-        classrbm.unlabeled_gradient(KEY, P, np.tile(XS[5], (20_000, 1)), k=12), exact, atol=0.015
-    )
+    tiny.assert_trees_close(classrbm.unlabeled_gradient(KEY, P, np.tile(XS[5], (20_000, 1)), k=12), exact, atol=0.015)
 
 
 def test_one_cd_step_is_the_posters_update():
@@ -114,6 +110,4 @@ def test_one_cd_step_is_the_posters_update():
 def test_inputs_sampled_for_a_class_follow_p_x_given_y():
     drawn = classrbm.sample_inputs(KEY, P, np.zeros((20_000, 3)), np.ones(20_000, int), k=10)
     expected = softmax([logsumexp(log_joint(P, x)[1]) for x in XS])
-    np.testing.assert_allclose(
-        np.bincount(np.asarray(drawn @ np.array([4, 2, 1]), int)) / 20_000, expected, atol=0.012
-    )
+    np.testing.assert_allclose(np.bincount(np.asarray(drawn @ np.array([4, 2, 1]), int)) / 20_000, expected, atol=0.012)

@@ -104,7 +104,5 @@ def test_help_comes_from_the_docstring():
     values = flags.FlagValues()
     define_estimator_flags(values, [Toy])
     text = help_text("toy", values)
-    assert (
-        "--sizes\n      Units in each layer: any number. (integers separated by commas; default: 3,4)" in text
-    )
+    assert "--sizes\n      Units in each layer: any number. (integers separated by commas; default: 3,4)" in text
     assert "--[no]shuffle\n      (default: true)" in text

@@ -52,17 +52,13 @@ def test_equation_16_matches_finite_differences():
         lambda f: jax.jacfwd(f, (0, 1, 2)),
         lambda f: jax.hessian(f, (0, 1)),
         lambda f: jax.jacrev(jax.jacrev(f)),
-        lambda f: (
-            lambda theta, *rest: jax.vmap(lambda t: jax.grad(f)(t, *rest))(jnp.stack([theta, 2 * theta]))
-        ),
+        lambda f: lambda theta, *rest: jax.vmap(lambda t: jax.grad(f)(t, *rest))(jnp.stack([theta, 2 * theta])),
     ],
     ids=["reverse", "forward", "hessian", "reverse twice", "vmap"],
 )
 def test_every_derivative_equals_plain_autodiff_even_at_zero_distance(transform):
     args = THETA, np.concatenate([X[:4], X[:1]]), Y[:5]
-    tiny.assert_trees_close(
-        jax.jit(transform(evidence))(*args), jax.jit(transform(plain_evidence))(*args), atol=1e-8
-    )
+    tiny.assert_trees_close(jax.jit(transform(evidence))(*args), jax.jit(transform(plain_evidence))(*args), atol=1e-8)
 
 
 def test_compiled_equals_eager():

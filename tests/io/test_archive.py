@@ -50,9 +50,7 @@ def assert_refused(path, cause):
 texts = st.text('aß/_0"\\\n\x00\ud800😀', max_size=3)
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | texts
 shapes = hnp.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
-dtypes = st.sampled_from(["?", "i1", "u1", "i2", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"]).map(
-    np.dtype
-)
+dtypes = st.sampled_from(["?", "i1", "u1", "i2", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"]).map(np.dtype)
 arrays = (
     hnp.arrays(dtypes, shapes)
     | hnp.arrays(object, shapes, elements=scalars)

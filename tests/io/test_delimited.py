@@ -93,9 +93,7 @@ def test_binary_rows_are_not_pandas_default_names(read):
 
 def test_a_header_of_numbers_is_settled_by_a_flag_or_the_target(read):
     spectra = "400,410,420,conc\n0.1,0.2,0.3,5\n0.2,0.1,0.4,6\n0.3,0.3,0.1,7\n"
-    with pytest.raises(
-        ValueError, match=r"line 1 could be column names or data; pass --header or --noheader"
-    ):
+    with pytest.raises(ValueError, match=r"line 1 could be column names or data; pass --header or --noheader"):
         read(spectra)
     assert read(spectra, header=True).names == read(spectra, ["conc"]).names == ["400", "410", "420", "conc"]
     assert read(spectra, header=False).shape == (4, 4)

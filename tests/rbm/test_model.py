@@ -76,13 +76,10 @@ def test_samples_from_a_stack_follow_the_deep_belief_net():
     top, xs = tiny.random_rbm(1, visible=2, hidden=2), tiny.states(3)
     prior = softmax([logsumexp([-tiny.paper_energy("bernoulli", top, v, h) for h in H]) for v in H])
     expected = sum(
-        w * softmax([-tiny.paper_energy("bernoulli", P, x, h) for x in xs])
-        for w, h in zip(prior, H, strict=True)
+        w * softmax([-tiny.paper_energy("bernoulli", P, x, h) for x in xs]) for w, h in zip(prior, H, strict=True)
     )
     drawn = rbm.sample(KEY, rbm.Stack((P, top)), np.zeros((20_000, 3)), k=10)
-    np.testing.assert_allclose(
-        np.bincount(np.asarray(drawn @ np.array([4, 2, 1]), int)) / 20_000, expected, atol=0.012
-    )
+    np.testing.assert_allclose(np.bincount(np.asarray(drawn @ np.array([4, 2, 1]), int)) / 20_000, expected, atol=0.012)
 
 
 def test_features_and_reconstructions_chain_the_conditionals():

@@ -39,14 +39,10 @@ def test_any_optax_optimiser_takes_the_steps_of_a_python_loop(optimizer):
     for _ in range(3):
         updates, state = optimizer.update(params - 6, state, params)
         params += updates
-    np.testing.assert_allclose(
-        train(dataclasses.replace(job(), optimizer=optimizer)).params, params, rtol=1e-5
-    )
+    np.testing.assert_allclose(train(dataclasses.replace(job(), optimizer=optimizer)).params, params, rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("rows", "batch_size", "steps"), [(13, 10, 2), (3, 10, 1), (20, 5, 4), (101, 100, 2)]
-)
+@pytest.mark.parametrize(("rows", "batch_size", "steps"), [(13, 10, 2), (3, 10, 1), (20, 5, 4), (101, 100, 2)])
 def test_a_pass_uses_every_row_once_in_even_batches(rows, batch_size, steps):
     index = batches.plan(np.random.default_rng(0), rows, batch_size, steps)
     assert sorted(index[index >= 0]) == list(range(rows))
@@ -69,15 +65,12 @@ def test_early_stopping_returns_the_best_parameters():
 
 
 def test_the_moving_average_is_returned():
-    np.testing.assert_allclose(
-        train(job(epochs=2, averaging=0.05)).params, [0.05 * 3 + 0.95 * 4.5], rtol=1e-6
-    )
+    np.testing.assert_allclose(train(job(epochs=2, averaging=0.05)).params, [0.05 * 3 + 0.95 * 4.5], rtol=1e-6)
 
 
 def test_trials_stop_and_diverge_by_themselves():
     jobs = [
-        job(rate, epochs, validate=distance_from_five, patience=3)
-        for rate, epochs in [(0.5, 20), (1e30, 20), (0.1, 9)]
+        job(rate, epochs, validate=distance_from_five, patience=3) for rate, epochs in [(0.5, 20), (1e30, 20), (0.1, 9)]
     ]
     together = train_together(jobs)
     assert [result.diverged for result in together] == [False, True, False]
@@ -92,9 +85,7 @@ def test_progress_goes_to_stderr(capsys):
 
 
 def test_annealing_ends_at_zero():
-    np.testing.assert_allclose(
-        optimizers.annealed(2.0, 0.5, 8.0)(np.arange(9)), [2, 2, 2, 2, 2, 1.5, 1, 0.5, 0]
-    )
+    np.testing.assert_allclose(optimizers.annealed(2.0, 0.5, 8.0)(np.arange(9)), [2, 2, 2, 2, 2, 1.5, 1, 0.5, 0])
 
 
 def test_streaming_from_disk_or_csr_gives_the_resident_network(tmp_path, monkeypatch):
@@ -105,9 +96,7 @@ def test_streaming_from_disk_or_csr_gives_the_resident_network(tmp_path, monkeyp
     monkeypatch.setattr(batches, "BLOCK_BYTES", 3 * 8 * 12 * 4)
     monkeypatch.setattr(Rows, "dense", lambda self: pytest.fail("the data was made dense"))
     rows = Rows((np.load(tmp_path / "x.npy", mmap_mode="r"), scipy.sparse.csr_array(x[20:])))
-    tiny.assert_trees_close(
-        pretrain(KEY, rows, layers, rbm.Bernoulli(), batch_size=8)[0], resident, atol=1e-6
-    )
+    tiny.assert_trees_close(pretrain(KEY, rows, layers, rbm.Bernoulli(), batch_size=8)[0], resident, atol=1e-6)
 
 
 @pytest.mark.parametrize(("name", "rate"), [("sgd", 0.5), ("momentum", 0.1), ("adam", 0.03)])

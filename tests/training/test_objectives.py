@@ -49,18 +49,14 @@ def test_each_objective_is_its_weighted_sum_of_the_public_gradients():
         ({"gen": 0.3, "unsup": 0.5}, [(1, disc), (0.3, gen), (0.5, unsup)]),
     ]
     for settings, terms in cases:
-        gradient, _, log_loss = jax.jit(ClassifierObjective(UNITS, **settings))(
-            KEY, P, None, LABELLED, UNLABELLED
-        )
+        gradient, _, log_loss = jax.jit(ClassifierObjective(UNITS, **settings))(KEY, P, None, LABELLED, UNLABELLED)
         tiny.assert_trees_close(gradient, descent(*terms))
         np.testing.assert_allclose(log_loss, -classrbm.log_posterior(P, X)[np.arange(8), Y].mean())
 
 
 def test_the_adversarial_objective_trains_where_the_loss_rises_fastest():
     slope = jax.grad(lambda x: -classrbm.log_posterior(P, x)[np.arange(8), Y].sum())(X)
-    moved = X + 0.2 * np.linalg.norm(X, axis=1, keepdims=True) * slope / np.linalg.norm(
-        slope, axis=1, keepdims=True
-    )
+    moved = X + 0.2 * np.linalg.norm(X, axis=1, keepdims=True) * slope / np.linalg.norm(slope, axis=1, keepdims=True)
     np.testing.assert_allclose(perturb(KEY, X, lambda x: 1e-25 * slope, None, 0.2), moved, atol=1e-4)
     gradient = ClassifierObjective(UNITS, adversarial=0.2)(KEY, P, None, LABELLED)[0]
     tiny.assert_trees_close(gradient, descent((1, classrbm.exact_gradient(P, moved, Y))))
@@ -78,9 +74,7 @@ def test_validation_counts_errors_across_blocks():
     assert errors < 301 * validation_error(UNITS, x, y, P) < errors + 0.5
 
 
-@pytest.mark.parametrize(
-    "observations", [Regression(), Classification(tolerance=1e-9)], ids=["regression", "EP"]
-)
+@pytest.mark.parametrize("observations", [Regression(), Classification(tolerance=1e-9)], ids=["regression", "EP"])
 def test_fine_tuning_follows_the_evidence_and_padding_adds_nothing(observations):
     model = DeepKernel((tiny.random_rbm(hidden=4, scale=2),), Hyperparameters(*np.log([2.0, 0.5, 0.1])))
     y, rows = jnp.array(2.0 * (Y == 1) - 1), jnp.arange(8)
@@ -110,6 +104,6 @@ def test_calibration_tempers_an_overconfident_classifier():
     rng = np.random.default_rng(0)
     f = rng.normal(0, 2, 5000)
     y = np.where(rng.logistic(f) > 0, 1.0, -1.0)
-    assert calibrate(
-        Classification(), gp.Moments(4 * f, np.full_like(f, 1e-3)), y
-    ).mean_scale == pytest.approx(0.25, rel=0.1)
+    assert calibrate(Classification(), gp.Moments(4 * f, np.full_like(f, 1e-3)), y).mean_scale == pytest.approx(
+        0.25, rel=0.1
+    )

@@ -30,13 +30,7 @@ def run(values: flags.FlagValues) -> None:
         raise ValueError(f"{values.model_file} holds a network alone; give it to `drbm-gp fit` as --network")
     numeric = not hasattr(model, "classes_")
     with console.unless_it_fails():
-        examples = make_reader(values).test(
-            values.data, schema, values.target, numeric=numeric, labels=values.labels
-        )
+        examples = make_reader(values).test(values.data, schema, values.target, numeric=numeric, labels=values.labels)
         y = examples.y if numeric else as_classes(examples.y, model.classes_, values.labels or values.data)
     scores = metrics.evaluate(model, examples.X, y)
-    print(
-        json.dumps(
-            {name: value if math.isfinite(value) else None for name, value in scores.items()}, indent=2
-        )
-    )
+    print(json.dumps({name: value if math.isfinite(value) else None for name, value in scores.items()}, indent=2))

@@ -16,9 +16,7 @@ _OLIVETTI = Source(
 )
 _PHOTOS_PER_PERSON = 10
 _BLUR = 0.6  # pixels
-_CROP = (
-    45  # the largest centred square that stays inside a rotated 64×64 photo; a corner would leak the angle
-)
+_CROP = 45  # the largest centred square that stays inside a rotated 64×64 photo; a corner would leak the angle
 _PATCH = 28
 _MEAN_RECTANGLES = 2.0
 _MAX_RECTANGLE = 25

@@ -65,9 +65,7 @@ def _unpack(path: Path) -> dict[str, io.BytesIO]:
         return {name: io.BytesIO(stream.read()) for name, stream in streams if stream}
 
 
-def _parse_split(
-    files: dict[str, io.BytesIO], split: str
-) -> tuple[sparse.csr_matrix, Int[np.ndarray, " posts"]]:
+def _parse_split(files: dict[str, io.BytesIO], split: str) -> tuple[sparse.csr_matrix, Int[np.ndarray, " posts"]]:
     labels = np.loadtxt(files[f"{split}.label"], dtype=np.int64, ndmin=1) - 1
     if len(labels) != _N_POSTS[split]:
         raise ValueError(f"it has {len(labels)} {split} posts, not {_N_POSTS[split]}")

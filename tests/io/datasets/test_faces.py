@@ -42,9 +42,7 @@ def test_the_label_is_the_anticlockwise_rotation_of_the_upright_photo(made):
 def test_a_patch_is_the_photo_rotated_then_cropped_then_resampled():
     photo = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(64, 64)), 5)
     grid = np.linspace(9.5, 53.5, 28)
-    expected = ndimage.map_coordinates(
-        ndimage.rotate(photo, 30, reshape=False), np.meshgrid(grid, grid)[::-1]
-    )
+    expected = ndimage.map_coordinates(ndimage.rotate(photo, 30, reshape=False), np.meshgrid(grid, grid)[::-1])
     np.testing.assert_allclose(_patch(photo, 30), expected, atol=0.03 * photo.std())
 
 

@@ -20,9 +20,7 @@ def test_rows_are_scaled_and_in_file_order(data_dir):
     write_split(data_dir, "t10k", IMAGES[3:], DIGITS[3:])
     data = mnist()
     assert data.x_train.dtype == data.x_test.dtype == np.float32
-    np.testing.assert_allclose(
-        np.vstack([data.x_train, data.x_test]), IMAGES.reshape(5, 784) / 255, rtol=1e-6
-    )
+    np.testing.assert_allclose(np.vstack([data.x_train, data.x_test]), IMAGES.reshape(5, 784) / 255, rtol=1e-6)
     assert (data.y_train.tolist(), data.y_test.tolist()) == ([5, 0, 4], [1, 9])
 
 

@@ -45,9 +45,7 @@ def test_the_text_is_never_held_in_memory(data_dir):
     assert peak < 1_500_000
 
 
-@pytest.mark.parametrize(
-    "data", [gzip.compress(b".I 1\n.W\noil\n")[:-9], gzip.compress(b"oil\n"), b""], ids=len
-)
+@pytest.mark.parametrize("data", [gzip.compress(b".I 1\n.W\noil\n")[:-9], gzip.compress(b"oil\n"), b""], ids=len)
 def test_a_damaged_token_file_is_named(data_dir, data):
     write_corpus(data_dir, dict.fromkeys(range(5), "oil"))
     (data_dir / "rcv1/lyrl2004_tokens_test_pt2.dat.gz").write_bytes(data)

@@ -1,0 +1,57 @@
+"""The poster's 20 newsgroups table and its figures of the class weights."""
+
+import functools
+
+import numpy as np
+
+from drbm_gp import plots
+from drbm_gp.estimators import RBMClassifier
+from drbm_gp.io import datasets
+from experiments import baselines, poster, program
+from experiments.baselines import Method
+from experiments.nnet import NNet
+from experiments.poster import classifier
+from experiments.program import FLAGS, Record
+
+_ROWS = ("hdrbm", "hdrbm_tuned", "drbm", "rbm", "rbm_nnet", "nnet", "svm", "tfidf_svm")
+_CURVES = {"rbm": "RBM", "drbm": "DRBM", "hdrbm": "HDRBM"}
+
+
+def main() -> None:
+    record, split = Record("newsgroups"), poster.newsgroups()
+    rbm_row = functools.partial(poster.rbm_row, record, split)
+    baseline_row = functools.partial(poster.baseline_row, record, split)
+    nnet = functools.partial(NNet, (split.x_val, split.y_val), seed=FLAGS.seed)
+    grid = {"learning_rate": [0.002, 0.005], "dropout": [0.5, 0.75]}
+
+    if "hdrbm" in FLAGS.rows:
+        _draw(record, rbm_row("hdrbm", classifier(n_hidden=1000), seeds=FLAGS.seeds)(), split)
+    if "hdrbm_tuned" in FLAGS.rows:
+        rbm_row("hdrbm_tuned", classifier(n_hidden=1000, alpha=0.003), {"dropout": [0.6, 0.75]}, FLAGS.seeds)
+    if "drbm" in FLAGS.rows:
+        rbm_row("drbm", classifier(n_hidden=50, objective="discriminative"), grid)
+    if "rbm" in FLAGS.rows:
+        rbm_row("rbm", classifier(n_hidden=1000, objective="generative"))
+    if "rbm_nnet" in FLAGS.rows:
+        baseline_row("rbm_nnet", Method(nnet(200, pretraining=20), grid))
+    if "nnet" in FLAGS.rows:
+        baseline_row("nnet", Method(nnet(200), grid))
+    if "svm" in FLAGS.rows:
+        baseline_row("svm", baselines.rbf_svm(split.x), tuning_rows=1500)
+    if "tfidf_svm" in FLAGS.rows:
+        baseline_row("tfidf_svm", baselines.tfidf_svm())
+    poster.draw_curves(record, "newsgroups_learning_curves", _CURVES)
+
+
+def _draw(record: Record, model: RBMClassifier, split: poster.Split) -> None:
+    *_, words, names = datasets.newsgroups(split.x.shape[1], seed=FLAGS.seed)
+    W, U, *_ = model.params_
+    record.figure("newsgroups_embedding", plots.class_embedding(U, names))
+    record.figure("newsgroups_similarity", plots.class_similarity(U, names))
+    # A word's influence on a class: how much it drives the hidden units that favour that class over the rest.
+    influence = (U - np.mean(U, axis=1, keepdims=True)).T @ W
+    record.figure("newsgroups_words", plots.influential_words(influence, words, names))
+
+
+if __name__ == "__main__":
+    program.run(main, functools.partial(poster.define_flags, _ROWS), [RBMClassifier])
