@@ -6,6 +6,8 @@ import pytest
 
 # The suite spends most of its time compiling tiny programs, which optimisation only slows down.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Workers share the cores, and OpenBLAS threads that wait for one another then spin for minutes.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["DRBM_GP_CACHE"] = (_cache := tempfile.TemporaryDirectory()).name
 
 

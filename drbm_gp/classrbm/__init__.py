@@ -1,5 +1,6 @@
 """The classification RBM of Larochelle and Bengio, as pure functions over pytrees."""
 
+from drbm_gp.classrbm import multilabel
 from drbm_gp.classrbm.gradients import cd_gradient, exact_gradient, unlabeled_gradient
 from drbm_gp.classrbm.model import (
     Params,
@@ -11,7 +12,7 @@ from drbm_gp.classrbm.model import (
     visible_mean,
 )
 from drbm_gp.classrbm.posterior import hidden_posterior, log_posterior
-from drbm_gp.classrbm.sampling import gibbs_chain, gibbs_step, sample_inputs
+from drbm_gp.classrbm.sampling import gibbs_chain, gibbs_step, persistent_chain, sample_inputs
 
 __all__ = [
     "Params",
@@ -26,6 +27,8 @@ __all__ = [
     "init",
     "log_class_probabilities",
     "log_posterior",
+    "multilabel",
+    "persistent_chain",
     "sample_inputs",
     "unlabeled_gradient",
     "visible_mean",

@@ -10,9 +10,9 @@ from drbm_gp.classrbm.model import (
     hidden_mean,
     input_rbm,
     log_class_probabilities,
-    visible_mean,
 )
-from drbm_gp.rbm.contrastive import repeat
+from drbm_gp.rbm.contrastive import emit, persist, repeat
+from drbm_gp.rbm.model import Hidden
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
@@ -27,11 +27,16 @@ def gibbs_step(
     mean_field: bool = False,
 ) -> tuple[Visible, Labels]:
     """h ~ p(h | y, x), then y′ ~ p(y | h) and x′ ~ p(x | h), or x′ = E[x | h] if `mean_field`."""
-    hidden_key, class_key, visible_key = jax.random.split(key, 3)
-    h = sample_binary(hidden_key, hidden_mean(params, x, y, units))
-    mean = visible_mean(params, h, units, like=x)
+    hidden_key, key = jax.random.split(key)
+    return _emit(key, params, sample_binary(hidden_key, hidden_mean(params, x, y, units)), units, x, mean_field)
+
+
+def _emit(
+    key: PRNGKeyArray, params: Params, h: Hidden, units: Units, like: Visible | None, mean_field: bool
+) -> tuple[Visible, Labels]:
+    class_key, visible_key = jax.random.split(key)
     y = jax.random.categorical(class_key, log_class_probabilities(params, h))
-    return mean if mean_field else units.sample(visible_key, mean), y
+    return emit(visible_key, input_rbm(params), h, units, like, mean_field), y
 
 
 def gibbs_chain(
@@ -46,6 +51,24 @@ def gibbs_chain(
 ) -> tuple[Visible, Labels]:
     """The state after k ≥ 1 Gibbs steps from (x, y)."""
     return repeat(key, lambda key, xy: gibbs_step(key, params, *xy, units, mean_field=mean_field), (x, y), k)
+
+
+def persistent_chain(
+    key: PRNGKeyArray,
+    params: Params,
+    h: Hidden,
+    units: Units = BERNOULLI,
+    *,
+    like: Visible | None = None,
+    k: int = 1,
+    mean_field: bool = False,
+) -> tuple[tuple[Visible, Labels], Hidden]:
+    """The (x, y) and h after k steps of (x, y) ~ p(x, y | h), h ~ p(h | y, x): the chain of persistent CD."""
+
+    def down(key: PRNGKeyArray, h: Hidden) -> tuple[Visible, Labels]:
+        return _emit(key, params, h, units, like, mean_field)
+
+    return persist(key, down, lambda xy: hidden_mean(params, *xy, units), h, k)
 
 
 def sample_inputs(

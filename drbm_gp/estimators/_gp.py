@@ -3,17 +3,16 @@
 import contextlib
 import copy
 import warnings
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from drbm_gp import gp, rbm
 from drbm_gp.estimators._base import Estimator, is_fitted
-from drbm_gp.estimators._blocks import map_blocks
 from drbm_gp.estimators._folds import folds
 from drbm_gp.estimators._inputs import Scaling, check_support, checked_rows, fit_scaling
 from drbm_gp.estimators._settings import (
@@ -27,28 +26,31 @@ from drbm_gp.estimators._settings import (
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.training.calibration import Calibration
+from drbm_gp.training.conditioning import ROWS_PER_INDUCING_POINT, choose_inducing, condition, embed, latents
 from drbm_gp.training.cross_fitting import FineTuned, Schedule, fine_tune
 from drbm_gp.training.fine_tuning import DeepKernel
 from drbm_gp.training.hyperparameters import Hyperparameters, fit_hyperparameters
 from drbm_gp.training.job import Plan
-from drbm_gp.training.memory import check_exact_gp_fits
-from drbm_gp.training.observations import Diagnostics, Observations
+from drbm_gp.training.memory import check_gp_fits
+from drbm_gp.training.observations import Observations
 from drbm_gp.training.plans import within
-from drbm_gp.training.pretraining import features
-from drbm_gp.training.rows import Rows
+from drbm_gp.training.rows import Rows, map_blocks, thin
 
 # With fewer labels than this, none can be spared to stop fine-tuning on.
 _FEWEST_TO_FINE_TUNE = 10
+# Fine-tuning moves the hyperparameters anyway, so their start is fitted on at most this many labels.
+_LABELS_TO_START_FROM = 1000
 
 ARGUMENTS = """
       network: A `DBN` or an `RBMClassifier` whose features the kernel acts on, or None for a plain GP. One that
         is fitted is used as it is, and never changed; otherwise a copy is trained.
       fine_tune: Fine-tune the network through the evidence. Without a network it has no effect.
       ard: Give each feature a length scale of its own.
+      n_inducing: The number of inducing points, which make the cost linear in the labels. None is an exact GP.
       ard_spread: The standard deviation of a prior on the log length scales about their mean. None is no prior.
       standardize: Without a network, scale the inputs as a `DBN` would: real-valued columns to unit variance.
       max_iter: The most L-BFGS iterations for the hyperparameters.
-      fine_tune_steps: The most Adam steps. None is a fifth of the number of labels, and at least 60.
+      fine_tune_steps: The most Adam steps. None grows with the labels: 60 for a few, 200 for 1,000, 3,750 for 60,000.
       fine_tune_rate: Adam's rate. It falls to zero over the second half of the steps.
       fine_tune_batch_size: The labels whose evidence each step follows. None is all of them, as in the paper.
       fine_tune_dropout: The fraction of inputs dropped in each step. The paper has none.
@@ -64,8 +66,8 @@ ARGUMENTS = """
       stack_: The `rbm.Stack` after fine-tuning. A plain GP's has no layers.
       scaling_: `apply(X)` scales raw inputs for `stack_`.
       hyperparameters_: Has `alpha`, `beta`, `noise` and `kernel(x, z)`. Regression targets are standardised.
-      features_: The features that `posterior_` is expressed on.
-      posterior_: The `gp.Posterior`.
+      features_: The features of the labelled rows, or of the inducing points.
+      posterior_: The `gp.Posterior` on them; with more than two classes, one for each along a leading axis.
       calibration_: The factors on the latent mean and variance, and the noise variance used in predictions.
       log_evidence_: log p(y | X) of the final kernel.
       jitter_: What had to be added to the diagonal.
@@ -84,6 +86,7 @@ class BaseGP(Estimator):
         fine_tune: bool = True,
         ard: bool = False,
         *,
+        n_inducing: Count | None = None,
         ard_spread: Positive | None = 1.5,
         standardize: bool = True,
         max_iter: Natural = 50,
@@ -100,6 +103,7 @@ class BaseGP(Estimator):
         self.network = network
         self.fine_tune = fine_tune
         self.ard = ard
+        self.n_inducing = n_inducing
         self.ard_spread = ard_spread
         self.standardize = standardize
         self.max_iter = max_iter
@@ -125,7 +129,8 @@ class BaseGP(Estimator):
         groups: Any = None,
     ) -> Plan[None]:
         """Fits encoded targets; `classes` holds the class indices, if it is classification."""
-        check_exact_gp_fits(len(targets), np.dtype(self._dtype).itemsize)
+        y = targets.astype(self._dtype)
+        check_gp_fits(y, self.n_inducing)
         held = self._folds(np.zeros(len(targets)) if classes is None else classes, groups)
         if isinstance(self.network, RBMClassifier) and not is_fitted(self.network):
             # Labels that the network has learnt cannot judge fine-tuning, so one fold is kept from it.
@@ -139,19 +144,19 @@ class BaseGP(Estimator):
                 fit_scaling(self, "auto", X, X_unlabeled) if self.standardize else unscaled,
                 rbm.Stack(()),
             )
-        x, y = self._scaled(scaling, stack, X), targets.astype(self._dtype)
+        x = self._scaled(scaling, stack, X)
         yield from within(self._precision, self._plan_kernel(stack, x, y, held))
         self.network_, self.scaling_ = network, scaling
 
     def _plan_kernel(self, stack: rbm.Stack, x: Rows, y: np.ndarray, held: list[np.ndarray]) -> Plan[None]:
-        observations, tuned = self._observations(), None
+        observations, tuned, z = self._observations(), None, None
+        if self.n_inducing:
+            z = x.select(choose_inducing(random_rng(self.random_state), stack, x, self.n_inducing))
         if self.fine_tune and stack.layers and (held or not self.validation_fraction):
-            tuned = yield from self._plan_fine_tuning(stack, x, y, held)
+            tuned = yield from self._plan_fine_tuning(stack, x, y, z, held)
             stack = stack._replace(layers=tuned.model.layers)
-        f = self._features(stack, x)
-        hyper = tuned.model.hyper if tuned and tuned.steps else self._fit_kernel(f, y, self.ard)
-        posterior, diagnostics = jax.device_get(_condition(observations, hyper, f, y))
-        _report(diagnostics)
+        hyper = tuned.model.hyper if tuned and tuned.steps else self._fit_kernel(stack, x, y, z, self.ard)
+        f, posterior, diagnostics = condition(observations, stack, hyper, x, y, z)
 
         noise = float(hyper.noise + diagnostics.jitter) if observations.noisy else 0.0
         self.stack_, self.hyperparameters_ = stack, jax.device_get(hyper)
@@ -188,11 +193,14 @@ class BaseGP(Estimator):
             yield from network._plan(X[seen], self.classes_[classes[seen]], X_unlabeled=unlabeled)
         return network
 
-    def _fit_kernel(self, f: np.ndarray, y: np.ndarray, ard: bool) -> Hyperparameters:
+    def _fit_kernel(self, stack: rbm.Stack, x: Rows, y: np.ndarray, z: Rows | None, ard: bool) -> Hyperparameters:
+        """With inducing inputs z, a sample of the labels is enough for the hyperparameters."""
+        rows = thin(np.arange(len(y)), len(y) if z is None else max(2000, ROWS_PER_INDUCING_POINT * len(z)))
         hyper, self.n_iter_ = fit_hyperparameters(
             self._observations(),
-            f,
-            y,
+            embed(stack, x.select(rows), y.dtype),
+            y[rows],
+            None if z is None else embed(stack, z, y.dtype),
             ard=ard,
             ard_spread=self.ard_spread,
             max_iter=self.max_iter,
@@ -200,35 +208,33 @@ class BaseGP(Estimator):
         )
         return hyper
 
-    def _plan_fine_tuning(self, stack: rbm.Stack, x: Rows, y: np.ndarray, held: list[np.ndarray]) -> Plan[FineTuned]:
+    def _plan_fine_tuning(
+        self, stack: rbm.Stack, x: Rows, y: np.ndarray, z: Rows | None, held: list[np.ndarray]
+    ) -> Plan[FineTuned]:
         # ARD scales fitted here would have seen the held-out labels. They start equal, and Adam moves them.
-        f = self._features(stack, x)
-        hyper = self._fit_kernel(f, y, ard=False)
-        start = DeepKernel(stack.layers, hyper.per_dimension(f.shape[1]) if self.ard else hyper)
+        rows = thin(np.arange(len(y)), _LABELS_TO_START_FROM)
+        hyper = self._fit_kernel(stack, x.select(rows), y[rows], None, ard=False)
+        start = DeepKernel(stack.layers, hyper.per_dimension(len(stack.layers[-1].c)) if self.ard else hyper)
         schedule = Schedule(
-            self.fine_tune_steps or max(60, len(y) // 5),
+            self.fine_tune_steps or max(60, min(len(y) // 5, 750 + len(y) // 20)),
             float(self.fine_tune_rate),
             self.fine_tune_batch_size or len(y),
             float(self.fine_tune_dropout),
         )
         key = random_key(self.random_state)
-        return fine_tune(key, start, stack.units, self._observations(), x, y, schedule, held, self.verbose)
+        return fine_tune(key, start, stack.units, self._observations(), x, y, schedule, held, z, self.verbose)
 
     def _scaled(self, scaling: Scaling, stack: rbm.Stack, X: Any) -> Rows:
         return scaling.rows(X, dtype=np.float32 if stack.layers else self._dtype)
 
-    def _features(self, stack: rbm.Stack, x: Rows) -> np.ndarray:
-        return (
-            map_blocks(Partial(features, jax.device_put(stack)), x).astype(self._dtype) if stack.layers else x.dense()
-        )
-
-    def _latent(self, X: Any) -> gp.Moments:
-        """The calibrated latent moments, in float64 on the host."""
+    def _predict(self, X: Any, then: Callable[[gp.Moments], Any] = lambda latent: latent) -> Any:
+        """The calibrated latent moments, or what `then` makes of each block of them, in float64 on the host."""
         X = checked_rows(self, X, check_range=self.network is not None)
         with self._precision():
-            model = jax.device_put((self.stack_, self.hyperparameters_, self.features_, self.posterior_))
-            latent = map_blocks(Partial(_predict, *model), self._scaled(self.scaling_, self.stack_, X))
-        return self.calibration_.apply(gp.Moments(*(part.astype(float) for part in latent)))
+            model = self.stack_, self.hyperparameters_, self.features_, self.posterior_, self.calibration_
+            predict = Partial(latents, self._observations(), *jax.device_put(model))
+            found = map_blocks(lambda x: then(predict(x)), self._scaled(self.scaling_, self.stack_, X))
+        return jax.tree.map(lambda part: part.astype(float), found)
 
     @property
     def _dtype(self) -> type:
@@ -253,16 +259,6 @@ class BaseGP(Estimator):
         return twin
 
 
-@jax.jit
-def _condition(observations: Observations, hyper: Hyperparameters, f: Any, y: Any) -> tuple[gp.Posterior, Diagnostics]:
-    return observations.condition(hyper.kernel(f), hyper.noise, y)
-
-
-@jax.jit
-def _predict(stack: rbm.Stack, hyper: Hyperparameters, f: Any, posterior: gp.Posterior, x: Any) -> tuple[Any, Any]:
-    return gp.predict(posterior, hyper.kernel(f, rbm.features(stack, x)), hyper.alpha)
-
-
 def _check_same_columns(estimator: BaseGP, network: DBN | RBMClassifier) -> None:
     if network.n_features_in_ != estimator.n_features_in_:
         raise ValueError(
@@ -272,17 +268,3 @@ def _check_same_columns(estimator: BaseGP, network: DBN | RBMClassifier) -> None
     for theirs, ours in zip(*names, strict=False):
         if theirs != ours:
             raise ValueError(f"the network was fitted with column {theirs!r} where X has {ours!r}")
-
-
-def _report(diagnostics: Diagnostics) -> None:
-    if not np.isfinite(diagnostics.log_evidence):
-        raise FloatingPointError(
-            "the kernel matrix is not positive definite: use precision='float64', or a lower fine_tune_rate"
-        )
-    if not diagnostics.converged:
-        warnings.warn("expectation propagation did not converge", ConvergenceWarning, stacklevel=4)
-    if diagnostics.jitter > 0:
-        warnings.warn(
-            f"the kernel matrix was singular; {diagnostics.jitter:.2g} was added to its diagonal",
-            stacklevel=4,
-        )

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from jaxtyping import Float, Int
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
@@ -38,6 +39,29 @@ def class_indices(classes: np.ndarray, y: Any, name: str = "y") -> Int[np.ndarra
         return np.array([position[label] for label in np.ravel(y).tolist()], np.int32)
     except KeyError as error:
         raise ValueError(f"{name} holds {error.args[0]!r}, which is not one of the training classes") from None
+
+
+def is_label_sets(y: Any) -> bool:
+    """Whether y is a matrix with a column for each of several labels."""
+    shape = getattr(y, "shape", None) or np.asarray(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def check_label_sets(
+    y: Any, rows: int | None = None, columns: int | None = None, name: str = "y"
+) -> Float[np.ndarray, "rows labels"]:
+    """Several labels for each row as 0, 1 and NaN, with the numbers of rows and columns checked if they are given."""
+    y = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
+    if y.ndim != 2 or y.shape != (rows or len(y), columns or y.shape[1]):
+        raise ValueError(f"{name} must have shape ({rows or 'rows'}, {columns or 'labels'}), not {y.shape}")
+    missing = pd.isna(y)
+    y = np.where(missing, 0, y) if missing.any() else y
+    for row, column in np.argwhere((y != 0) & (y != 1))[:1]:
+        raise ValueError(
+            f"{name} holds {y.tolist()[row][column]!r} in row {row}, column {column}: "
+            "a matrix of several labels takes 0, 1, or NaN for a missing one"
+        )
+    return np.where(missing, np.nan, y).astype(np.float32)
 
 
 def _check_column(estimator: BaseEstimator, y: Any, rows: int) -> np.ndarray:

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import rbm
 from drbm_gp.estimators._base import Estimator
-from drbm_gp.estimators._blocks import map_blocks
 from drbm_gp.estimators._inputs import Visible, checked_rows, fit_scaling
+from drbm_gp.estimators._likelihood import LogLikelihood, log_likelihood
 from drbm_gp.estimators._settings import (
     Count,
     Fraction,
@@ -29,7 +29,7 @@ from drbm_gp.training.batches import steps_per_epoch
 from drbm_gp.training.job import Plan
 from drbm_gp.training.optimizers import OPTIMIZERS
 from drbm_gp.training.pretraining import Layer, features, pretraining
-from drbm_gp.training.rows import Rows
+from drbm_gp.training.rows import Rows, map_blocks
 
 # For each optimiser: the rate for binary visible units, the rate for the others, and the weight decay.
 _DEFAULTS = {"adam": (0.002, 0.002, 0.02), "momentum": (0.05, 0.002, 2e-4), "sgd": (0.1, 0.005, 2e-4)}
@@ -51,7 +51,9 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         layers or for each. None is 1, or 0 for counts.
       sparsity_target: The mean activity that `sparsity` aims at.
       cd_steps: The k of CD-k.
-      mean_field: Reconstruct with E[x | h] rather than with a sample.
+      persistent: Persistent CD: the chains carry on between updates, which gives a better density model.
+      mean_field: Reconstruct with E[x | h] rather than with a sample. None does so unless `persistent`.
+      monitor: What progress bars and `history_` show. "pseudo_likelihood" applies to layers with binary inputs.
       data_parallel: With several devices, split each mini-batch between them.
       random_state: The seed.
       checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
@@ -60,7 +62,8 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Attributes:
       stack_: The `rbm.Stack`, for use with the pure functions on scaled inputs.
       scaling_: The chosen family, `visible`; `apply(X)` scales raw inputs for it.
-      history_: For each layer, the fraction of variance that reconstructions left unexplained in each epoch.
+      history_: For each layer and epoch, the fraction of variance that reconstructions left unexplained, or minus
+        the log pseudo-likelihood of a unit.
     """
 
     def __init__(
@@ -77,7 +80,9 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         sparsity: Weight | Sequence[Weight] | None = None,
         sparsity_target: Fraction = 0.1,
         cd_steps: Count = 1,
-        mean_field: bool = True,
+        persistent: bool = False,
+        mean_field: bool | None = None,
+        monitor: Literal["reconstruction", "pseudo_likelihood"] = "reconstruction",
         data_parallel: bool = True,
         random_state: int | None = 0,
         checkpoint_dir: str | None = None,
@@ -94,7 +99,9 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.sparsity = sparsity
         self.sparsity_target = sparsity_target
         self.cd_steps = cd_steps
+        self.persistent = persistent
         self.mean_field = mean_field
+        self.monitor = monitor
         self.data_parallel = data_parallel
         self.random_state = random_state
         self.checkpoint_dir = checkpoint_dir
@@ -134,9 +141,11 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 Partial(OPTIMIZERS[self.optimizer], *map(float, (rate, decay, self.anneal, epochs * steps))),
                 epochs,
                 self.cd_steps,
-                self.mean_field,
+                not self.persistent if self.mean_field is None else bool(self.mean_field),
                 float(sparsity),
                 float(self.sparsity_target),
+                self.persistent,
+                self.monitor == "pseudo_likelihood",
             )
             for size, rate, epochs, sparsity in zip(self.hidden_sizes, rates, lengths, sparsities, strict=True)
         ]
@@ -151,6 +160,17 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         stack, rows = jax.device_put(self._stack()), self._rows(X)
         error = map_blocks(Partial(_squared_error, stack), rows).mean()
         return float(1 - error / max(rows.spread(10_000).var(axis=0).sum(), 1e-12))
+
+    def log_likelihood(
+        self, X: Any, *, chains: int = 100, steps: int = 10_000, random_state: int | None = 0
+    ) -> LogLikelihood:
+        """The mean log p(x) of the rows under the lowest RBM, in nats, with its error bars.
+
+        log Z is exact for at most 20 hidden units, and otherwise estimated by annealed importance sampling in both
+        directions. For Bernoulli units, a value between 0 and 1 is the probability with which its bit is drawn.
+        """
+        layer, rows = self._stack().layers[0], self._rows(X)
+        return log_likelihood(random_key(random_state), layer, self.scaling_, rows, chains, steps)
 
     def sample(
         self, start: Any, steps: int = 1000, *, mean_field: bool = False, random_state: int | None = 0

@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 import jax
 import numpy as np
+import scipy.special
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin
 
@@ -15,11 +16,13 @@ from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.gp.likelihoods import Likelihood
 from drbm_gp.training.job import Plan
-from drbm_gp.training.observations import Classification
+from drbm_gp.training.observations import Classification, OneAgainstRest
 
 
 class GPClassifier(ClassifierMixin, BaseGP):
     __doc__ = f"""GP classification by expectation propagation, on raw inputs or on a network's fine-tuned features.
+
+    More than two classes get a latent function each, against the rest, on one shared kernel and network.
 
     Args:
       likelihood: "logistic", as in the paper, or "probit".{ARGUMENTS}"""
@@ -31,6 +34,7 @@ class GPClassifier(ClassifierMixin, BaseGP):
         ard: bool = False,
         *,
         likelihood: Likelihood = "logistic",
+        n_inducing: Count | None = None,
         ard_spread: Positive | None = 1.5,
         standardize: bool = True,
         max_iter: Natural = 50,
@@ -48,6 +52,7 @@ class GPClassifier(ClassifierMixin, BaseGP):
             network,
             fine_tune,
             ard,
+            n_inducing=n_inducing,
             ard_spread=ard_spread,
             standardize=standardize,
             max_iter=max_iter,
@@ -64,7 +69,7 @@ class GPClassifier(ClassifierMixin, BaseGP):
         self.likelihood = likelihood
 
     def _observations(self) -> Classification:
-        return Classification(self.likelihood)
+        return (Classification if len(self.classes_) == 2 else OneAgainstRest)(self.likelihood)
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Trains the network on X and `X_unlabeled` unless it is fitted, then fits the GP to y.
@@ -75,17 +80,16 @@ class GPClassifier(ClassifierMixin, BaseGP):
 
     def _plan(self, X: Any, y: Any = None, **data: Any) -> Plan[None]:
         self.classes_, classes = encode_classes(self, y, X.shape[0])
-        yield from self._plan_gp(X, 2.0 * classes - 1, classes, **data)
+        positive = classes if len(self.classes_) == 2 else classes[:, None] == np.arange(len(self.classes_))
+        yield from self._plan_gp(X, 2.0 * positive - 1, classes, **data)
 
     def predict_latent(self, X: Any) -> gp.Moments:
-        """The mean and variance of the latent function (Eq. 5), which is positive for `classes_[1]`."""
-        return self._latent(X)
+        """The latent mean and variance (Eq. 5): of `classes_[1]` if there are two classes, else a column for each."""
+        return self._predict(X)
 
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """log p(y | x) (Eq. 6), in the order of `classes_`."""
-        latent = self._latent(X)
-        with self._precision():
-            return np.asarray(_log_probabilities(self._observations(), latent), float)
+        return scipy.special.log_softmax(self._predict(X, lambda f: _log_probabilities(self._observations(), f)), 1)
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """p(y | x), in the order of `classes_`."""

@@ -39,7 +39,7 @@ class GPRegressor(RegressorMixin, BaseGP):
 
     def predict(self, X: Any, return_std: bool = False) -> Predictions | tuple[Predictions, Predictions]:
         """The predictive mean (Eq. 4) and, if asked, the standard deviation of y, noise included."""
-        latent = self._latent(X)
+        latent = self._predict(X)
         mean = np.asarray(self.y_mean_ + self.y_scale_ * latent.mean)
         return (mean, self.y_scale_ * np.sqrt(latent.variance + self.calibration_.noise)) if return_std else mean
 

@@ -8,18 +8,21 @@ from jaxtyping import Float, Int
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
-from drbm_gp.estimators._targets import check_values, class_indices
+from drbm_gp.estimators._targets import check_label_sets, check_values, class_indices
 
-__all__ = ["calibration_error", "classification", "evaluate", "regression"]
+__all__ = ["calibration_error", "classification", "evaluate", "multilabel", "regression"]
 
 Column = Float[np.ndarray, " rows"]
 
 
 def evaluate(model: Any, X: Any, y: Any) -> dict[str, float]:
-    """The `regression` or `classification` metrics of a fitted estimator."""
+    """The `regression`, `classification` or `multilabel` metrics of a fitted estimator."""
     if is_regressor(model):
         mean, std = model.predict(X, return_std=True)
         return regression(check_values(model, y, len(mean)), mean, std)
+    if getattr(model, "multilabel_", False):
+        p = model.predict_proba(X)
+        return multilabel(check_label_sets(y, *p.shape), p)
     if is_classifier(model):
         return classification(class_indices(model.classes_, y), model.predict_proba(X))
     raise ValueError(f"a {type(model).__name__} predicts no target, so there is nothing to evaluate")
@@ -47,6 +50,13 @@ def classification(y: Int[np.ndarray, " rows"], p: Float[np.ndarray, "rows class
         log_p = np.log(np.maximum(p, 1e-300))
         metrics["one_minus_auroc"] = float(1 - roc_auc_score(y, log_p[:, 1] - log_p[:, 0]))
     return metrics
+
+
+def multilabel(y: Float[np.ndarray, "rows labels"], p: Float[np.ndarray, "rows labels"]) -> dict[str, float]:
+    """`classification` of all the labels that are not NaN, and the share of rows with any of them wrong."""
+    known = ~np.isnan(y)
+    pooled = classification(y[known].astype(int), np.column_stack([1 - p[known], p[known]]))
+    return pooled | {"row_error": float(np.mean(np.any(known & ((p > 0.5) != y), axis=1)))}
 
 
 def calibration_error(correct: np.ndarray, confidence: Column, bins: int = 15) -> float:

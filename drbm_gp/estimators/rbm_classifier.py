@@ -1,46 +1,33 @@
 """The classification RBM as a scikit-learn estimator."""
 
-import math
-from typing import Any, Literal, NamedTuple, Self
+import functools
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, rbm
 from drbm_gp.estimators._base import Estimator
-from drbm_gp.estimators._blocks import map_blocks
-from drbm_gp.estimators._folds import interleave
-from drbm_gp.estimators._inputs import Scaling, Visible, checked_rows, fit_scaling
+from drbm_gp.estimators._inputs import Visible, checked_rows, fit_scaling
+from drbm_gp.estimators._rbm_training import Data, hold_out, make_job
 from drbm_gp.estimators._settings import (
     Count,
     Fraction,
     Positive,
     Share,
     Weight,
-    enough_epochs,
     random_key,
-    random_rng,
 )
-from drbm_gp.estimators._targets import class_indices, encode_classes
-from drbm_gp.training.batches import steps_per_epoch
-from drbm_gp.training.classification import ClassifierObjective, sparse, validation_error
-from drbm_gp.training.job import Job, Plan, Progress
-from drbm_gp.training.optimizers import OPTIMIZERS
-from drbm_gp.training.rows import Rows
+from drbm_gp.estimators._targets import check_label_sets, class_indices, encode_classes, is_label_sets
+from drbm_gp.training.column_sampling import transposed
+from drbm_gp.training.job import Plan
+from drbm_gp.training.rows import map_blocks
 
-_FEWEST_TO_VALIDATE, _VALIDATION_BYTES = 10, 2**27
-
-
-class _Data(NamedTuple):
-    """The labelled source, the unlabelled one if any, and the validation pair if any."""
-
-    scaling: Scaling
-    sources: tuple[Any, ...]
-    validation: tuple[Rows, np.ndarray] | None
+_MOST_EXACT_LABELS = 6
 
 
 class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator):
@@ -48,6 +35,9 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
 
     The poster's procedure, as printed, is `optimizer="sgd", batch_size=1, anneal=0, dropout=0, adversarial=0,
     averaging=0, hidden_bias=0` with its λ as `learning_rate`.
+
+    A matrix y of 0 and 1, with NaN for what is missing, gives a multi-label model: its columns share the hidden
+    layer, and `predict` and `predict_proba` have a column for each.
 
     Args:
       n_hidden: The number of hidden units.
@@ -62,7 +52,8 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         as make 1,500 updates.
       batch_size: The most labelled rows, and unlabelled rows, in an update. Gradients are averaged over them.
       optimizer: "adam", "momentum" or "sgd".
-      learning_rate: λ, the optimiser's rate. None is 0.17/√columns, at most 0.01, for Adam, and 0.05 for the others.
+      learning_rate: λ, the optimiser's rate. None is 0.17/√columns for Adam, at most 0.01 and for words at least
+        0.0024, and 0.05 for the others.
       anneal: The last fraction of the updates, over which the rate and δ fall to zero.
       weight_decay: On W and U.
       dropout: The fraction of inputs dropped in the discriminative term. None is 0.5 for sparse data such as
@@ -73,7 +64,12 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       hidden_bias: The initial hidden bias.
       generative_share: The share of each mini-batch from which the hybrid objective estimates L_gen.
       cd_steps: The k of CD-k.
-      mean_field: Reconstruct inputs with E[x | h] rather than with a sample. None samples Bernoulli units only.
+      persistent: Persistent CD: the chains carry on between updates.
+      mean_field: Reconstruct inputs with E[x | h] rather than with a sample. None samples Bernoulli units,
+        and all units if `persistent`.
+      sampled_columns: For wide, sparse inputs: an update touches only the columns that its rows use and about this
+        many others, so that its cost follows the non-zeros. There is then no `averaging`. None touches all.
+      inference: For several labels. "exact" sums over their 2ᴸ sets; "auto" does so for up to 6 labels.
       validation_fraction: The share of labels held out to choose the best epoch, unless `fit` is given others.
       patience: Stop after this many epochs without a lower validation error. None runs them all.
       random_state: The seed.
@@ -83,7 +79,8 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
     Attributes:
       params_: The `classrbm.Params`, for use with the pure functions on scaled inputs.
       scaling_: The chosen family, `visible` and `units`; `apply(X)` scales raw inputs for it.
-      classes_: The labels, in the order of the class indices.
+      classes_: The labels, in the order of the class indices; or the names or numbers of y's columns.
+      multilabel_: Whether y was a matrix.
       best_epoch_: The epoch whose parameters were kept.
       history_: The "log_loss" on the training labels and the "validation_error" of each epoch.
     """
@@ -110,7 +107,10 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         hidden_bias: float = -2.0,
         generative_share: Share = 0.25,
         cd_steps: Count = 1,
+        persistent: bool = False,
         mean_field: bool | None = None,
+        sampled_columns: Count | None = None,
+        inference: Literal["auto", "exact", "mean_field"] = "auto",
         validation_fraction: Fraction = 0.1,
         patience: Count | None = None,
         random_state: int | None = 0,
@@ -136,7 +136,10 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         self.hidden_bias = hidden_bias
         self.generative_share = generative_share
         self.cd_steps = cd_steps
+        self.persistent = persistent
         self.mean_field = mean_field
+        self.sampled_columns = sampled_columns
+        self.inference = inference
         self.validation_fraction = validation_fraction
         self.patience = patience
         self.random_state = random_state
@@ -153,104 +156,68 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         return self._fit(X, y=y, X_unlabeled=X_unlabeled, X_val=X_val, y_val=y_val)
 
     def _plan(self, X: Any, y: Any = None, **others: Any) -> Plan[None]:
-        data = self._prepare(X, y, **others)
-        result = yield self._job(data)
+        data = hold_out(self, self._encode(X, y, **others))
+        result = yield make_job(self, data, self._exact)
         if result.diverged:
             raise FloatingPointError(f"the RBM diverged in epoch {len(result.metrics) + 1}: lower learning_rate")
-        self.scaling_, self.params_, self.best_epoch_ = data.scaling, result.params, result.epoch
+        self.params_ = transposed(result.params) if self.sampled_columns else result.params
+        self.scaling_, self.best_epoch_ = data.scaling, result.epoch
         errors = np.array(result.validation[1:])
         if data.validation:
-            errors = np.floor(errors * len(data.validation[1]) + 0.25) / len(data.validation[1])
+            known = np.sum(~np.isnan(data.validation[1]))
+            errors = np.floor(errors * known + 0.25) / known
         self.history_ = {"log_loss": np.array(result.metrics), "validation_error": errors}
 
-    def _prepare(self, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None) -> _Data:
-        self.classes_, y = encode_classes(self, y, X.shape[0])
-        scaling = fit_scaling(self, self.visible, X, X_unlabeled)
-        x, validation = scaling.rows(X), None
-        n_held = min(int(self.validation_fraction * len(y)), _VALIDATION_BYTES // (4 * X.shape[1]))
+    def _encode(self, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None) -> Data:
+        self.multilabel_ = is_label_sets(y)
+        if self.multilabel_:
+            self.classes_, y = np.array(getattr(y, "columns", range(np.shape(y)[1]))), check_label_sets(y, X.shape[0])
+        else:
+            self.classes_, y = encode_classes(self, y, X.shape[0])
+        scaling, validation = fit_scaling(self, self.visible, X, X_unlabeled), None
         if X_val is not None:
-            validation = scaling.rows(X_val), class_indices(self.classes_, y_val, "y_val")
+            validation = scaling.rows(X_val), self._known_labels(y_val, "y_val")
             if len(validation[0]) != len(validation[1]):
                 raise ValueError(f"X_val has {len(validation[0])} rows but y_val has {len(validation[1])}")
-        elif n_held >= _FEWEST_TO_VALIDATE:
-            held, kept = np.split(interleave(random_rng(self.random_state), y), [n_held])
-            x, y, validation = x.select(kept), y[kept], (x.select(held), y[held])
-        extra = () if X_unlabeled is None else (scaling.rows(X_unlabeled),)
-        return _Data(scaling, ((x, y), *extra), validation)
+        unlabelled = None if X_unlabeled is None else scaling.rows(X_unlabeled)
+        return Data(scaling, (scaling.rows(X), y), unlabelled, validation)
 
-    def _job(self, data: _Data) -> Job:
-        init_key, train_key = jax.random.split(random_key(self.random_state))
-        steps = steps_per_epoch(data.sources, self.batch_size)
-        epochs = self.epochs or enough_epochs(steps)
-        schedule = float(self.anneal), float(epochs * steps)
-        inputs: Rows = data.sources[1] if len(data.sources) > 1 else data.sources[0][0]
-        sample = inputs.spread(10_000)
-        rate, dropout, adversarial, mean_field = self._suit(data.scaling.visible, sample)
-        optimizer = Partial(OPTIMIZERS[self.optimizer], rate, float(self.weight_decay), *schedule)
-        objective = ClassifierObjective(
-            data.scaling.units,
-            disc=None if self.objective == "generative" else 1.0,
-            gen={"hybrid": float(self.alpha), "generative": 1.0, "discriminative": None}[self.objective],
-            unsup=float(self.beta) if len(data.sources) > 1 else None,
-            self_training=float(self.self_training) or None,
-            dropout=dropout or None,
-            adversarial=adversarial or None,
-            gen_rows=math.ceil(self.generative_share * self.batch_size) if self.objective == "hybrid" else None,
-            k=self.cd_steps,
-            mean_field=mean_field,
-        )
-        mean = sample.mean(axis=0)
-        params = classrbm.init(
-            init_key, mean, self.n_hidden, len(self.classes_), data.scaling.units, float(self.hidden_bias)
-        )
-        return Job(
-            train_key,
-            jax.device_get(params),
-            objective,
-            Partial(sparse, optimizer, float(self.delta), *schedule),
-            data.sources,
-            epochs,
-            self.batch_size,
-            validate=data.validation and Partial(validation_error, data.scaling.units, *data.validation),
-            patience=self.patience,
-            averaging=float(self.averaging) or None,
-            workspace=16 * max(self.batch_size, 250) * (params.U.size + 2 * len(mean)),
-            progress=Progress("RBM", "log loss", "validation error") if self.verbose else None,
-        )
+    def _known_labels(self, y: Any, name: str = "y") -> np.ndarray:
+        if self.multilabel_:
+            return check_label_sets(y, columns=len(self.classes_), name=name)
+        return class_indices(self.classes_, y, name)
 
-    def _suit(self, visible: str, sample: np.ndarray) -> tuple[float, float, float, bool]:
-        """`learning_rate`, `dropout`, `adversarial` and `mean_field`, with None replaced to suit the data.
-
-        Perturbing inputs helps only where many of them say the same thing, as pixels and words do.
-        """
-        columns = sample.shape[1]
-        redundant = visible != "gaussian" and columns >= 50
-        words = redundant and (visible == "poisson" or np.mean(sample != 0) < 0.05)
-        images = redundant and not words
-        rate = min(0.17 / math.sqrt(columns), 0.01) if self.optimizer == "adam" else 0.05
-        return (
-            float(rate if self.learning_rate is None else self.learning_rate),
-            float(0.5 * words + 0.15 * images if self.dropout is None else self.dropout),
-            float(0.07 * images if self.adversarial is None else self.adversarial),
-            bool(visible != "bernoulli" if self.mean_field is None else self.mean_field),
-        )
+    @property
+    def _exact(self) -> bool | None:
+        """Whether inference over several labels is exact; None for classes."""
+        if not self.multilabel_:
+            return None
+        return len(self.classes_) <= _MOST_EXACT_LABELS if self.inference == "auto" else self.inference == "exact"
 
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """log p(y | x), in the order of `classes_`."""
         log_p = self._map(_log_posterior, X).astype(float)
-        return log_p - np.logaddexp.reduce(log_p, axis=1, keepdims=True)
+        return log_p if self.multilabel_ else log_p - np.logaddexp.reduce(log_p, axis=1, keepdims=True)
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """p(y | x), in the order of `classes_`."""
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class."""
-        best = np.argmax(self.predict_log_proba(X), axis=1)
-        return self.classes_[best]
+        """The most probable class, or 0 or 1 for each of several labels."""
+        p = self.predict_proba(X)
+        return (p > 0.5).astype(int) if self.multilabel_ else self.classes_[np.argmax(p, axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. A row with several labels counts if all its known ones are right."""
+        check_is_fitted(self)
+        if not self.multilabel_:
+            return super().score(X, y, sample_weight)
+        wrong = np.abs(self.predict(X) - self._known_labels(y)) == 1
+        return float(np.average(~wrong.any(axis=1), weights=sample_weight))
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows hidden"]:
-        """p(h = 1 | x), with the class summed out."""
+        """p(h = 1 | x), with the labels summed out."""
         return self._map(_hidden_posterior, X)
 
     def sample(
@@ -268,8 +235,12 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         model with a generative term has learnt p(x | y).
         """
         check_is_fitted(self)
-        index, units, key = class_indices(self.classes_, y), self.scaling_.units, random_key(random_state)
+        index, units, key = self._known_labels(y), self.scaling_.units, random_key(random_state)
         params = jax.device_put(self.params_)
+        if self.multilabel_:
+            if np.isnan(index).any():
+                raise ValueError("y must give every label of the inputs to draw")
+            params, index = params._replace(U=params.U @ index.T), np.arange(len(index))
         h = jax.nn.sigmoid(params.c + params.U.T[index])
         start = classrbm.visible_mean(params, h, units, like=np.float32([length]))
         drawn = classrbm.sample_inputs(key, params, start, index, units, k=steps, mean_field=mean_field)
@@ -278,8 +249,9 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
     def _map(self, function: Any, X: Any) -> np.ndarray:
         X = checked_rows(self, X)
         params, units = jax.device_put(self.params_), self.scaling_.units
-        block_rows = int(np.clip(2**23 // self.params_.U.size, 1, 512))
-        return map_blocks(lambda x: function(params, x, units), self.scaling_.rows(X), block_rows)
+        outputs = len(self.classes_)
+        block_rows = int(np.clip(2**23 // (self.n_hidden * (2**outputs if self._exact else outputs)), 1, 512))
+        return map_blocks(lambda x: function(params, x, units, self._exact), self.scaling_.rows(X), block_rows)
 
     def _stack(self) -> rbm.Stack:
         """The input layer as a feature map for a GP, with the class units held at their mean."""
@@ -290,6 +262,21 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
     def _n_features_out(self) -> int:
         return len(self.params_.c)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
-_log_posterior = jax.jit(classrbm.log_posterior)
-_hidden_posterior = jax.jit(classrbm.hidden_posterior)
+
+@functools.partial(jax.jit, static_argnames="exact")
+def _log_posterior(params: classrbm.Params, x: jax.Array, units: rbm.Units, exact: bool | None) -> jax.Array:
+    if exact is None:
+        return classrbm.log_posterior(params, x, units)
+    return jax.numpy.log(classrbm.multilabel.marginals(params, x, None, units, exact=exact).y.clip(1e-30, 1))
+
+
+@functools.partial(jax.jit, static_argnames="exact")
+def _hidden_posterior(params: classrbm.Params, x: jax.Array, units: rbm.Units, exact: bool | None) -> jax.Array:
+    if exact is None:
+        return classrbm.hidden_posterior(params, x, units)
+    return classrbm.multilabel.marginals(params, x, None, units, exact=exact).h

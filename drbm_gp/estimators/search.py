@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.utils import _safe_indexing
 
 from drbm_gp.estimators._base import Estimator, open_checkpoints
 from drbm_gp.estimators._folds import folds
 from drbm_gp.estimators._settings import check_settings, random_rng
-from drbm_gp.estimators._targets import check_values, encode_classes
+from drbm_gp.estimators._targets import check_label_sets, check_values, encode_classes, is_label_sets
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.training.job import Plan
@@ -121,7 +122,9 @@ def _hold_out(estimator: Estimator, data: dict[str, Any], share: float, random_s
         raise ValueError(f"holdout must be between 0 and 1, not {share!r}")
     rows = data["X"].shape[0]
     strata = np.zeros(rows)
-    if is_classifier(estimator):
+    if isinstance(estimator, RBMClassifier) and is_label_sets(data["y"]):
+        check_label_sets(data["y"], rows)
+    elif is_classifier(estimator):
         classes, strata = encode_classes(estimator, data["y"], rows)
         data["y"] = classes[strata]
     elif not isinstance(estimator, DBN):
@@ -130,7 +133,7 @@ def _hold_out(estimator: Estimator, data: dict[str, Any], share: float, random_s
     kept = np.setdiff1d(np.arange(rows), held)
     data["X_val"], data["X"] = data["X"][held], data["X"][kept]
     if data["y"] is not None:
-        data["y_val"], data["y"] = np.asarray(data["y"])[held], np.asarray(data["y"])[kept]
+        data["y_val"], data["y"] = _safe_indexing(data["y"], held), _safe_indexing(data["y"], kept)
     if data["groups"] is not None:
         data["groups"] = np.asarray(data["groups"])[kept]
     return held

@@ -1,7 +1,8 @@
 """Gaussian processes, as pure functions over arrays."""
 
+from drbm_gp.gp.inducing import LowRank, low_rank, sparse_condition, sparse_log_marginal
 from drbm_gp.gp.kernels import kernel, squared_distances
-from drbm_gp.gp.likelihoods import Moments, inverse_mills_ratio, log_predictive, tilted_moments
+from drbm_gp.gp.likelihoods import Moments, inverse_mills_ratio, log_class_probabilities, log_predictive, tilted_moments
 from drbm_gp.gp.linalg import Cholesky, cholesky
 from drbm_gp.gp.posterior import Posterior, evidence_gradient, predict
 from drbm_gp.gp.propagation import EPResult, Sites, cavity, ep, ep_log_evidence, site_posterior, site_update
@@ -10,6 +11,7 @@ from drbm_gp.gp.regression import condition, log_marginal
 __all__ = [
     "Cholesky",
     "EPResult",
+    "LowRank",
     "Moments",
     "Posterior",
     "Sites",
@@ -21,11 +23,15 @@ __all__ = [
     "evidence_gradient",
     "inverse_mills_ratio",
     "kernel",
+    "log_class_probabilities",
     "log_marginal",
     "log_predictive",
+    "low_rank",
     "predict",
     "site_posterior",
     "site_update",
+    "sparse_condition",
+    "sparse_log_marginal",
     "squared_distances",
     "tilted_moments",
 ]

@@ -77,3 +77,12 @@ def tilted_moments(cavity: Moments, y: Values, likelihood: Likelihood = "logisti
 def log_predictive(latent: Moments, y: Values, likelihood: Likelihood = "logistic") -> Values:
     """log p(y | x*) = log ∫ g(y f) N(f | mean, variance) df (Eq. 6), for y in {−1, 1}."""
     return tilted_moments(latent, y, likelihood)[0]
+
+
+def log_class_probabilities(latent: Moments, likelihood: Likelihood = "logistic") -> Float[Array, "*batch classes"]:
+    """log p(y = k | x*) from one latent function for each class against the rest, along the last axis.
+
+    Given that exactly one of them says yes, the kth does with probability proportional to its odds pₖ / (1 − pₖ).
+    """
+    yes, no = (log_predictive(latent, jnp.asarray(y), likelihood) for y in (1, -1))
+    return jax.nn.log_softmax(yes - no)

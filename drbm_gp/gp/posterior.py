@@ -9,7 +9,7 @@ from drbm_gp.gp.linalg import Square, Vector, lower_gram, matmul
 
 
 class Posterior(NamedTuple):
-    """What prediction needs. In regression, weights = K_y⁻¹y and rootᵀroot = K_y⁻¹; root is lower triangular."""
+    """What prediction needs. In exact regression, weights = K_y⁻¹y and rootᵀroot = K_y⁻¹; root is lower triangular."""
 
     weights: Vector
     root: Square

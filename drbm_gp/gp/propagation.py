@@ -5,12 +5,14 @@ well-conditioned B = I + S^½ K S^½, so K may be singular.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from drbm_gp.gp import inducing
+from drbm_gp.gp.inducing import LowRank
 from drbm_gp.gp.likelihoods import Likelihood, Moments, tilted_moments
 from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, factor, invert_lower, matmul
 from drbm_gp.gp.posterior import Posterior, evidence_gradient
@@ -81,7 +83,7 @@ def ep_log_evidence(log_Z: Vector, marginal: Moments, sites: Sites, log_det_B: S
 
 
 def ep(
-    K: Square,
+    K: Square | LowRank,
     y: Vector,
     likelihood: Likelihood = "logistic",
     *,
@@ -96,7 +98,7 @@ def ep(
     (Rasmussen and Williams, section 5.5.2). Second derivatives are not provided for.
 
     Args:
-      K: the prior covariance.
+      K: the prior covariance, whole or through inducing points.
       y: the labels.
       likelihood: "logistic", as in the paper, or "probit".
       sites: a warm start.
@@ -105,17 +107,28 @@ def ep(
         variances relative. The default is 1e-6 in float64 and 2e-3 in float32.
       max_iterations: the limit on updates.
     """
-    K = jnp.asarray(K, jnp.result_type(jnp.asarray(K), 1.0))
-    y = jnp.asarray(y, K.dtype)
-    if y.ndim != 1 or K.shape != (len(y), len(y)):
-        raise ValueError(f"K must be N×N and y a vector of length N, not {K.shape} and {y.shape}")
-    if not isinstance(y, jax.core.Tracer) and not isinstance(bad := jnp.any(jnp.abs(y) != 1), jax.core.Tracer) and bad:
+    if isinstance(K, LowRank):
+        dtype, shape = K.features.dtype, K.residual.shape * 2
+    else:
+        K = jnp.asarray(K, jnp.result_type(jnp.asarray(K), 1.0))
+        dtype, shape = K.dtype, K.shape
+    y = jnp.asarray(y, dtype)
+    if y.ndim != 1 or shape != (len(y), len(y)):
+        raise ValueError(f"K must be N×N and y a vector of length N, not {shape} and {y.shape}")
+    if not isinstance(bad := jnp.any(jnp.abs(y) != 1), jax.core.Tracer) and bad:
         raise ValueError("y must hold only -1 and 1")
     if tolerance is None:
-        tolerance = 1e-6 if K.dtype == jnp.float64 else 2e-3
-    tau, nu = (jnp.zeros_like(y),) * 2 if sites is None else (jnp.asarray(a, K.dtype) for a in sites)
+        tolerance = 1e-6 if dtype == jnp.float64 else 2e-3
+    tau, nu = (jnp.zeros_like(y),) * 2 if sites is None else (jnp.asarray(a, dtype) for a in sites)
     start = Sites(jnp.maximum(tau, _LEAST_PRECISION), nu)
     result = _iterate(*jax.lax.stop_gradient((K, y, start, damping, tolerance)), max_iterations, likelihood)
+    if isinstance(K, LowRank):
+        # With the sites fixed, these are the only terms of the evidence that depend on the prior.
+        marginal, weights, log_det_B = inducing.site_posterior(K, *result.sites)
+        varying = (jnp.sum(result.sites.nu * marginal.mean) - log_det_B) / 2
+        posterior = jax.lax.stop_gradient(inducing.as_posterior(K, weights))
+        log_evidence = result.log_evidence + (varying - jax.lax.stop_gradient(varying))
+        return result._replace(log_evidence=log_evidence, posterior=posterior)
     return result._replace(log_evidence=_attach_gradient(K, result.log_evidence, result.posterior))
 
 
@@ -128,11 +141,14 @@ class _Iteration(NamedTuple):
 
 @functools.partial(jax.jit, static_argnames="likelihood")
 def _iterate(
-    K: Square, y: Vector, start: Sites, most: Scalar, tolerance: Scalar, limit: int, likelihood: Likelihood
+    K: Square | LowRank, y: Vector, start: Sites, most: Scalar, tolerance: Scalar, limit: int, likelihood: Likelihood
 ) -> EPResult:
+    def infer(sites: Sites) -> tuple[Moments, Any, Scalar]:
+        return inducing.site_posterior(K, *sites) if isinstance(K, LowRank) else site_posterior(K, sites)
+
     def update(last: _Iteration) -> _Iteration:
         sites = jax.tree.map(lambda a, b: a + last.damping * (b - a), last.result.sites, last.proposal)
-        marginal, posterior, log_det_B = site_posterior(K, sites)
+        marginal, posterior, log_det_B = infer(sites)
         without = cavity(marginal, sites)
         log_Z, tilted = tilted_moments(without, y, likelihood)
         mismatch = (tilted.mean - marginal.mean) / jnp.sqrt(marginal.variance)
@@ -147,8 +163,9 @@ def _iterate(
     def unfinished(last: _Iteration) -> Bool[Array, ""]:
         return ~last.result.converged & (last.result.iterations < limit) & ~jnp.isnan(last.result.log_evidence)
 
-    zero, zeros, most = jnp.zeros((), K.dtype), jnp.zeros_like(y), jnp.asarray(most, K.dtype)
-    blank = EPResult(zero, zeros, zeros, jnp.array(False), jnp.int32(-1), start, Posterior(zeros, jnp.zeros_like(K)))
+    zero, zeros, most = jnp.zeros((), y.dtype), jnp.zeros_like(y), jnp.asarray(most, y.dtype)
+    posterior = jax.tree.map(jnp.zeros_like, jax.eval_shape(infer, start)[1])
+    blank = EPResult(zero, zeros, zeros, jnp.array(False), jnp.int32(-1), start, posterior)
     return jax.lax.while_loop(unfinished, update, _Iteration(blank, start, zeros, most)).result
 
 

@@ -1,17 +1,18 @@
 """Gibbs sampling and contrastive divergence."""
 
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from drbm_gp.rbm.model import Params, hidden_mean, visible_mean
+from drbm_gp.rbm.model import Hidden, Params, hidden_mean, visible_mean
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
 Rows: TypeAlias = Float[Array, "rows visible"]
+HiddenRows: TypeAlias = Float[Array, "rows hidden"]
 RowWeights: TypeAlias = Float[Array, " rows"]
 State = TypeVar("State")
 
@@ -22,8 +23,13 @@ def gibbs_step(
     """h ~ p(h | x), then x′ ~ p(x | h), or x′ = E[x | h] if `mean_field`."""
     hidden_key, visible_key = jax.random.split(key)
     h = sample_binary(hidden_key, hidden_mean(params, x, units))
-    mean = visible_mean(params, h, units, like=x)
-    return mean if mean_field else units.sample(visible_key, mean)
+    return emit(visible_key, params, h, units, x, mean_field)
+
+
+def emit(key: PRNGKeyArray, params: Params, h: Hidden, units: Units, like: Visible | None, mean_field: bool) -> Visible:
+    """x ~ p(x | h), or E[x | h] if `mean_field`."""
+    mean = visible_mean(params, h, units, like)
+    return mean if mean_field else units.sample(key, mean)
 
 
 def gibbs_chain(
@@ -37,6 +43,38 @@ def gibbs_chain(
 ) -> Visible:
     """The state after k ≥ 1 Gibbs steps from x."""
     return repeat(key, lambda key, x: gibbs_step(key, params, x, units, mean_field=mean_field), x, k)
+
+
+def persistent_chain(
+    key: PRNGKeyArray,
+    params: Params,
+    h: Hidden,
+    units: Units = BERNOULLI,
+    *,
+    like: Visible | None = None,
+    k: int = 1,
+    mean_field: bool = False,
+) -> tuple[Visible, Hidden]:
+    """The x and h after k steps of x ~ p(x | h), h ~ p(h | x). Documents are as long as those in `like`.
+
+    Persistent CD takes this x for its negative phase, and keeps h for the next update.
+    """
+    return persist(
+        key, lambda key, h: emit(key, params, h, units, like, mean_field), lambda x: hidden_mean(params, x, units), h, k
+    )
+
+
+def persist(
+    key: PRNGKeyArray, down: Callable[[PRNGKeyArray, Hidden], State], up: Callable[[State], Hidden], h: Hidden, k: int
+) -> tuple[State, Hidden]:
+    """k round trips from h, where `down` draws the visible state and `up` gives p(h = 1) for it."""
+
+    def step(key: PRNGKeyArray, state: tuple[Any, Hidden]) -> tuple[Any, Hidden]:
+        down_key, up_key = jax.random.split(key)
+        visible = down(down_key, state[1])
+        return visible, sample_binary(up_key, up(visible))
+
+    return repeat(key, step, (None, h), k)
 
 
 def repeat(key: PRNGKeyArray, step: Callable[[PRNGKeyArray, State], State], state: State, k: int) -> State:
@@ -54,7 +92,7 @@ def as_rows(x: Visible, weights: RowWeights | None) -> tuple[Rows, RowWeights]:
     return x, jnp.full(len(x), 1 / len(x), jnp.result_type(x, 1.0)) if weights is None else weights
 
 
-def statistics(params: Params, x: Rows, h: Float[Array, "rows hidden"], weights: RowWeights, units: Units) -> Params:
+def statistics(params: Params, x: Rows, h: HiddenRows, weights: RowWeights, units: Units) -> Params:
     """Σ weight · (−∂E/∂θ) over the rows, for an h that is already multiplied by the weights."""
     return Params(W=h.T @ units.statistic(x), b=weights @ units.bias_gradient(params.b, x), c=h.sum(axis=0))
 
@@ -83,3 +121,19 @@ def cd_gradient(
     """
     x, weights = as_rows(x, weights)
     return contrast(params, x, gibbs_chain(key, params, x, units, k=k, mean_field=mean_field), weights, units)
+
+
+def persistent_gradient(
+    key: PRNGKeyArray,
+    params: Params,
+    x: Rows,
+    chains: HiddenRows,
+    units: Units = BERNOULLI,
+    *,
+    k: int = 1,
+    weights: RowWeights | None = None,
+) -> tuple[Params, HiddenRows]:
+    """The persistent CD estimate of ∂ log p(x) / ∂θ, and the next hidden states of the chains, one for each row."""
+    x, weights = as_rows(x, weights)
+    fantasies, chains = persistent_chain(key, params, chains, units, like=x, k=k)
+    return contrast(params, x, fantasies, weights, units), chains

@@ -21,9 +21,6 @@ from drbm_gp.rbm.noise import sample_binary
 Visible: TypeAlias = Float[Array, "*batch visible"]
 VisibleBias: TypeAlias = Float[Array, " visible"]
 
-# Keeps the initial bias of a unit that is always on or always off within reach of the first updates.
-_SMALLEST_MEAN = 1e-3
-
 
 class Units(Protocol):
     """What a family of visible units provides. `like` supplies what p(x | h) is conditioned on besides h."""
@@ -45,6 +42,9 @@ class Units(Protocol):
 
     def bias_for(self, mean: VisibleBias) -> VisibleBias:
         """The b at which units without weights have this mean."""
+
+    def log_normalizer(self, b: VisibleBias, field: Visible, length: float | Array) -> Float[Array, "*batch"]:
+        """log Σₓ exp(−A(x; b) + fieldᵀz(x)). Counts are summed over the documents of one length."""
 
 
 @jax.tree_util.register_dataclass
@@ -68,7 +68,10 @@ class Bernoulli:
         return sample_binary(key, mean)
 
     def bias_for(self, mean: VisibleBias) -> VisibleBias:
-        return logit(jnp.clip(mean, _SMALLEST_MEAN, 1 - _SMALLEST_MEAN))
+        return logit(jnp.clip(mean, _smallest(mean), 1 - _smallest(mean)))
+
+    def log_normalizer(self, b: VisibleBias, field: Visible, length: float | Array) -> Float[Array, "*batch"]:
+        return jnp.sum(jax.nn.softplus(b + field), axis=-1)
 
 
 @jax.tree_util.register_dataclass
@@ -95,6 +98,9 @@ class Gaussian:
 
     def bias_for(self, mean: VisibleBias) -> VisibleBias:
         return mean
+
+    def log_normalizer(self, b: VisibleBias, field: Visible, length: float | Array) -> Float[Array, "*batch"]:
+        return jnp.sum(jnp.log(2 * jnp.pi * self.sigma**2) / 2 + field * (b / self.sigma + field / 2), axis=-1)
 
 
 @jax.tree_util.register_dataclass
@@ -133,7 +139,15 @@ class Poisson:
         return jnp.where(jnp.isnan(mean), mean, counts.astype(mean.dtype))
 
     def bias_for(self, mean: VisibleBias) -> VisibleBias:
-        return jnp.log(mean + _SMALLEST_MEAN)
+        return jnp.log(mean + _smallest(mean))
+
+    def log_normalizer(self, b: VisibleBias, field: Visible, length: float | Array) -> Float[Array, "*batch"]:
+        return length * jax.nn.logsumexp(b + field, axis=-1) - gammaln(length + 1)
+
+
+def _smallest(mean: VisibleBias) -> float:
+    """Keeps the initial bias of a unit that is never on within reach of updates, yet adds few units to a row."""
+    return min(1e-3, 5 / len(mean))
 
 
 BERNOULLI = Bernoulli()

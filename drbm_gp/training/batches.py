@@ -35,6 +35,11 @@ class Block(NamedTuple):
     data: PyTree
     index: Int[Array | np.ndarray, "steps rows"]
 
+    @classmethod
+    def in_order(cls, data: PyTree, index: Int[np.ndarray, "steps rows"]) -> "Block":
+        """The block whose `data` already holds the rows of `index`, one after another."""
+        return cls(data, np.where(index >= 0, np.arange(index.size, dtype=np.int32).reshape(index.shape), -1))
+
     def batch(self, step: Int[Array, ""]) -> Batch:
         index = self.index[step]
         real = (index >= 0).astype(jnp.float32)
@@ -52,6 +57,11 @@ def steps_per_epoch(sources: Sequence[PyTree], batch_size: int) -> int:
     return math.ceil(max(map(n_rows, sources)) / batch_size)
 
 
+def batch_rows(source: PyTree, batch_size: int) -> int:
+    """The rows in each mini-batch from a source, padding included."""
+    return math.ceil(n_rows(source) / steps_per_epoch([source], batch_size))
+
+
 def plan(rng: np.random.Generator, rows: int, batch_size: int, steps: int) -> Int[np.ndarray, "steps rows"]:
     """Shuffled mini-batches, reshuffling whenever the rows run out.
 
@@ -65,6 +75,13 @@ def plan(rng: np.random.Generator, rows: int, batch_size: int, steps: int) -> In
         for _ in range(math.ceil(steps / per_pass))
     ]
     return np.concatenate(passes)[:steps].astype(np.int32)
+
+
+def epoch_plans(
+    seed: Sequence[int], sources: Sequence[PyTree], batch_size: int, steps: int
+) -> list[Int[np.ndarray, "steps rows"]]:
+    """A `plan` for each source."""
+    return [plan(np.random.default_rng([*seed, i]), n_rows(s), batch_size, steps) for i, s in enumerate(sources)]
 
 
 class Feed:
@@ -91,10 +108,7 @@ class Feed:
 
     def epoch(self, seed: Sequence[int]) -> Iterator[tuple[Block, ...]]:
         """One block of each source at a time: a single one if the data is resident."""
-        plans = [
-            plan(np.random.default_rng([*seed, i]), n_rows(source), self._batch_size, self._steps)
-            for i, source in enumerate(self._sources)
-        ]
+        plans = epoch_plans(seed, self._sources, self._batch_size, self._steps)
         for start in range(0, self._steps, self._block_steps):
             yield tuple(
                 self._block(source, index[start : start + self._block_steps])
@@ -105,5 +119,4 @@ class Feed:
         if self._resident:
             return Block(source, self._put(index))
         data = jax.tree.map(lambda leaf: leaf[np.maximum(index, 0).ravel()], source)
-        local = np.arange(index.size, dtype=np.int32).reshape(index.shape)
-        return self._put(Block(data, np.where(index >= 0, local, -1)))
+        return self._put(Block.in_order(data, index))

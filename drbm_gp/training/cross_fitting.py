@@ -17,11 +17,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from drbm_gp import gp, rbm
 from drbm_gp.gp.linalg import Scalar
 from drbm_gp.training.calibration import Calibration, calibrate
-from drbm_gp.training.fine_tuning import DeepKernel, Evidence, held_out_latents, optimizer
+from drbm_gp.training.conditioning import ROWS_PER_INDUCING_POINT
+from drbm_gp.training.fine_tuning import DeepKernel, Evidence, optimizer
 from drbm_gp.training.job import Job, Plan, Progress, Result
-from drbm_gp.training.memory import exact_gp_bytes
+from drbm_gp.training.memory import gp_bytes
 from drbm_gp.training.observations import Observations
-from drbm_gp.training.rows import Rows
+from drbm_gp.training.rows import Rows, thin
 
 # The number of times in a run that the held-out labels are consulted.
 ROUNDS = 10
@@ -56,16 +57,21 @@ def fine_tune(
     y: np.ndarray,
     schedule: Schedule,
     folds: Sequence[Int[np.ndarray, " held"]],
+    inducing: Rows | None = None,
     verbose: bool = False,
 ) -> Plan[FineTuned]:
     """Fine-tunes `start`. Without `folds` it takes every step and is left uncalibrated, as in the paper."""
     per_round = math.ceil(schedule.steps / ROUNDS)
     rounds = schedule.steps // per_round
+    most_known = max(_VALIDATION_ROWS, 0 if inducing is None else ROWS_PER_INDUCING_POINT * len(inducing))
+    judged = [thin(held, _VALIDATION_ROWS) for held in folds]
 
     def run(title: str, rows: Int[np.ndarray, " rows"], length: int, held: np.ndarray | None = None) -> Plan[Result]:
-        known, validate = _thin(rows), None
+        known, validate = thin(rows, most_known), None
         if held is not None:
-            validate = Partial(_validate, observations, units, x.select(known), y[known], x.select(held), y[held])
+            validate = Partial(
+                _validate, observations, units, inducing, x.select(known), y[known], x.select(held), y[held]
+            )
         result = yield Job(
             key,
             jax.device_get(start),
@@ -77,7 +83,7 @@ def fine_tune(
             steps=per_round,
             validate=validate,
             carry=jax.device_get(observations.cold(y)),
-            workspace=exact_gp_bytes(max(len(known), min(schedule.batch_size, len(rows))), y.itemsize),
+            workspace=gp_bytes(y[: max(len(known), min(schedule.batch_size, len(rows)))]),
             progress=Progress(title, "-log evidence per label", "held-out loss") if verbose else None,
         )
         if result.diverged:
@@ -91,27 +97,26 @@ def fine_tune(
         results = []
         for i, held in enumerate(folds):
             title = f"fold {i + 1}/{len(folds)}"
-            results.append((yield from run(title, np.setdiff1d(everything, held), rounds, _thin(held))))
+            results.append((yield from run(title, np.setdiff1d(everything, held), rounds, judged[i])))
         loss = np.average([result.validation for result in results], axis=0, weights=[len(f) for f in folds])
         best = int(np.argmin(loss))
         latent = gp.Moments(*map(np.concatenate, zip(*(result.records[best] for result in results), strict=True)))
-        calibration = calibrate(observations, latent, np.concatenate([y[_thin(held)] for held in folds]))
+        calibration = calibrate(observations, latent, y[np.concatenate(judged)])
     final = yield from run("fine-tuning", everything, best)
     return FineTuned(final.params, best * per_round, calibration, loss)
-
-
-def _thin(rows: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " fewer"]:
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), _VALIDATION_ROWS)).astype(int)]
 
 
 def _validate(
     observations: Observations,
     units: rbm.Units,
+    inducing: Array | None,
     x: Array,
     y: Array,
     x_held: Array,
     y_held: Array,
     model: DeepKernel,
 ) -> tuple[Scalar, gp.Moments]:
-    latent = held_out_latents(observations, units, x, y, x_held, model)
+    f, f_held, z = jax.tree.map(lambda a: model.features(units, a), (x, x_held, inducing))
+    posterior, _ = observations.condition(model.hyper.prior(f, z), model.hyper.noise, y)
+    latent = observations.predict(posterior, model.hyper.kernel(f if z is None else z, f_held), model.hyper.alpha)
     return observations.loss(latent, y_held).mean(), latent

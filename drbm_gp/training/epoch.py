@@ -1,6 +1,6 @@
 """The compiled part of training: one optax update, and a scan of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -23,12 +23,23 @@ class Objective(Protocol):
     ) -> tuple[Any, Any, Float[Array, ""]]: ...
 
 
+class Window(Protocol):
+    """Confines each step to part of the parameters, in place of `batches.Feed` and `step`. It is a static pytree."""
+
+    def feed(self, sources: Sequence[PyTree], batch_size: int, steps: int | None, put: Callable) -> Any: ...
+
+    def step(
+        self, key: PRNGKeyArray, learner: "Learner", state: "State", *batches: Batch
+    ) -> tuple["State", Float[Array, ""]]: ...
+
+
 class Learner(NamedTuple):
     """What does not change during training, as a pytree whose leaves are the rates."""
 
     objective: Objective
     optimizer: Callable[[], optax.GradientTransformation]
     averaging: float | Float[Array, ""] | None
+    window: Window | None = None
 
 
 class State(NamedTuple):
@@ -74,7 +85,8 @@ def scan(
     """All the steps of a block as one `lax.scan`: a whole epoch, when the data fits on the device."""
 
     def body(state: State, i: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
-        return step(key, learner, state, *(spread(block.batch(i)) for block in blocks))
+        update = step if learner.window is None else learner.window.step
+        return update(key, learner, state, *(spread(block.batch(i)) for block in blocks))
 
     return jax.lax.scan(body, state, jnp.arange(len(blocks[0].index)))
 

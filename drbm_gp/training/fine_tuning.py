@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from drbm_gp import gp, rbm
+from drbm_gp import rbm
 from drbm_gp.gp.linalg import Scalar
 from drbm_gp.rbm.noise import dropout
 from drbm_gp.training.batches import Batch
@@ -71,13 +71,3 @@ def optimizer(rate: Rate, anneal: Rate, steps: Rate) -> optax.GradientTransforma
         return updates._replace(hyper=optax.tree.scale(_HYPER_RATE, updates.hyper))
 
     return optax.chain(adam(rate, 0.0, anneal, steps), optax.stateless(boost))
-
-
-@jax.jit
-def held_out_latents(
-    observations: Observations, units: rbm.Units, x: Array, y: Array, x_held: Array, model: DeepKernel
-) -> gp.Moments:
-    """The latent moments at `x_held`, given the labels y of x."""
-    f, f_held = model.features(units, x), model.features(units, x_held)
-    posterior, _ = observations.condition(model.hyper.kernel(f), model.hyper.noise, y)
-    return gp.Moments(*gp.predict(posterior, model.hyper.kernel(f, f_held), model.hyper.alpha))

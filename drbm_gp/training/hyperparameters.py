@@ -16,7 +16,7 @@ from tqdm import tqdm
 from drbm_gp import gp
 from drbm_gp.gp.kernels import OtherPoints, Points, kernel_from_distances
 from drbm_gp.gp.linalg import Scalar
-from drbm_gp.training.observations import Observations
+from drbm_gp.training.observations import Observations, Prior
 
 
 class Hyperparameters(NamedTuple):
@@ -47,6 +47,12 @@ class Hyperparameters(NamedTuple):
         x, z = jax.tree.map(lambda a: jnp.asarray(a, self.log_alpha.dtype), (x, z))
         return gp.kernel(x, z, alpha=self.alpha, beta=self.beta)
 
+    def prior(self, x: Points, inducing: OtherPoints | None = None) -> Prior:
+        """The covariance of the latent values at x: whole, or through inducing inputs."""
+        if inducing is None:
+            return self.kernel(x)
+        return gp.low_rank(self.kernel(inducing), self.kernel(inducing, x), self.alpha)
+
 
 def initial(x: Points) -> Hyperparameters:
     """α = 1, σ² = 0.1, and β = the total variance of x, at which typical pairs have correlation 1/e."""
@@ -58,6 +64,7 @@ def fit_hyperparameters(
     observations: Observations,
     x: Points,
     y: Array,
+    inducing: OtherPoints | None = None,
     *,
     ard: bool = False,
     ard_spread: float | None = None,
@@ -83,10 +90,11 @@ def fit_hyperparameters(
         return value, gradient
 
     with tqdm(desc="kernel", unit=" evaluations", disable=not verbose) as bar:
-        hyper = minimize(functools.partial(value_and_grad, _spherical, _distances(x)), start, lower, upper, max_iter)
+        general = functools.partial(value_and_grad, _general, jax.device_put((x, inducing, ard_spread or math.inf)))
+        spherical = functools.partial(value_and_grad, _spherical, _distances(x)) if inducing is None else general
+        hyper = minimize(spherical, start, lower, upper, max_iter)
         if ard:
-            objective = functools.partial(value_and_grad, _ard, (jnp.asarray(x), ard_spread or math.inf))
-            hyper = minimize(objective, hyper.per_dimension(x.shape[1]), lower, upper, max_iter)
+            hyper = minimize(general, hyper.per_dimension(x.shape[1]), lower, upper, max_iter)
     return hyper, evaluations
 
 
@@ -132,9 +140,9 @@ def _spherical(hyper: Hyperparameters, distances: Float[Array, "n n"]) -> tuple[
     return kernel_from_distances(distances / hyper.beta, hyper.alpha), 0.0
 
 
-def _ard(hyper: Hyperparameters, inputs: tuple[Points, float]) -> tuple[Array, Any]:
-    x, spread = inputs
-    return hyper.kernel(x), -jnp.sum(((hyper.log_beta - hyper.log_beta.mean()) / spread) ** 2) / 2
+def _general(hyper: Hyperparameters, inputs: tuple[Points, OtherPoints | None, float]) -> tuple[Prior, Any]:
+    x, inducing, spread = inputs
+    return hyper.prior(x, inducing), -jnp.sum(((hyper.log_beta - hyper.log_beta.mean()) / spread) ** 2) / 2
 
 
 @functools.partial(jax.jit, static_argnames="prior")

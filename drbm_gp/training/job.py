@@ -11,7 +11,7 @@ import optax
 from jax.tree_util import Partial
 from jaxtyping import PRNGKeyArray, PyTree
 
-from drbm_gp.training.epoch import Learner, Objective
+from drbm_gp.training.epoch import Learner, Objective, Window
 
 
 class Progress(NamedTuple):
@@ -59,6 +59,7 @@ class Job:
       patience: stop after this many epochs without a lower validation loss.
       averaging: the decay of a moving average of the parameters, which is then what is validated and returned.
       carry: the objective's initial carry.
+      window: confines each step to part of the parameters.
       limit: an epoch whose metric is above this, or not finite, has diverged.
       workspace: roughly the bytes that a step or validation needs besides the parameters, to size a sweep by.
       data_parallel: split each mini-batch over all devices, when the job runs by itself.
@@ -79,6 +80,7 @@ class Job:
     patience: int | None = None
     averaging: float | None = None
     carry: PyTree = None
+    window: Window | None = None
     limit: float = math.inf
     workspace: int = 0
     data_parallel: bool = False
@@ -90,7 +92,7 @@ class Job:
         optimizer: Any = self.optimizer
         if isinstance(optimizer, optax.GradientTransformation):
             optimizer = Partial(optax.GradientTransformation, Partial(optimizer.init), Partial(optimizer.update))
-        learner = Learner(as_pytree(self.objective), as_pytree(optimizer), self.averaging)
+        learner = Learner(as_pytree(self.objective), as_pytree(optimizer), self.averaging, self.window)
         return jax.tree.map(lambda leaf: np.float32(leaf) if isinstance(leaf, float) else leaf, learner)
 
     def finished(self, result: Result) -> bool:

@@ -52,7 +52,7 @@ def train_together(jobs: Sequence[Job], checkpoint: Checkpoint | None = None) ->
 def _train(jobs: Sequence[Job], checkpoint: Checkpoint | None, saved: Any) -> list[Result]:
     lead = jobs[0]
     where = Placement.choose(len(jobs), lead.data_parallel)
-    feed = Feed(lead.sources, lead.batch_size, lead.steps, where.put)
+    feed = (Feed if lead.window is None else lead.window.feed)(lead.sources, lead.batch_size, lead.steps, where.put)
     validate = where.put(materialize(as_pytree(lead.validate)))
     inputs = where.stack([(job.learner(), job.params, job.carry) for job in jobs])
     learner, params, carry = where.put(inputs, per_trial=True)

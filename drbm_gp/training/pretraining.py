@@ -20,7 +20,7 @@ from drbm_gp.training.rows import Rows
 
 # A layer whose reconstructions are this many times worse than the mean of its data has diverged.
 _DIVERGED = 100.0
-_SUMMARY_ROWS = 5000
+_SUMMARY_ROWS, _MONITOR_ROWS = 5000, 16
 
 
 @jax.tree_util.register_dataclass
@@ -29,12 +29,13 @@ class ContrastiveDivergence:
     """CD-k for the RBM above the frozen layers `below`, with a penalty of weight `sparsity` on hidden units
     whose mean activity is not `target`.
 
-    Its metric is the squared error of the reconstructions as a fraction of `variance`, that of the layer's
-    data: 1 is no better than guessing the mean.
+    A carry of hidden states makes the chains persistent. The metric is the squared error of one-step
+    reconstructions as a fraction of `variance`, that of the layer's data, so that 1 is no better than guessing
+    the mean. Without a `variance` it is minus the log pseudo-likelihood of a binary unit, in nats.
     """
 
     below: rbm.Stack
-    variance: float
+    variance: float | None
     sparsity: float = 0.0
     target: float = 0.1
     k: int = dataclasses.field(default=1, metadata={"static": True})
@@ -45,17 +46,32 @@ class ContrastiveDivergence:
     ) -> tuple[rbm.Params, Any, Float[Array, ""]]:
         ((x, weights),) = batches
         x, units = rbm.features(self.below, x), self.below.units_of(len(self.below.layers))
-        recon = rbm.gibbs_chain(key, params, x, units, k=self.k, mean_field=self.mean_field)
-        error = weights @ jnp.sum((x - recon) ** 2, axis=1) / self.variance
+        gibbs: dict[str, Any] = {"k": self.k, "mean_field": self.mean_field}
+        if carry is None:
+            recon = rbm.gibbs_chain(key, params, x, units, **gibbs)
+        else:
+            recon, carry = rbm.persistent_chain(key, params, carry, units, like=x, **gibbs)
+        if self.variance is None or carry is not None:
+            error = self._monitor(jax.random.fold_in(key, self.k), params, units, Batch(x, weights))
+        else:
+            error = weights @ jnp.sum((x - recon) ** 2, axis=1) / self.variance
         gradient = contrast(params, recon, x, weights, units)
         # The cross-entropy from the target to a unit's mean activity has this slope in the unit's input.
         excess = self.sparsity * (weights @ rbm.hidden_mean(params, x, units) - self.target)
         W = gradient.W + excess[:, None] * (weights @ units.statistic(x))
         return gradient._replace(W=W, c=gradient.c + excess), carry, error
 
+    def _monitor(self, key: PRNGKeyArray, params: rbm.Params, units: rbm.Units, batch: Batch) -> Float[Array, ""]:
+        """The metric, from a few rows, when the chains do not provide it."""
+        x, weights = batch.first(_MONITOR_ROWS)
+        if self.variance is None:
+            return -weights @ rbm.pseudo_log_likelihood(key, params, jnp.round(x)) / x.shape[1]
+        recon = rbm.gibbs_step(key, params, x, units, mean_field=True)
+        return weights @ jnp.sum((x - recon) ** 2, axis=1) / self.variance
+
 
 class Layer(NamedTuple):
-    """How to train one RBM of a stack."""
+    """How to train one RBM of a stack. `pseudo_likelihood` reports that, if the layer's visible units are binary."""
 
     n_hidden: int
     optimizer: optax.GradientTransformation | Callable[[], optax.GradientTransformation]
@@ -64,6 +80,8 @@ class Layer(NamedTuple):
     mean_field: bool = True
     sparsity: float = 0.0
     target: float = 0.1
+    persistent: bool = False
+    pseudo_likelihood: bool = False
 
 
 features = jax.jit(rbm.features)
@@ -102,19 +120,25 @@ def pretraining(
         init_key, train_key = jax.random.split(jax.random.fold_in(key, i))
         mean, variance = _summarise(stack, rows)
         params = rbm.init(init_key, mean, layer.n_hidden, stack.units_of(i))
+        pseudo = layer.pseudo_likelihood and isinstance(stack.units_of(i), rbm.Bernoulli)
+        metric = "-log pseudo-likelihood per unit" if pseudo else "unexplained variance"
+        chains = np.zeros((batches.batch_rows(rows, batch_size), layer.n_hidden), np.float32)
         result = yield Job(
             train_key,
             jax.device_get(params),
-            ContrastiveDivergence(stack, variance, layer.sparsity, layer.target, layer.k, layer.mean_field),
+            ContrastiveDivergence(
+                stack, None if pseudo else variance, layer.sparsity, layer.target, layer.k, layer.mean_field
+            ),
             layer.optimizer,
             (rows,),
             layer.epochs,
             batch_size,
+            carry=chains if layer.persistent else None,
             limit=_DIVERGED,
             workspace=32 * batch_size * (len(mean) + layer.n_hidden),
             data_parallel=data_parallel,
             alone=_with_activations,
-            progress=Progress(f"layer {i + 1}/{len(layers)}", "unexplained variance") if verbose else None,
+            progress=Progress(f"layer {i + 1}/{len(layers)}", metric) if verbose else None,
         )
         if result.diverged:
             raise FloatingPointError(f"layer {i + 1} diverged in epoch {len(result.metrics) + 1}: lower learning_rate")

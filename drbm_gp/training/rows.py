@@ -1,7 +1,8 @@
 """Lazy views of data on the host, so that nothing larger than a block is ever dense."""
 
 import dataclasses
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -53,6 +54,14 @@ class Rows:
             out[start : start + step] = self._read(index[start : start + step])
         return out
 
+    def sparse(self, index: Int[np.ndarray, " rows"]) -> scipy.sparse.csr_array:
+        """Some rows as a CSR matrix, at the cost of their non-zeros. There must be one part, and no shift."""
+        (part,) = self.parts
+        block = scipy.sparse.csr_array(part[index if self.subset is None else self.subset[index]], dtype=self.dtype)
+        if self.scale is not None:
+            block.data /= self.scale[block.indices]
+        return block
+
     def blocks(self, rows: int | None = None) -> Iterator[Float[np.ndarray, "rows columns"]]:
         """All the rows in order, at most `rows` at a time."""
         step = min(rows or len(self), self._block_rows())
@@ -65,8 +74,7 @@ class Rows:
 
     def spread(self, rows: int) -> Float[np.ndarray, "rows columns"]:
         """At most `rows` rows, evenly spaced: a cheap, repeatable stand-in for the whole."""
-        rows = min(rows, len(self), 8 * self._block_rows())
-        return self[np.linspace(0, len(self) - 1, rows).astype(int)]
+        return self[thin(np.arange(len(self)), min(rows, 8 * self._block_rows()))]
 
     def _block_rows(self) -> int:
         return max(1, BLOCK_BYTES // (8 * self.shape[1]))
@@ -90,3 +98,21 @@ class Rows:
 def materialize(tree: PyTree) -> PyTree:
     """A pytree with its `Rows` as dense arrays."""
     return jax.tree.map(lambda leaf: leaf.dense() if isinstance(leaf, Rows) else leaf, tree)
+
+
+def map_blocks(function: Callable[[np.ndarray], Any], rows: Rows, block_rows: int = 512) -> Any:
+    """`function` of each block of rows, joined: memory grows only with the results.
+
+    Short blocks are padded to one of a few sizes, so that new numbers of rows seldom compile anything.
+    """
+    results = []
+    for block in rows.blocks(block_rows):
+        size = min(block_rows, 8 ** ((len(block) - 1).bit_length() // 3 + 1))
+        result = function(np.pad(block, ((0, size - len(block)), (0, 0))))
+        results.append(jax.tree.map(operator.itemgetter(slice(len(block))), jax.device_get(result)))
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)
+
+
+def thin(rows: Int[np.ndarray, " rows"], most: int) -> Int[np.ndarray, " fewer"]:
+    """At most this many of the rows, evenly spaced."""
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]

@@ -8,7 +8,7 @@ from jax.tree_util import Partial
 from drbm_gp import classrbm, gp, rbm
 from drbm_gp.training import Batch
 from drbm_gp.training.calibration import calibrate
-from drbm_gp.training.classification import ClassifierObjective, perturb, sparse, validation_error
+from drbm_gp.training.classification import ClassifierObjective, ValidationError, perturb, sparse
 from drbm_gp.training.fine_tuning import DeepKernel, Evidence
 from drbm_gp.training.hyperparameters import Hyperparameters
 from drbm_gp.training.observations import Classification, Regression
@@ -34,7 +34,7 @@ def descent(*terms):
 
 
 def test_each_objective_is_its_weighted_sum_of_the_public_gradients():
-    _, gen_key, unsup_key = jax.random.split(KEY, 3)
+    _, gen_key, unsup_key, _ = jax.random.split(KEY, 4)
     disc, gen = classrbm.exact_gradient(P, X, Y), classrbm.cd_gradient(gen_key, P, X, Y)
     unsup, fewer = (
         classrbm.unlabeled_gradient(unsup_key, P, X[2:6]),
@@ -71,7 +71,7 @@ def test_delta_comes_off_the_hidden_biases_alone():
 def test_validation_counts_errors_across_blocks():
     x, y = np.tile(X, (40, 1))[:301], np.arange(301) % 3
     errors = (classrbm.log_posterior(P, x).argmax(1) != y).sum()
-    assert errors < 301 * validation_error(UNITS, x, y, P) < errors + 0.5
+    assert errors < 301 * ValidationError(UNITS, x, y)(P) < errors + 0.5
 
 
 @pytest.mark.parametrize("observations", [Regression(), Classification(tolerance=1e-9)], ids=["regression", "EP"])

@@ -1,0 +1,142 @@
+"""Several binary labels that share the hidden layer: E = A(x; b) − hᵀ(c + W z(x) + Uy) − dᵀy for y in {0, 1}ᴸ.
+
+The parameters are `classrbm.Params`, with a column of U for each label. A missing label is NaN, and is summed
+out. Exact inference treats the 2ᴸ sets of labels as the classes of a classification RBM; mean field costs O(nL).
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from drbm_gp import rbm
+from drbm_gp.classrbm.gradients import Phase, total
+from drbm_gp.classrbm.model import Params, input_rbm
+from drbm_gp.classrbm.posterior import expectations
+from drbm_gp.classrbm.posterior import log_posterior as log_class_posterior
+from drbm_gp.rbm.contrastive import HiddenRows, Rows, RowWeights, as_rows, emit, persist
+from drbm_gp.rbm.likelihood import binary_states
+from drbm_gp.rbm.model import hidden_input
+from drbm_gp.rbm.noise import sample_binary
+from drbm_gp.rbm.units import BERNOULLI, Units
+
+__all__ = ["Marginals", "gradient", "log_likelihood", "marginals"]
+
+LabelSets: TypeAlias = Float[Array, "rows labels"]
+
+_MEAN_FIELD_STEPS = 10
+
+
+class Marginals(NamedTuple):
+    """The probability that each label, and each hidden unit, is on."""
+
+    y: LabelSets
+    h: HiddenRows
+
+
+def marginals(
+    params: Params, x: Rows, known: LabelSets | None = None, units: Units = BERNOULLI, *, exact: bool = True
+) -> Marginals:
+    """p(yₗ = 1 | x, known) and p(hⱼ = 1 | x, known). Labels that are NaN in `known`, or all by default, are free."""
+    return infer(params, x, known, jnp.ones(len(x), params.W.dtype), units, exact)[1]
+
+
+def log_likelihood(params: Params, x: Rows, y: LabelSets, units: Units = BERNOULLI) -> Float[Array, " rows"]:
+    """log p(y | x) = log Σ_{y′ that agree with y} softmax_y′(dᵀy′ + Σⱼ softplus(c + Wx + Uy′)ⱼ), exactly."""
+    sets = _all_sets(params)
+    log_p = log_class_posterior(params._replace(U=params.U @ sets.T, d=sets @ params.d), x, units)
+    return jax.nn.logsumexp(log_p, axis=-1, where=_agree(y, sets))
+
+
+def gradient(
+    params: Params,
+    x: Rows,
+    y: LabelSets,
+    units: Units = BERNOULLI,
+    *,
+    exact: bool = True,
+    weights: RowWeights | None = None,
+) -> Params:
+    """∂ log p(y | x)/∂θ = ⟨−∂E/∂θ⟩ given x and the known labels − ⟨−∂E/∂θ⟩ given x alone, averaged over rows."""
+    x, weights = as_rows(x, weights)
+    return total(params, units, discriminative(params, x, y, weights, units, exact)[0])
+
+
+def discriminative(
+    params: Params, x: Rows, y: LabelSets, weights: RowWeights, units: Units, exact: bool
+) -> tuple[Phase, Float[Array, " rows"]]:
+    """The phase that is `gradient`, and the sum over known labels of log p(yₗ | x)."""
+    free, found = infer(params, x, None, -weights, units, exact)
+    return infer(params, x, y, weights, units, exact)[0].plus(free), log_scores(found.y, y).sum(axis=1)
+
+
+def log_scores(p: LabelSets, y: LabelSets) -> LabelSets:
+    """The log probability that p gives to each label, and 0 for a missing one."""
+    return jnp.log(jnp.maximum(jnp.where(jnp.isnan(y), 1, jnp.where(y == 1, p, 1 - p)), 1e-7))
+
+
+def infer(
+    params: Params, x: Rows, known: LabelSets | None, weights: RowWeights, units: Units, exact: bool
+) -> tuple[Phase, Marginals]:
+    """The phase under p(y, h | x, known), and its marginals."""
+    a = hidden_input(input_rbm(params), x, units)
+    known = jnp.full((len(x), len(params.d)), jnp.nan, a.dtype) if known is None else known
+    if not exact:
+        found = _mean_field(params, a, known)
+        return _factorial(x, found, weights), found
+    sets = _all_sets(params)
+    as_classes = params._replace(U=params.U @ sets.T, d=jnp.where(_agree(known, sets), sets @ params.d, -jnp.inf))
+    log_p, h, h_set = expectations(as_classes, a, weights)
+    y = jnp.exp(log_p) @ sets
+    return Phase(x, weights, weights[:, None] * h, h_set @ sets, weights @ y), Marginals(y, h)
+
+
+def fantasy(
+    key: PRNGKeyArray,
+    params: Params,
+    h: HiddenRows,
+    like: Rows,
+    weights: RowWeights,
+    units: Units,
+    k: int,
+    mean_field: bool,
+) -> tuple[Phase, HiddenRows]:
+    """The phase at the end of k Gibbs steps from the hidden states h, and the next hidden states."""
+
+    def down(key: PRNGKeyArray, h: HiddenRows) -> tuple[Rows, LabelSets]:
+        input_key, label_key = jax.random.split(key)
+        y = sample_binary(label_key, jax.nn.sigmoid(params.d + h @ params.U))
+        return emit(input_key, input_rbm(params), h, units, like, mean_field), y
+
+    def up(state: tuple[Rows, LabelSets]) -> HiddenRows:
+        return rbm.hidden_mean(input_rbm(params)._replace(c=params.c + state[1] @ params.U.T), state[0], units)
+
+    (x, y), h = persist(key, down, up, h, k)
+    return _factorial(x, Marginals(y, up((x, y))), weights), h
+
+
+def _mean_field(params: Params, a: HiddenRows, known: LabelSets) -> Marginals:
+    """Alternates q(h) = sigm(a + U q(y)) and q(y) = sigm(d + Uᵀq(h)), each of which raises the variational bound."""
+
+    def sweep(_: int, q: Marginals) -> Marginals:
+        y = jnp.where(jnp.isnan(known), jax.nn.sigmoid(params.d + q.h @ params.U), known)
+        return Marginals(y, jax.nn.sigmoid(a + y @ params.U.T))
+
+    y = jnp.nan_to_num(known).astype(a.dtype)
+    return jax.lax.fori_loop(0, _MEAN_FIELD_STEPS, sweep, Marginals(y, jax.nn.sigmoid(a + y @ params.U.T)))
+
+
+def _factorial(x: Rows, q: Marginals, weights: RowWeights) -> Phase:
+    h = weights[:, None] * q.h
+    return Phase(x, weights, h, h.T @ q.y, weights @ q.y)
+
+
+def _all_sets(params: Params) -> Float[Array, "sets labels"]:
+    if (n := len(params.d)) > 16:
+        raise ValueError(f"{n} labels have too many sets for exact inference; use mean field")
+    return binary_states(jnp.arange(2**n), n).astype(params.W.dtype)
+
+
+def _agree(known: LabelSets, sets: Float[Array, "sets labels"]) -> Bool[Array, "rows sets"]:
+    return jnp.all(jnp.isnan(known[:, None]) | (known[:, None] == sets), axis=-1)

@@ -1,0 +1,85 @@
+"""Inducing points, which bring the cost down to O(NM²).
+
+Given the latent values at M inducing inputs, those of the data are f = Φw + e, with w ~ N(0, I) and independent
+residuals e ~ N(0, diag r). Regression uses Titsias's variational bound; `ep` takes this prior as it stands.
+"""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from drbm_gp.gp.likelihoods import Moments
+from drbm_gp.gp.linalg import Scalar, Vector, add_diagonal, cholesky, factor, invert_lower, lower_gram, matmul
+from drbm_gp.gp.posterior import Posterior
+
+Inner: TypeAlias = Float[Array, "m m"]
+
+
+class LowRank(NamedTuple):
+    """The prior covariance ΦΦᵀ + diag(r), with Φ = K_nm L⁻ᵀ for K_mm = L Lᵀ. `whitening` is L⁻¹."""
+
+    features: Float[Array, "n m"]
+    residual: Vector
+    whitening: Inner
+
+
+class Weights(NamedTuple):
+    """The posterior N(mean, rootᵀroot) of w, and the log determinant of its precision."""
+
+    mean: Float[Array, " m"]
+    root: Inner
+    log_det: Scalar
+
+
+def low_rank(K_mm: Inner, K_mn: Float[Array, "m n"], k_nn: float | Float[Array, " #n"]) -> LowRank:
+    """The prior from the kernel among inducing inputs, between them and the data, and on the data's diagonal."""
+    return project(whiten(K_mm), K_mn, k_nn)
+
+
+def whiten(K_mm: Inner) -> Inner:
+    """L⁻¹. Inducing inputs often nearly coincide, so K_mm always gets a jitter of ε^⅔ of its diagonal."""
+    jitter = float(jnp.finfo(K_mm.dtype).eps) ** (2 / 3) * jnp.diagonal(K_mm)
+    return invert_lower(cholesky(add_diagonal(K_mm, jitter)).L)
+
+
+def project(whitening: Inner, K_mn: Float[Array, "m n"], k_nn: float | Float[Array, " #n"]) -> LowRank:
+    """`low_rank` given L⁻¹, so that it can be built a block of rows at a time."""
+    features = matmul(K_mn.T, whitening.T)
+    return LowRank(features, jnp.maximum(k_nn - jnp.sum(features**2, axis=1), 0), whitening)
+
+
+def sparse_log_marginal(K: LowRank, noise: float | Scalar, y: Vector) -> Scalar:
+    """log N(y | 0, ΦΦᵀ + σ²I) − Σᵢ rᵢ / 2σ²: a lower bound on Eq. 3, and equal to it when r = 0."""
+    w = _weights(K, 1 / noise, y / noise)
+    misfit = jnp.sum((y - matmul(K.features, w.mean)) ** 2 + K.residual) / noise + jnp.sum(w.mean**2)
+    return -(len(y) * jnp.log(2 * math.pi * noise) + w.log_det + misfit) / 2
+
+
+def sparse_condition(K: LowRank, noise: float | Scalar, y: Vector) -> Posterior:
+    """The posterior of that bound. `predict` then takes the kernel between inducing and test inputs."""
+    return as_posterior(K, _weights(K, 1 / noise, y / noise))
+
+
+def site_posterior(K: LowRank, tau: Vector, nu: Vector) -> tuple[Moments, Weights, Scalar]:
+    """The marginals of f and the posterior of w under the sites exp(νf − τf²/2), and log|I + K diag τ|."""
+    shrink = 1 / (1 + tau * K.residual)
+    w = _weights(K, tau * shrink, nu * shrink)
+    mean = shrink * (matmul(K.features, w.mean) + K.residual * nu)
+    variance = shrink * (K.residual + shrink * jnp.sum(matmul(K.features, w.root.T) ** 2, axis=1))
+    return Moments(mean, variance), w, w.log_det - jnp.sum(jnp.log(shrink))
+
+
+def as_posterior(K: LowRank, w: Weights) -> Posterior:
+    """What `predict` needs: weights L⁻ᵀE[w], and a root of L⁻ᵀ(I − Cov[w])L⁻¹."""
+    explained = add_diagonal(-lower_gram(w.root), 1 + 100 * jnp.finfo(w.root.dtype).eps)
+    return Posterior(matmul(w.mean, K.whitening), matmul(cholesky(explained).L.T, K.whitening))
+
+
+def _weights(K: LowRank, tau: float | Array, nu: Vector) -> Weights:
+    """Precision B = I + Φᵀ diag(τ) Φ and mean B⁻¹Φᵀν. A scalar τ spares a copy of Φ."""
+    Phi = K.features
+    L = factor(add_diagonal(matmul(Phi.T * tau, Phi) if jnp.ndim(tau) else tau * matmul(Phi.T, Phi), 1))
+    root = invert_lower(L)
+    return Weights(matmul(matmul(root, matmul(nu, Phi)), root), root, 2 * jnp.sum(jnp.log(jnp.diagonal(L))))

@@ -1,0 +1,131 @@
+"""The likelihood of an RBM, log p(x) = −F(x) − log Z: exact, by annealed importance sampling, and a cheap stand-in.
+
+For counts, Z and p(x) are those of documents of one `length`.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import logsumexp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from drbm_gp.rbm.contrastive import Rows, gibbs_step
+from drbm_gp.rbm.model import Params, free_energy, hidden_input
+from drbm_gp.rbm.units import BERNOULLI, Bernoulli, Poisson, Units, VisibleBias
+
+_MOST_TO_ENUMERATE, _CHUNK_BITS = 30, 10
+
+
+class Estimate(NamedTuple):
+    """An estimate of log Z, its standard error, and the effective number of chains behind it.
+
+    With only a few effective chains the standard error is itself too small: take more steps.
+    """
+
+    log_Z: Float[Array, ""]
+    standard_error: Float[Array, ""]
+    effective_chains: Float[Array, ""]
+
+
+def binary_states(numbers: Int[Array, " states"], bits: int) -> Int[Array, "states bits"]:
+    """The binary digits of each number, lowest first."""
+    return (numbers[:, None] >> jnp.arange(bits)) & 1
+
+
+@jax.jit
+def log_partition(params: Params, units: Units = BERNOULLI, length: float = 1.0) -> Float[Array, ""]:
+    """log Z = log Σₕ exp(cᵀh) Σₓ exp(−A(x; b) + hᵀW z(x)), by listing the states of the smaller binary layer."""
+    if isinstance(units, Bernoulli) and len(params.b) < len(params.c):
+        params = Params(params.W.T, params.c, params.b)
+    if (bits := len(params.c)) > _MOST_TO_ENUMERATE:
+        raise ValueError(f"{bits} units have too many states to list; estimate log Z with `ais`")
+
+    def chunk(numbers: Int[Array, " states"]) -> Float[Array, ""]:
+        h = binary_states(numbers, bits).astype(params.W.dtype)
+        return logsumexp(h @ params.c + units.log_normalizer(params.b, h @ params.W, length))
+
+    size = 2 ** min(bits, _CHUNK_BITS)
+    return logsumexp(jax.lax.map(lambda i: chunk(i * size + jnp.arange(size)), jnp.arange(2**bits // size)))
+
+
+@functools.partial(jax.jit, static_argnames=("chains", "steps"))
+def ais(
+    key: PRNGKeyArray,
+    params: Params,
+    base: VisibleBias,
+    units: Units = BERNOULLI,
+    length: float = 1.0,
+    *,
+    chains: int = 100,
+    steps: int = 10_000,
+) -> Estimate:
+    """log Z ≈ log Z₀ + log mean Πₖ exp(Fₖ₋₁(xₖ) − Fₖ(xₖ)), which tends to fall short.
+
+    The chains anneal from independent units with the biases `base`, best taken from `units.bias_for` of the
+    data's mean, through the models with parameters (1 − βₖ)θ₀ + βₖθ.
+    """
+    start_key, key = jax.random.split(key)
+    field = jnp.zeros((chains, len(base)), base.dtype)
+    x = _exact(units).sample(start_key, units.mean(base, field, jnp.full(1, length, base.dtype)))
+    log_ratio, *spread = _anneal(key, params, base, x, units, _temperatures(steps))
+    return Estimate(_base_log_partition(params, base, units, length) + log_ratio, *spread)
+
+
+@functools.partial(jax.jit, static_argnames="steps")
+def reverse_ais(
+    key: PRNGKeyArray, params: Params, base: VisibleBias, start: Rows, units: Units = BERNOULLI, *, steps: int = 10_000
+) -> Estimate:
+    """`ais` from the model back to the base, with a chain for each row of `start`.
+
+    If those rows are draws from the model, this tends to overshoot, and the two estimates bracket log Z.
+    """
+    log_ratio, *spread = _anneal(key, params, base, start, units, _temperatures(steps)[::-1])
+    return Estimate(_base_log_partition(params, base, units, start[0].sum()) - log_ratio, *spread)
+
+
+def pseudo_log_likelihood(key: PRNGKeyArray, params: Params, x: Rows) -> Float[Array, " rows"]:
+    """An unbiased estimate of Σᵢ log p(xᵢ | x₋ᵢ) for binary x, from one random i in each row.
+
+    log p(xᵢ | x₋ᵢ) = log sigm(F(x with bit i flipped) − F(x)), in which Z cancels.
+    """
+    rows, columns = x.shape
+    i = jax.random.randint(key, rows, 0, columns)
+    flip, a = 1 - 2 * jnp.asarray(x)[jnp.arange(rows), i], hidden_input(params, x)
+    gain = jax.nn.softplus(a + flip[:, None] * jnp.asarray(params.W).T[i]) - jax.nn.softplus(a)
+    return columns * jax.nn.log_sigmoid(-flip * jnp.asarray(params.b)[i] - gain.sum(axis=1))
+
+
+def _temperatures(steps: int) -> Float[Array, " steps+1"]:
+    """β from 0 to 1, closer together near 1, where the chains mix worst."""
+    return jnp.sin(jnp.linspace(0, jnp.pi / 2, steps + 1))
+
+
+def _exact(units: Units) -> Units:
+    """The family with a sampler that leaves the model's distribution unchanged."""
+    return Poisson("multinomial") if isinstance(units, Poisson) else units
+
+
+def _base_log_partition(params: Params, base: VisibleBias, units: Units, length: float | Array) -> Float[Array, ""]:
+    return units.log_normalizer(base, jnp.zeros_like(base), length) + len(params.c) * math.log(2)
+
+
+def _anneal(
+    key: PRNGKeyArray, params: Params, base: VisibleBias, x: Rows, units: Units, betas: Float[Array, " steps+1"]
+) -> Estimate:
+    """The log of the ratio of the last model's Z to the first's."""
+
+    def at(beta: Float[Array, ""]) -> Params:
+        return Params(beta * params.W, base + beta * (params.b - base), beta * params.c)
+
+    def step(k: Int[Array, ""], state: tuple[Rows, Array]) -> tuple[Rows, Array]:
+        (x, log_w), before, after = state, at(betas[k]), at(betas[k + 1])
+        log_w += free_energy(before, x, units) - free_energy(after, x, units)
+        return gibbs_step(jax.random.fold_in(key, k), after, x, _exact(units)), log_w
+
+    betas = betas.astype(base.dtype)
+    _, log_w = jax.lax.fori_loop(0, len(betas) - 1, step, (x, jnp.zeros(len(x), x.dtype)))
+    n, share = len(x), jax.nn.softmax(log_w)
+    return Estimate(logsumexp(log_w) - math.log(n), math.sqrt(n) * jnp.std(share, ddof=1), 1 / jnp.sum(share**2))
