@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint wheel-check clean
+.PHONY: demo test lint wheel-check peers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/drbm-gp demo
@@ -19,8 +19,12 @@ lint: $(VENV)/.installed-dev
 wheel-check: $(VENV)/.installed
 	bash .ci/wheel $(BIN)/python
 
+peers:
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet -r experiments/benchmarks/peers.txt
+
 clean:
-	rm -rf $(VENV) build *.egg-info .*_cache .hypothesis
+	rm -rf $(VENV) .peers build *.egg-info .*_cache .hypothesis
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -9,6 +9,7 @@ from drbm_gp import plots
 from drbm_gp.estimators import DBN, GPRegressor
 from drbm_gp.io import datasets
 from experiments import gp_table, program
+from experiments.benchmarks.worker import peak_memory_gib
 from experiments.gp_table import Task
 from experiments.program import FLAGS, Record
 
@@ -50,7 +51,7 @@ def _end_to_end(task: Task) -> dict[str, float]:
     rows = task.draw(max(map(int, FLAGS.labels)), 0)
     unlabeled = np.delete(task.x, rows, axis=0)
     model = task.gp(network=task.dbn).fit(task.x[rows], task.y[rows], X_unlabeled=unlabeled)
-    return task.evaluate(model) | {"labels": len(rows), "peak_gib": program.peak_memory_gib()}
+    return task.evaluate(model) | {"labels": len(rows), "peak_gib": peak_memory_gib()}
 
 
 def _grouped(task: Task, people: np.ndarray, rows: np.ndarray) -> dict[str, float]:

@@ -13,8 +13,9 @@ from drbm_gp.estimators import RBMClassifier, metrics, sweep
 from drbm_gp.io import datasets
 from experiments import baselines
 from experiments.baselines import Method
+from experiments.benchmarks.worker import peak_memory_gib
 from experiments.networks import cached_fit
-from experiments.program import FLAGS, Record, define_subset, overrides, peak_memory_gib
+from experiments.program import FLAGS, Record, define_subset, overrides
 
 
 class Split(NamedTuple):

@@ -5,7 +5,6 @@ import json
 import os
 import pathlib
 import platform
-import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 from matplotlib.figure import Figure
 from sklearn.base import BaseEstimator
 
@@ -39,6 +38,7 @@ def run(main: Callable[[], None], define_flags: Callable[[], None], estimators: 
     def guarded(argv: list[str]) -> None:
         if argv[1:]:
             raise app.UsageError(f"unexpected arguments: {' '.join(argv[1:])}")
+        logging.set_verbosity(logging.WARNING)
         compilation.use_cache()
         try:
             main()
@@ -79,11 +79,6 @@ def environment() -> dict[str, Any]:
     }
 
 
-def peak_memory_gib() -> float:
-    """The most memory that this process has held so far."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
-
-
 def plain(value: Any) -> Any:
     """Settings or metrics as JSON values. An estimator is its class and those arguments that affect results."""
     if isinstance(value, BaseEstimator):
@@ -103,13 +98,15 @@ def plain(value: Any) -> Any:
 class Record:
     """An experiment's JSON file, rewritten after every cell. A cell whose settings match is not run again."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, local_flags: Sequence[str] = ()) -> None:
         self.folder = pathlib.Path(FLAGS.out)
         self.folder.mkdir(parents=True, exist_ok=True)
         self._path = self.folder / f"{name}.json"
         own = FLAGS.get_key_flags_for_module(sys.argv[0])
         shown = {flag.name: flag.value for flag in own} | {n: FLAGS[n].value for n in FLAGS if FLAGS[n].present}
-        shown = {name: value for name, value in sorted(shown.items()) if name not in ("out", "checkpoint_dir")}
+        shown = {
+            name: value for name, value in sorted(shown.items()) if name not in ("out", "checkpoint_dir", *local_flags)
+        }
         self._head = {"experiment": name, "flags": plain(shown), "seed": FLAGS.seed} | environment()
         old = json.loads(self._path.read_text()) if self._path.exists() else {}
         same = all(old.get(key) == self._head[key] for key in ("seed", "versions", "device"))

@@ -1,0 +1,75 @@
+"""`python -m experiments.benchmarks`. Nothing else should run meanwhile; `make peers` installs the peers."""
+
+import functools
+import os
+import sys
+from typing import Any
+
+from absl import flags
+from matplotlib.figure import Figure
+
+from experiments import program
+from experiments.benchmarks import races, worker
+from experiments.benchmarks.scaling import GROWTH
+from experiments.program import FLAGS, Record
+
+
+def define_flags() -> None:
+    program.define_subset("suites", ("peers", "sweep", "streaming", "growth"), "The benchmarks.")
+    program.define_subset("races", tuple(races.RACES), "The races against peers.")
+    flags.DEFINE_string("peer_python", ".peers/bin/python", "The Python that has the peers installed.")
+    flags.DEFINE_integer("repeats", 3, "The timed runs of each contestant; thrice as many if short.", lower_bound=1)
+
+
+def main() -> None:
+    record = Record("benchmarks", local_flags=["peer_python"])
+    if "peers" in FLAGS.suites:
+        if not os.path.exists(FLAGS.peer_python):
+            raise FileNotFoundError(f"there is no {FLAGS.peer_python}: run `make peers`, or give --peer_python")
+        for name in FLAGS.races:
+            race = functools.partial(races.run, races.RACES[name], os.path.abspath(FLAGS.peer_python), FLAGS.repeats)
+            for contestant, figures in record.cell(f"peers/{name}", races.RACES[name].contestants, race).items():
+                print(" ", contestant, figures)
+        record.figure("benchmarks", _draw(record))
+    if "sweep" in FLAGS.suites:
+        for columns in (784, 64):
+            ways = {"ours": True, "one by one": False}
+            contestants = {k: ("scaling.trials", {"together": v, "columns": columns}) for k, v in ways.items()}
+            race = functools.partial(races.run, races.Race(dict, contestants), sys.executable, FLAGS.repeats)
+            print(" ", record.cell(f"sweep/{columns}", contestants, race))
+    if "streaming" in FLAGS.suites:
+        for rows in (80_000, 800_000):
+            record.cell(f"streaming/{rows}", None, functools.partial(_alone, "scaling.stream", 1, rows=rows))
+    if "growth" in FLAGS.suites:
+        for estimator, (usual, powers) in GROWTH.items():
+            for name in ("usual", *powers):
+                size = usual | ({name: 10 * usual[name]} if name in usual else {})
+                work = functools.partial(_alone, "scaling.grow", 2, estimator=estimator, **size)
+                record.cell(f"growth/{estimator}/{name}", size, work)
+
+
+def _alone(contestant: str, runs: int, **arguments: Any) -> dict[str, Any]:
+    """The figures of the last of some runs in a new process."""
+    with worker.start(sys.executable, contestant, **arguments) as work:
+        return [work() for _ in range(runs)][-1]
+
+
+def _draw(record: Record) -> Figure:
+    """Our speed over that of the fastest peer in each race."""
+    ratios = {}
+    for name, race in races.RACES.items():
+        if cell := record.cells.get(f"peers/{name}"):
+            peers = [peer for peer, (function, _) in race.contestants.items() if function.startswith("peers.")]
+            seconds, peer = min((cell["metrics"][peer]["seconds"], peer) for peer in peers)
+            if name != "accuracy":  # No peer need get there, so there may be no ratio.
+                ratios[f"{name}: {peer}"] = seconds / cell["metrics"]["ours"]["seconds"]
+    figure = Figure(figsize=(6.5, 3), dpi=120, layout="constrained")
+    ax = figure.add_subplot(xlabel="times as fast as the fastest peer")
+    ax.bar_label(ax.barh(list(ratios)[::-1], list(ratios.values())[::-1], color="#0072B2"), fmt="%.1f×", padding=3)
+    ax.axvline(1, color="0.3", linestyle="--", linewidth=1)
+    ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+if __name__ == "__main__":
+    program.run(main, define_flags)

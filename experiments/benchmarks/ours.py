@@ -1,0 +1,86 @@
+"""Our side of each race. A figure named "check" must agree with the peers'."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from drbm_gp import classrbm, gp
+from drbm_gp.estimators import DBN, GPRegressor, RBMClassifier
+from drbm_gp.gp.linalg import add_diagonal
+from experiments.benchmarks.worker import Work
+
+_PLAIN_SGD: dict[str, Any] = {"optimizer": "sgd", "anneal": 0.0, "weight_decay": 0.0}
+
+
+def products(x: np.ndarray, epochs: int) -> Work:
+    """As many multiplications as CD-1 needs, five products to a row, in large square products."""
+    a, multiply = jnp.ones((2000, 2000), x.dtype), jax.jit(jnp.matmul)
+
+    def work() -> dict[str, Any]:
+        for _ in range(round(5 * x.size * 1000 * epochs / 2000**3)):
+            multiply(a, a).block_until_ready()
+        return {}
+
+    return work
+
+
+def cd(x: np.ndarray, epochs: int, defaults: bool = False) -> Work:
+    model = DBN((1000,), "bernoulli", epochs, **({} if defaults else _PLAIN_SGD | {"sparsity": 0.0}))
+    return lambda: {"unexplained": model.fit(x).history_[0][-1]}
+
+
+def classifier(x: np.ndarray, y: np.ndarray, W: np.ndarray, U: np.ndarray, epochs: int, objective: str) -> Work:
+    """The poster's objective by plain SGD. The check is the log loss of the parameters W and U."""
+    params = classrbm.Params(W, U, *(np.zeros(n, W.dtype) for n in (W.shape[1], *U.shape)))
+    check = float(-classrbm.log_posterior(params, x[:100])[np.arange(100), y[:100]].mean())
+    plain = {"dropout": 0.0, "adversarial": 0.0, "averaging": 0.0, "generative_share": 1.0, "validation_fraction": 0.0}
+    settings = {"objective": objective, "epochs": epochs, "batch_size": 100, "learning_rate": 0.1, "hidden_bias": 0.0}
+    model = RBMClassifier(len(W), **settings | plain | _PLAIN_SGD)
+    return lambda: {"check": check, "log_loss": model.fit(x, y).history_["log_loss"][-1]}
+
+
+def evidence(x: np.ndarray, y: np.ndarray, beta: np.ndarray, noise: float) -> Work:
+    """The check is the log evidence, and the norm of its gradient in log β."""
+    jax.config.update("jax_enable_x64", True)
+
+    @jax.jit
+    @jax.value_and_grad
+    def log_evidence(logs: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+        alpha, beta, noise = map(jnp.exp, logs)
+        return gp.log_marginal(add_diagonal(gp.kernel(x, alpha=alpha, beta=beta), noise), y)
+
+    inputs = jax.device_put(((0.0, np.log(beta), np.log(noise)), x, y))
+
+    def work() -> dict[str, Any]:
+        value, gradient = jax.device_get(log_evidence(*inputs))
+        return {"check": [value, np.linalg.norm(gradient[1])]}
+
+    return work
+
+
+def ep(K: np.ndarray, y: np.ndarray, tolerance: float, likelihood: str = "probit") -> Work:
+    jax.config.update("jax_enable_x64", True)
+    run, inputs = jax.jit(lambda K, y: gp.ep(K, y, likelihood, tolerance=tolerance)), jax.device_put((K, y))  # type: ignore[arg-type]
+
+    def work() -> dict[str, Any]:
+        result = run(*inputs)
+        checks = {"check": [result.log_evidence, jnp.linalg.norm(result.mean)]} if likelihood == "probit" else {}
+        return checks | {"iterations": int(result.iterations)}
+
+    return work
+
+
+def gp_fit(x: np.ndarray, y: np.ndarray) -> Work:
+    def work() -> dict[str, Any]:
+        jax.clear_caches()
+        return {"log_evidence": GPRegressor().fit(x, y).log_evidence_}
+
+    return work
+
+
+def to_accuracy(x: np.ndarray, y: np.ndarray, x_val: np.ndarray, y_val: np.ndarray) -> Work:
+    """The whole fit of a small HDRBM, compilation and validation included."""
+    model = RBMClassifier(n_hidden=600, epochs=12)
+    return lambda: {"validation_error": model.fit(x, y, X_val=x_val, y_val=y_val).history_["validation_error"].min()}

@@ -1,0 +1,134 @@
+"""The races against peers: the same data for all, turns taken in alternation, and answers compared."""
+
+import contextlib
+import pathlib
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics.pairwise import rbf_kernel
+
+from drbm_gp.io import datasets
+from experiments.benchmarks import worker
+
+# A contestant whose first run takes this many times as long as ours, and over 5 s, is run just once more.
+_HOPELESS = 10
+
+
+class Race(NamedTuple):
+    """The data, and for each contestant its function and further arguments. A `cold` race has no warm-up."""
+
+    data: Callable[[], dict[str, Any]]
+    contestants: dict[str, tuple[str, dict[str, Any]]]
+    cold: bool = False
+
+
+def _images(rows: int, dtype: type = np.float32) -> dict[str, np.ndarray]:
+    x, y, *_ = datasets.mnist()
+    return {"x": x[:rows].astype(dtype), "y": y[:rows]}
+
+
+def _classifier(n_hidden: int, objective: str, epochs: int) -> Race:
+    def data() -> dict[str, Any]:
+        normal = np.random.default_rng(0).standard_normal
+        weights = {"W": 0.01 * normal((n_hidden, 784), np.float32), "U": 0.1 * normal((n_hidden, 10), np.float32)}
+        return _images(10_000) | weights
+
+    settings = {"objective": objective, "epochs": epochs}
+    return Race(data, {"ours": ("ours.classifier", settings), "learnergy": ("peers.learnergy", settings)})
+
+
+def _evidence(rows: int, columns: int) -> Race:
+    def data() -> dict[str, Any]:
+        rng = np.random.default_rng(0)
+        x = rng.normal(size=(rows, columns))
+        return {"x": x, "y": np.sin(x[:, 0]), "beta": columns * rng.uniform(0.5, 2, columns)}
+
+    functions = {"ours": "ours.evidence"} | {n: f"peers.{n.lower()}" for n in ("GPyTorch", "GPy", "GPJax", "tinygp")}
+    return Race(data, {name: (function, {"noise": 0.1}) for name, function in functions.items()})
+
+
+def _parity() -> dict[str, np.ndarray]:
+    x, y = _images(1000, np.float64).values()
+    return {"K": 10 * rbf_kernel(x, gamma=0.01), "y": 2.0 * (y % 2) - 1}
+
+
+def _validated_images() -> dict[str, np.ndarray]:
+    x, y = _images(60_000).values()
+    return {"x": x[:50_000], "y": y[:50_000], "x_val": x[50_000:], "y_val": y[50_000:]}
+
+
+RACES = {
+    "cd": Race(
+        lambda: {"x": _images(10_000)["x"]},
+        {
+            "ours": ("ours.cd", {"epochs": 8}),
+            "ours, defaults": ("ours.cd", {"epochs": 8, "defaults": True}),
+            "matrix products": ("ours.products", {"epochs": 8}),
+            "scikit-learn": ("peers.sklearn_cd", {"epochs": 8}),
+        },
+    ),
+    "drbm": _classifier(500, "discriminative", 10),
+    "hdrbm": _classifier(1500, "hybrid", 3),
+    "evidence_1000": _evidence(1000, 1000),
+    "evidence_3000": _evidence(3000, 100),
+    "ep": Race(
+        _parity,
+        {
+            "ours": ("ours.ep", {"tolerance": 1e-3}),
+            "ours, logistic": ("ours.ep", {"tolerance": 1e-3, "likelihood": "logistic"}),
+            "GPy": ("peers.gpy_ep", {}),
+        },
+    ),
+    "gp_fit": Race(
+        lambda: _images(2000, np.float64),
+        {"ours": ("ours.gp_fit", {}), "scikit-learn": ("peers.sklearn_gp_fit", {})},
+        cold=True,
+    ),
+    "accuracy": Race(
+        _validated_images,
+        {
+            "ours": ("ours.to_accuracy", {}),
+            "scikit-learn SVC": ("peers.sklearn_svc", {}),
+            "learnergy": ("peers.learnergy_to_accuracy", {}),
+        },
+        cold=True,
+    ),
+}
+
+
+def run(race: Race, peer_python: str, repeats: int) -> dict[str, Any]:
+    """For each contestant: the median seconds, what the first run took beyond that, peak memory and its figures."""
+    runs: dict[str, list[dict[str, Any]]] = {}
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as processes:
+        np.savez(data := str(pathlib.Path(folder, "data.npz")), **race.data())
+        waiting = {}
+        for name, (function, arguments) in race.contestants.items():
+            with contextlib.ExitStack() as process:
+                python = peer_python if function.startswith("peers.") else sys.executable
+                work = process.enter_context(worker.start(python, function, data=data, **arguments))
+                runs[name] = [work()]
+                if race.cold:
+                    continue
+                if runs[name][0]["seconds"] > max(5, _HOPELESS * runs["ours"][0]["seconds"]):
+                    runs[name].append(work())
+                else:
+                    waiting[name] = work
+                    processes.push(process.pop_all())
+        # Short work is noisier, and cheap to repeat.
+        for _ in range(repeats * (1 if runs["ours"][0]["seconds"] > 1.5 else 3)):
+            for name, work in waiting.items():
+                runs[name].append(work())
+    for name, (first, *_) in runs.items():
+        if "check" in first and not np.allclose(first["check"], runs["ours"][0]["check"], rtol=1e-3):
+            raise ValueError(f"{name} computes {first['check']}, and we compute {runs['ours'][0]['check']}")
+    return {name: _summary(figures) for name, figures in runs.items()}
+
+
+def _summary(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    seconds = [run["seconds"] for run in runs[1:] or runs]
+    median = statistics.median(seconds)
+    return runs[-1] | {"seconds": median, "runs": len(seconds), "warm_up": max(runs[0]["seconds"] - median, 0.0)}
