@@ -23,17 +23,15 @@ def define_flags() -> None:
     flags.DEFINE_integer("rival_unlabeled", 10_000, "The unlabelled rows that the RBM network trains on.")
 
 
-def magnitude_task() -> Task:
-    """Regression on the digit's value, with as many labels of each digit."""
+def make_tasks() -> tuple[Task, Task]:
+    """Regression on the digit's value, and odd against even, each with as many labels of every digit."""
     x, y, x_test, y_test = datasets.mnist()
-    return Task("magnitude", GPRegressor, x, y, x_test, y_test, unlabeled=x, strata=y)
+    magnitude = Task("magnitude", GPRegressor, x, y, x_test, y_test, unlabeled=x, strata=y)
+    return magnitude, dataclasses.replace(magnitude, name="parity", estimator=GPClassifier, y=y % 2, y_test=y_test % 2)
 
 
 def main() -> None:
-    record, magnitude = Record("digits"), magnitude_task()
-    parity = dataclasses.replace(
-        magnitude, name="parity", estimator=GPClassifier, y=magnitude.y % 2, y_test=magnitude.y_test % 2
-    )
+    record, (magnitude, parity) = Record("digits"), make_tasks()
     for task in (magnitude, parity):
         if task.name in FLAGS.panels:
             gp_table.run(record, task)

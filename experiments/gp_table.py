@@ -18,14 +18,6 @@ from experiments.program import FLAGS, Record, define_subset, overrides
 
 MODELS = ("standard", "pca", "greedy", "fine")
 COMPONENTS = (10, 20, 40, 80, 160)
-# The paper's fine-tuning: the evidence of all the labels, with no dropout and nothing held out.
-PAPER_PROCEDURE = {
-    "validation_fraction": 0.0,
-    "fine_tune_dropout": 0.0,
-    "fine_tune_batch_size": None,
-    "fine_tune_steps": 40,
-    "fine_tune_rate": 0.001,
-}
 
 
 def define_flags() -> None:
@@ -50,6 +42,7 @@ class Task:
     y_test: np.ndarray
     unlabeled: Any
     strata: np.ndarray | None = None
+    hidden_sizes: tuple[int, ...] = (1000, 1000, 1000)
 
     @property
     def score(self) -> str:
@@ -59,7 +52,7 @@ class Task:
     @property
     def dbn(self) -> DBN:
         """The network, unfitted."""
-        return DBN(**{"random_state": FLAGS.seed, "verbose": True} | overrides(DBN))
+        return DBN(**{"hidden_sizes": self.hidden_sizes, "random_state": FLAGS.seed, "verbose": True} | overrides(DBN))
 
     @functools.cached_property
     def network(self) -> DBN:

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from sklearn.base import BaseEstimator
 
 from drbm_gp import plots
-from drbm_gp.cli import compilation, console
+from drbm_gp.cli import console, runtime
 from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
 from drbm_gp.io.atomic import atomic_write
 
@@ -39,7 +39,7 @@ def run(main: Callable[[], None], define_flags: Callable[[], None], estimators: 
         if argv[1:]:
             raise app.UsageError(f"unexpected arguments: {' '.join(argv[1:])}")
         logging.set_verbosity(logging.WARNING)
-        compilation.use_cache()
+        runtime.use_cache()
         try:
             main()
         except (OSError, ValueError, FloatingPointError, MemoryError) as error:

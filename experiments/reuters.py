@@ -30,7 +30,7 @@ def make_task(corpus: str, pair: list[str]) -> Task:
     test = np.concatenate([stories[name][:_TEST_STORIES] for name in pair])
     y = topics[:, list(names).index(pair[1])].astype(int)
     name = "_".join([corpus, *pair])
-    return Task(name, GPClassifier, counts[pool], y[pool], counts[test], y[test], counts[train], strata=y[pool])
+    return Task(name, GPClassifier, counts[pool], y[pool], counts[test], y[test], counts[train], y[pool], (1000, 1000))
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ COMMANDS = {
     "fit": "Train a regressor or a classifier.",
     "predict": "Write a model's predictions as CSV.",
     "evaluate": "Print a model's scores on labelled data as JSON.",
+    "sweep": "Try many settings side by side, and keep the best model.",
 }
 _HELP = frozenset({"-h", "-help", "--help", "--helpfull", "--helpshort"})
 
@@ -62,6 +63,7 @@ def _run(args: list[str]) -> None:
         print(parsing.help_text(f"drbm-gp {name} {command.USAGE}\n\n{COMMANDS[name]}", values))
         return
     parsing.parse(values, name, args)
+    importlib.import_module("drbm_gp.cli.runtime").use_cache()
     command.run(values)
 
 

@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from drbm_gp.cli.parsing import section
+from drbm_gp.cli.parsing import UsageError, section
 from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.examples import Reader
 
@@ -16,7 +16,15 @@ def define_target_flags(values: flags.FlagValues, title: str) -> None:
         "The target: a column's name, its number (from 0; -1 is the last), or an npz or mat array.",
         **here,
     )
+    flags.DEFINE_list("targets", None, "For rbm_classifier: several columns of 0 and 1, or an array of them.", **here)
     flags.DEFINE_string("labels", None, "A separate file of targets, one for each row.", **here)
+
+
+def target(values: flags.FlagValues) -> str | list[str] | None:
+    """The name of the target, or the list of those of several labels."""
+    if values.targets and (values.target or values.labels):
+        raise UsageError("--targets takes the place of --target and --labels")
+    return values.targets or values.target
 
 
 def define_reader_flags(values: flags.FlagValues, training: bool) -> None:

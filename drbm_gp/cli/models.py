@@ -1,15 +1,17 @@
 """From flags to an estimator and its training data, for every command that trains on labels."""
 
+import dataclasses
 import inspect
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from absl import flags
+from sklearn.base import is_classifier
 
 from drbm_gp import load, save
-from drbm_gp.cli import console
-from drbm_gp.cli.data_flags import define_reader_flags, define_target_flags, make_reader
+from drbm_gp.cli import console, runtime
+from drbm_gp.cli.data_flags import define_reader_flags, define_target_flags, make_reader, target
 from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
 from drbm_gp.cli.parsing import UsageError, require, section
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
@@ -18,7 +20,7 @@ from drbm_gp.io.names import suggest
 from drbm_gp.io.schema import Schema
 from drbm_gp.io.targets import as_classes
 
-MODELS = {"gp_regressor": GPRegressor, "gp_classifier": GPClassifier, "rbm_classifier": RBMClassifier}
+MODELS: dict[str, Any] = {"gp_regressor": GPRegressor, "gp_classifier": GPClassifier, "rbm_classifier": RBMClassifier}
 ESTIMATORS = (*MODELS.values(), DBN)
 DEFAULTS = {"verbose": True}
 
@@ -41,10 +43,10 @@ def save_model(model: Any, schema: Schema, path: Any) -> None:
     console.say(f"saved {path}")
 
 
-def define_training_flags(values: flags.FlagValues, title: str) -> None:
+def define_training_flags(values: flags.FlagValues, title: str, models: dict[str, Any] = MODELS) -> None:
     """Defines the flags of `Task.from_flags`, those of every estimator included."""
     here = section(values, title)
-    flags.DEFINE_string("model", None, f"One of {', '.join(MODELS)}.", **here)
+    flags.DEFINE_string("model", None, f"One of {', '.join(models)}.", **here)
     flags.DEFINE_string("train", None, "The training data. Rows with an empty target are unlabelled.", **here)
     define_target_flags(values, title)
     flags.DEFINE_string("unlabeled", None, "More rows without targets. A GP pretrains a DBN on them.", **here)
@@ -55,9 +57,12 @@ def define_training_flags(values: flags.FlagValues, title: str) -> None:
         "For a GP: a column whose equal values are held out together, such as a subject.",
         **here,
     )
-    flags.DEFINE_string("validation", None, "For rbm_classifier: labelled data to stop early on.", **here)
+    flags.DEFINE_string(
+        "validation", None, "Labelled data for rbm_classifier to stop on, and for a sweep to score on.", **here
+    )
     define_reader_flags(values, training=True)
     define_estimator_flags(values, ESTIMATORS, DEFAULTS)
+    runtime.define_host_flags(values)
 
 
 @dataclass(frozen=True)
@@ -71,14 +76,17 @@ class Task:
     validation: Examples | None = None
 
     @classmethod
-    def from_flags(cls, values: flags.FlagValues) -> "Task":
-        """Checks the flags against the chosen model, and then reads the files."""
-        require(values, "model", "train")
-        estimator = MODELS.get(values.model)
+    def from_flags(cls, values: flags.FlagValues, models: dict[str, Any] = MODELS, validated: bool = False) -> "Task":
+        """Checks the flags against the chosen model, and then reads the files. A sweep is `validated`."""
+        require(values, "model")
+        estimator = models.get(values.model)
         if estimator is None:
-            raise UsageError(f"no model {values.model!r}; {suggest(values.model, list(MODELS), '{}')}")
+            raise UsageError(f"no model {values.model!r}; {suggest(values.model, list(models), '{}')}")
         texts = given(values, [name for known in ESTIMATORS for name in arguments(known)])
-        _check_flags(values, estimator, texts)
+        _check_flags(values, estimator, texts, validated)
+        if estimator is DBN:
+            return cls._for_pretraining(values, texts)
+        require(values, "train")
 
         network, schema = load_model(values.network) if values.network else (None, None)
         if network is not None and not isinstance(network, DBN | RBMClassifier):
@@ -86,14 +94,18 @@ class Task:
         reader, numeric = make_reader(values), values.model.endswith("regressor")
         examples = reader.training(
             values.train,
-            values.target,
+            target(values),
             numeric=numeric,
             labels=values.labels,
             groups=values.groups,
             unlabeled=values.unlabeled,
             schema=schema,
         )
-        if not numeric and (classes := len(np.unique(examples.y))) > max(20, len(examples.y) / 2):
+        if (
+            not numeric
+            and not values.targets
+            and (classes := len(np.unique(examples.y))) > max(20, len(examples.y) / 2)
+        ):
             raise ValueError(
                 f"the target has {classes:,} different values in {len(examples.y):,} rows, too many to be "
                 "classes; check --target, or use --model=gp_regressor"
@@ -105,30 +117,49 @@ class Task:
             validation = reader.test(values.validation, examples.schema, numeric=numeric)
         return cls(estimator, texts, examples, network, validation)
 
-    def build(self, **texts: str) -> Any:
-        """The unfitted estimator, with these settings in place of the command line's."""
-        texts = {**self.texts, **texts}
-        settings = {**DEFAULTS, **parse_settings(self.estimator, texts)}
+    @classmethod
+    def _for_pretraining(cls, values: flags.FlagValues, texts: dict[str, str]) -> "Task":
+        """A DBN has no target, so a column that is named as one is just left out."""
+        if bool(values.train) == bool(values.unlabeled):
+            raise UsageError("--model=dbn takes its data from either --unlabeled or --train")
+        reader = make_reader(values)
+        reader = dataclasses.replace(reader, ignore=[*reader.ignore, *filter(None, [values.target])])
+        X, schema = reader.unlabeled(values.train or values.unlabeled)
+        validation = Examples(schema, reader.features(values.validation, schema), None) if values.validation else None
+        return cls(DBN, texts, Examples(schema, X, None), None, validation)
+
+    @property
+    def may_pretrain(self) -> bool:
+        """Whether the flags of a DBN apply, to a network under the model."""
+        return _takes_network(self.estimator) and self.network is None
+
+    def build(self, pretrain: bool = False) -> Any:
+        """The unfitted estimator. A GP gets a new DBN if the flags or the data call for one, or if `pretrain`."""
+        settings = {**DEFAULTS, **parse_settings(self.estimator, self.texts)}
         if self.network is not None:
             settings["network"] = self.network
-        elif _takes_network(self.estimator) and (self.examples.X_unlabeled is not None or set(texts) - set(settings)):
-            settings["network"] = build_dbn(texts)
-        elif _takes_network(self.estimator):
+        elif self.may_pretrain and (
+            pretrain or self.examples.X_unlabeled is not None or set(self.texts) - set(settings)
+        ):
+            settings["network"] = build_dbn(self.texts)
+        elif self.may_pretrain:
             for name in [name for name, value in settings.items() if name.startswith("fine_tune") and value]:
                 raise UsageError(f"--{name} needs a network: give --unlabeled, --network or --hidden_sizes")
         return self.estimator(**settings)
 
-    def fit(self, model: Any) -> Any:
-        """Fits an estimator from `build` on the data."""
+    def data(self) -> dict[str, Any]:
+        """What there is to pass to `fit` besides X and y."""
         extra: dict[str, Any] = {}
         if self.examples.X_unlabeled is not None and self.network is None:
             extra["X_unlabeled"] = self.examples.X_unlabeled
         if self.examples.groups is not None:
             extra["groups"] = self.examples.groups
         if self.validation is not None:
-            y_val = as_classes(self.validation.y, np.unique(self.examples.y), "--validation")
+            y_val = self.validation.y
+            if is_classifier(self.estimator()) and y_val.ndim == 1:
+                y_val = as_classes(y_val, np.unique(self.examples.y), "--validation")
             extra |= {"X_val": self.validation.X, "y_val": y_val}
-        return model.fit(self.examples.X, self.examples.y, **extra)
+        return extra
 
 
 def build_dbn(texts: dict[str, str]) -> DBN:
@@ -140,13 +171,15 @@ def _takes_network(estimator: type) -> bool:
     return "network" in inspect.signature(estimator).parameters
 
 
-def _check_flags(values: flags.FlagValues, estimator: Any, texts: dict[str, str]) -> None:
+def _check_flags(values: flags.FlagValues, estimator: Any, texts: dict[str, str], validated: bool) -> None:
     """Refuses a value of the wrong type, and any flag that would have no effect."""
     fit_takes = inspect.signature(estimator.fit).parameters
     applies = {
         "network": _takes_network(estimator),
         "groups": "groups" in fit_takes,
-        "validation": "X_val" in fit_takes,
+        "validation": validated or "X_val" in fit_takes,
+        "targets": estimator is RBMClassifier,
+        "labels": estimator is not DBN,
     }
     own = parse_settings(estimator, texts)
     rest = {name: text for name, text in texts.items() if name not in own}

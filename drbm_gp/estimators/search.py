@@ -81,6 +81,8 @@ def sweep(
     trials: list[Any] = [clone(estimator).set_params(**candidate) for candidate in candidates]
     for trial in trials:
         check_settings(trial)
+    if X_val is not None and y_val is None and not isinstance(estimator, DBN):
+        raise ValueError("X_val and y_val must be given together")
     if groups is not None and isinstance(estimator, DBN | RBMClassifier):
         raise ValueError("groups applies only to the GP estimators")
     checker = clone(estimator)
@@ -90,7 +92,7 @@ def sweep(
     stages = None
     if estimator.checkpoint_dir is not None:
         described = {"trials": [f"{k}={v}" for candidate in candidates for k, v in sorted(candidate.items())]}
-        stages = open_checkpoints(estimator.checkpoint_dir, estimator, data, **described)
+        stages = open_checkpoints(estimator.checkpoint_dir, estimator, data, **described, max_together=max_together)
     validation = data["X_val"], data["y_val"]
     if hasattr(checker, "feature_names_in_"):
         validation = pd.DataFrame(validation[0], columns=checker.feature_names_in_), validation[1]

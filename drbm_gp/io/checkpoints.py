@@ -65,6 +65,8 @@ def open_run(
         archive.write(manifest, "checkpoint manifest", {"settings": dict(settings), "data": dict(data)})
     if process == 0:
         check_writable(manifest)
+        for abandoned in [*folder.glob(".*.stage-*.safetensors"), *folder.glob(f".*.{manifest.name}")]:
+            abandoned.unlink()
     return (Stage(folder / f"stage-{n}.safetensors", process == 0, processes > 1) for n in itertools.count())
 
 

@@ -17,7 +17,7 @@ from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.names import find_column, listing, match, suggest
 from drbm_gp.io.schema import Schema, encode, find_features, infer_schema, warn_if_alike, widen
 from drbm_gp.io.sources import Source, read_source
-from drbm_gp.io.targets import Targets, array_targets, column_targets, file_targets
+from drbm_gp.io.targets import Targets, array_targets, column_targets, file_targets, label_set_targets
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Examples:
 
     schema: Schema
     X: Any
-    y: np.ndarray
+    y: Any
     X_unlabeled: Any = None
     groups: np.ndarray | None = None
 
@@ -62,7 +62,7 @@ class Reader:
     def training(
         self,
         path: File,
-        target: str | None = None,
+        target: str | list[str] | None = None,
         *,
         numeric: bool,
         labels: File | None = None,
@@ -74,16 +74,16 @@ class Reader:
 
         Args:
             path: The training file.
-            target: The column or array of targets, in `labels` if that is given.
+            target: The column or array of targets, in `labels` if that is given; a list for several labels.
             numeric: Whether the targets are numbers to regress on, as opposed to labels.
             labels: A separate file of targets.
             groups: The column or array that tells which rows belong together.
             unlabeled: A file with more rows and the same features.
             schema: The features and their encoding, if a pretrained network has fixed them.
         """
-        source = self._open(path, schema, target, groups)
-        (y, labelled), name, position = self._targets(source, target, labels, numeric)
-        exclude = _columns(source, self.ignore) | _present(position)
+        source = self._open(path, schema, *_listed(target), groups)
+        (y, labelled), taken, remembered = self._targets(source, target, labels, numeric)
+        exclude = _columns(source, self.ignore) | taken
         members = None
         if groups is not None:
             (members, known), _, column = _find_targets(source, groups, numeric=False)
@@ -91,7 +91,7 @@ class Reader:
             for row in np.flatnonzero(labelled & ~known)[:1]:
                 raise ValueError(f"{path}, row {row + 1}: the group in {groups!r} is missing")
             members = members[labelled]
-        if not numeric:
+        if not numeric and y.ndim == 1:
             warn_if_alike(sorted(set(map(str, y[labelled].tolist()))), f"{labels or path}, labels")
 
         inherited = schema is not None
@@ -99,7 +99,7 @@ class Reader:
             schema = infer_schema(source, exclude, _columns(source, self.categorical))
         else:
             schema = _inherit(schema, source, exclude)
-        schema = dataclasses.replace(schema, target=name, target_position=position)
+        schema = dataclasses.replace(schema, **remembered)
         extra = []
         if unlabeled is not None:
             other = self._open(unlabeled, schema)
@@ -120,17 +120,17 @@ class Reader:
         self,
         path: File,
         schema: Schema,
-        target: str | None = None,
+        target: str | list[str] | None = None,
         *,
         numeric: bool,
         labels: File | None = None,
     ) -> Examples:
         """The labelled rows of a file. The target is where it was in training, unless it is given."""
-        source = self._open(path, schema, target)
+        source = self._open(path, schema, *_listed(target))
         if target is None and labels is None:
-            target = _usual_target(schema, source)
-        (y, labelled), _, position = self._targets(source, target, labels, numeric)
-        X = _encode(schema, source, _columns(source, self.ignore) | _present(position))
+            target = schema.targets or _usual_target(schema, source)
+        (y, labelled), taken, _ = self._targets(source, target, labels, numeric)
+        X = _encode(schema, source, _columns(source, self.ignore) | taken)
         if not labelled.all():
             logger.info("%s: %d of %d rows have no target and are left out", path, *_missing(labelled))
             X = X[labelled]
@@ -143,10 +143,15 @@ class Reader:
         return read_source(path, self.dialect, expected=expected, array=self.array, transpose=self.transpose)
 
     def _targets(
-        self, source: Source, target: str | None, labels: File | None, numeric: bool
-    ) -> tuple[Targets, str | None, int | None]:
+        self, source: Source, target: str | list[str] | None, labels: File | None, numeric: bool
+    ) -> tuple[Targets, set[int], dict[str, Any]]:
+        """The targets, the columns that they take up, and the fields of `Schema` that remember them."""
         found: tuple[Targets, str | None, int | None]
-        if labels is not None:
+        taken: set[int] = set()
+        if isinstance(target, list):
+            sets, taken = label_set_targets(source, target)
+            found = sets, None, None
+        elif labels is not None:
             found = file_targets(Path(labels), target, source.shape[0], numeric, self.dialect), None, None
         elif target is not None or (isinstance(source, Matrix) and "y" in source.others):
             found = _find_targets(source, target or "y", numeric)
@@ -154,7 +159,17 @@ class Reader:
             raise ValueError(f"name the target in {source.path} with --target, or a file of them with --labels")
         if not found[0][1].any():
             raise ValueError(f"no row of {labels or source.path} has a target")
-        return found
+        targets, name, position = found
+        remembered = {
+            "target": name,
+            "target_position": position,
+            "targets": target if isinstance(target, list) else None,
+        }
+        return targets, taken | _present(position), remembered
+
+
+def _listed(target: str | list[str] | None) -> Sequence[str | None]:
+    return target if isinstance(target, list) else [target]
 
 
 def _find_targets(source: Source, target: str, numeric: bool) -> tuple[Targets, str | None, int | None]:
@@ -200,7 +215,7 @@ def _features(schema: Schema, source: Source, exclude: set[int]) -> list[int]:
     if (schema.names is None) != (source.names is None):
         logger.info("%s: columns are matched by position, as it or the model has no names", source.path)
     elif source.names is not None:
-        used = {*columns, *exclude, *match([schema.target or ""], source.names)}
+        used = {*columns, *exclude, *match(schema.targets or [schema.target or ""], source.names)}
         if unused := [name for j, name in enumerate(source.names) if j not in used]:
             logger.info("%s: the model does not use %s", source.path, listing(unused))
     return columns

@@ -33,6 +33,7 @@ class Schema:
         categories: The values of each text feature, by its index among the features.
         target: The name of the target's column or array, if it has one.
         target_position: Where the target was, if it was a column.
+        targets: In place of those two, the columns or the array of several labels, as they were named.
         svmlight: Whether `positions` are the feature numbers of an svmlight file.
     """
 
@@ -43,6 +44,7 @@ class Schema:
     target: str | None = None
     target_position: int | None = None
     svmlight: bool = False
+    targets: list[str] | None = None
 
     def to_json(self) -> dict[str, Any]:
         """The schema as plain lists and dictionaries."""

@@ -1,11 +1,13 @@
 """Writing CSV that is safe to open in a spreadsheet."""
 
 import csv
+import os
 from collections.abc import Mapping
 from typing import TextIO
 
 import numpy as np
 
+from drbm_gp.io.atomic import atomic_write
 from drbm_gp.io.cells import is_number
 
 _CHUNK_ROWS = 1024
@@ -24,6 +26,12 @@ def write_csv(columns: Mapping[str, np.ndarray], file: TextIO) -> None:
     for start in range(0, max(map(len, columns.values())), _CHUNK_ROWS):
         chunk = [_cells(values[start : start + _CHUNK_ROWS]) for values in columns.values()]
         writer.writerows(zip(*chunk, strict=True))
+
+
+def save_csv(columns: Mapping[str, np.ndarray], path: str | os.PathLike[str]) -> None:
+    """`write_csv` to a UTF-8 file, atomically."""
+    with atomic_write(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        write_csv(columns, file)
 
 
 def _cells(values: np.ndarray) -> list[str]:

@@ -3,10 +3,12 @@
 They are returned as a pair: one value for each row, and a mask of the rows that have one.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from drbm_gp.io.arrays import Matrix, array_format, read_arrays
@@ -16,7 +18,7 @@ from drbm_gp.io.names import find_column, listing, suggest
 from drbm_gp.io.sources import Source
 from drbm_gp.io.text import read_text
 
-Targets = tuple[np.ndarray, np.ndarray]
+Targets = tuple[Any, np.ndarray]
 
 
 def column_targets(source: Source, column: int, numeric: bool) -> Targets:
@@ -50,6 +52,26 @@ def array_targets(array: Any, rows: int, numeric: bool, where: object) -> Target
     if values.dtype.kind == "f" and (values[labelled] % 1 == 0).all():
         return np.where(labelled, values, 0).astype(np.int64), labelled
     return (values.astype(str) if values.dtype.kind == "f" else values), labelled
+
+
+def label_set_targets(source: Source, names: Sequence[str]) -> tuple[Targets, set[int]]:
+    """Several binary labels as a DataFrame with NaN for the missing ones, and the columns that they came from."""
+    if isinstance(source, Matrix) and len(names) == 1 and names[0] in source.others:
+        array, columns = source.others[names[0]], []
+        if array.ndim != 2 or array.shape[0] != source.shape[0] or array.dtype.kind not in "biuf":
+            raise ValueError(f"{source.path}, array {names[0]!r} must hold a row of labels for each example")
+        y = pd.DataFrame(array.toarray() if scipy.sparse.issparse(array) else array, dtype=float)
+    else:
+        columns = [find_column(name, source.names, source.shape[1], source.path) for name in names]
+        titles = [j if source.names is None else source.names[j] for j in columns]
+        y = pd.DataFrame({title: column_targets(source, j, True)[0] for title, j in zip(titles, columns, strict=True)})
+    if y.shape[1] < 2:
+        raise ValueError("--targets needs at least two labels; for one, use --target")
+    for row, j in np.argwhere(~(y.isna() | y.isin([0, 1])))[:1]:
+        raise ValueError(
+            f"{source.path}, example {row + 1}: label {y.columns[j]!r} must be 0, 1 or empty, not {y.iat[row, j]:g}"
+        )
+    return (y, y.notna().any(axis=1).to_numpy()), set(columns)
 
 
 def file_targets(path: Path, target: str | None, rows: int, numeric: bool, dialect: Dialect) -> Targets:

@@ -7,7 +7,7 @@ are drawn literally, never as mathematics.
 from drbm_gp.plots._classes import class_embedding, class_similarity, influential_words
 from drbm_gp.plots._figure import save_figure
 from drbm_gp.plots._images import feature_scatter, filters, image_grid
-from drbm_gp.plots._training import learning_curves, length_scale_histogram
+from drbm_gp.plots._training import learning_curves, length_scale_histogram, sweep_scores
 from drbm_gp.plots._uncertainty import interval_calibration, predictions, reliability
 
 __all__ = [
@@ -23,4 +23,5 @@ __all__ = [
     "predictions",
     "reliability",
     "save_figure",
+    "sweep_scores",
 ]

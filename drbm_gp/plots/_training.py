@@ -1,13 +1,16 @@
-"""How training went, and the length scales that it found."""
+"""How training and sweeps went, and the length scales that were found."""
 
+import numbers
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from drbm_gp.plots._figure import colour, legend, line_style, plot
+from drbm_gp.plots._figure import LITERAL, colour, legend, line_style, panels, plot
 
 
 def learning_curves(
@@ -40,3 +43,31 @@ def length_scale_histogram(length_scales: Mapping[str, Float[np.ndarray, " input
         ax.stairs(counts, edges, fill=True, facecolor=(colour(index), 0.3), edgecolor=colour(index), lw=1.2)
     legend(ax, ax.patches, length_scales)
     return figure
+
+
+def sweep_scores(settings: Mapping[str, Sequence[Any]], scores: Sequence[float]) -> Figure:
+    """Each trial's score against each of its settings. The best is starred; one without a score is a cross."""
+    y = np.asarray(scores, dtype=float)
+    failed, best = np.isnan(y), np.argmax(np.nan_to_num(y, nan=-np.inf))
+    figure, axes = panels(len(settings), (3.8, 3.2))
+    for ax, (name, values) in zip(axes, settings.items(), strict=True):
+        x = _positions(ax, list(values))
+        ax.scatter(x, y, s=22, color=colour(0), alpha=0.7)
+        ax.scatter(x[best], y[best], s=150, marker="*", color=colour(1))
+        ax.plot(x[failed], np.full(failed.sum(), 0.03), "x", color="0.3", transform=ax.get_xaxis_transform())
+        ax.set_xlabel(name, **LITERAL)
+        ax.set_ylabel("validation score")
+        ax.margins(0.12)
+    return figure
+
+
+def _positions(ax: Axes, values: list[Any]) -> Float[np.ndarray, " trials"]:
+    """A few values, or any that are not numbers, stand evenly apart. Numbers that span decades get a log axis."""
+    distinct = list(dict.fromkeys(map(str, values)))
+    if all(isinstance(value, numbers.Real) for value in values):
+        if len(distinct) > 6 or max(map(len, distinct)) > 8:
+            ax.set_xscale("log" if 0 < 30 * min(values) < max(values) else "linear")
+            return np.array(values, dtype=float)
+        distinct = list(map(str, sorted(set(values))))
+    ax.set_xticks(range(len(distinct)), distinct, **LITERAL)
+    return np.array([distinct.index(str(value)) for value in values], dtype=float)

@@ -56,7 +56,7 @@ def test_a_pretrained_network_is_reused(cli):
     assert cli(f"pretrain --unlabeled=unlabeled.csv {NETWORK} --out=network").out == ""
     features = parse(cli("predict --model_file=network --data=test.csv").out)
     assert (len(features), list(features.columns)) == (40, [f"feature_{j}" for j in range(8)])
-    assert "--network" in cli("evaluate --model_file=network --data=test.csv", 1).err
+    assert "--network" in cli("evaluate --model_file=network --data=test.csv --target=y", 1).err
 
     cli(f"{REGRESS} --train=test.csv --network=network --nofine_tune --out=reused")
     assert load("reused").schema_["names"] == ["a", "b", "site"]

@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from drbm_gp.cli import console
+from drbm_gp.cli import console, runtime
 from drbm_gp.cli.models import MODELS, Task, define_training_flags, save_model
 from drbm_gp.cli.parsing import output_path, require, section
 
@@ -19,8 +19,10 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     require(values, "model", "train", "out")
-    out = output_path(values)
+    out, writer = output_path(values), runtime.join_hosts(values)
     with console.unless_it_fails():
         task = Task.from_flags(values)
         model = task.build()
-    save_model(task.fit(model), task.examples.schema, out)
+    model.fit(task.examples.X, task.examples.y, **task.data())
+    if writer:
+        save_model(model, task.examples.schema, out)

@@ -10,8 +10,7 @@ from drbm_gp.cli import console
 from drbm_gp.cli.data_flags import define_reader_flags, make_reader
 from drbm_gp.cli.models import load_model
 from drbm_gp.cli.parsing import UsageError, output_path, require, section
-from drbm_gp.io.atomic import atomic_write
-from drbm_gp.io.spreadsheet import write_csv
+from drbm_gp.io.spreadsheet import save_csv, write_csv
 
 USAGE = "--model_file=MODEL --data=FILE [--out=CSV]"
 
@@ -38,9 +37,8 @@ def run(values: flags.FlagValues) -> None:
     columns = _predictions(model, X, values.level)
     if out is None:
         write_csv(columns, sys.stdout)
-        return
-    with atomic_write(out) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        write_csv(columns, file)
+    else:
+        save_csv(columns, out)
 
 
 def _predictions(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:
@@ -50,5 +48,8 @@ def _predictions(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:
     if hasattr(model, "predict_proba"):
         probabilities = np.asarray(model.predict_proba(X))
         columns = {f"p_{label}": p for label, p in zip(model.classes_, probabilities.T, strict=True)}
+        if getattr(model, "multilabel_", False):
+            present = [";".join(map(str, model.classes_[row])) for row in probabilities > 0.5]
+            return {"prediction": np.array(present), **columns}
         return {"prediction": model.classes_[probabilities.argmax(axis=1)], **columns}
     return {f"feature_{j}": column for j, column in enumerate(np.asarray(model.transform(X)).T)}

@@ -1,0 +1,78 @@
+"""Remedies for the over-confidence of a fine-tuned GP, compared on validation data taken from the training sets."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from drbm_gp import plots
+from drbm_gp.estimators import DBN, GPClassifier, GPRegressor
+from drbm_gp.io import datasets
+from experiments import digits, faces, program
+from experiments.gp_table import Task
+from experiments.program import FLAGS, Record
+
+# The paper's fine-tuning: the evidence of all the labels, with no dropout and nothing held out.
+_PAPER = {
+    "validation_fraction": 0.0,
+    "fine_tune_dropout": 0.0,
+    "fine_tune_batch_size": None,
+    "fine_tune_steps": 40,
+    "fine_tune_rate": 0.001,
+}
+REMEDIES: dict[str, dict[str, Any]] = {
+    "no fine-tuning": {"fine_tune": False},
+    "the paper's procedure": _PAPER,
+    "held-out folds": _PAPER | {"validation_fraction": 0.2},
+    "mini-batches and dropout": {"validation_fraction": 0.0},
+    "both (the default)": {},
+    "both, with groups": {},
+}
+
+
+def main() -> None:
+    record = Record("uncertainty")
+    if "faces" in FLAGS.tasks:
+        data = datasets.rotated_faces(occluded=False, seed=FLAGS.seed)
+        new = data.person_train >= np.unique(data.person_train)[-8]
+        _compare(record, _validating_on(faces.make_task("faces", data), new), 1000, data.person_train[~new])
+    for task in digits.make_tasks() if {"magnitude", "parity"} & set(FLAGS.tasks) else ():
+        if task.name in FLAGS.tasks:
+            _compare(record, _validating_on(task, np.arange(len(task.y)) >= 55_000), 100)
+
+
+def _validating_on(task: Task, held: np.ndarray) -> Task:
+    """The task with some training rows in the place of its test rows."""
+    rest = {"x": task.x[~held], "y": task.y[~held], "strata": None if task.strata is None else task.strata[~held]}
+    return dataclasses.replace(task, x_test=task.x[held], y_test=task.y[held], **rest)
+
+
+def _compare(record: Record, task: Task, labels: int, people: np.ndarray | None = None) -> None:
+    rows, predictions = task.draw(labels, 0), {}
+
+    def compute(name: str, gp: Any, **data: Any) -> dict[str, float]:
+        model = task.fit(gp, rows, deep=True, **data)
+        found = model.predict(task.x_test, True) if task.score == "rmse" else [model.predict_proba(task.x_test)[:, 1]]
+        predictions[name] = task.y_test, *found
+        return task.evaluate(model)
+
+    cells = {}
+    for name, settings in REMEDIES.items():
+        if "groups" not in name:
+            cells[name] = task.gp(**settings), {}
+        elif people is not None:
+            cells[name] = task.gp(**settings), {"groups": people[rows]}
+    for name, (gp, data) in cells.items():
+        record.cell(f"{task.name}/{name}", [gp, task.dbn, labels], functools.partial(compute, name, gp, **data))
+    if len(predictions) == len(cells):
+        draw: Any = plots.interval_calibration if task.score == "rmse" else plots.reliability
+        record.figure(f"calibration_{task.name}", draw(predictions))
+
+
+def define_flags() -> None:
+    program.define_subset("tasks", ("faces", "magnitude", "parity"), "The tasks.")
+
+
+if __name__ == "__main__":
+    program.run(main, define_flags, [DBN, GPRegressor, GPClassifier])

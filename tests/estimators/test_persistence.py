@@ -1,0 +1,51 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from sklearn.exceptions import NotFittedError
+
+from drbm_gp import load, save
+from drbm_gp.estimators import DBN, GPRegressor
+from drbm_gp.io import archive
+from tests.fixtures.make import FOLDER, X, Y, outputs, resumable
+
+
+def assert_as_recorded(model, path):
+    expected = json.loads((path.parent / "predictions.json").read_text())[path.stem]
+    for name, values in outputs(model).items():
+        if name == "predict" and hasattr(model, "classes_"):
+            assert values == expected[name]
+        else:
+            np.testing.assert_allclose(values, expected[name], atol=1e-4)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("v*/*.safetensors")), ids=lambda path: path.stem)
+def test_released_model_files_predict_as_they_did_and_survive_saving(path, tmp_path):
+    assert_as_recorded(load(path), path)
+    save(load(path), tmp_path / "again")
+    assert_as_recorded(load(tmp_path / "again"), path)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("v*/checkpoint")))
+def test_released_checkpoints_resume(path, tmp_path):
+    assert archive.read(path / "stage-0.safetensors", "checkpoint")["epoch"] == 1
+    assert_as_recorded(resumable(shutil.copytree(path, tmp_path / "run")).fit(X, Y), path)
+
+
+def test_a_file_holds_the_whole_model_and_its_network_once(tmp_path):
+    network = DBN((50,), epochs=1).fit(X)
+    save(
+        model := GPRegressor(network, fine_tune=False, random_state=np.random.RandomState(0)).fit(X, Y), tmp_path / "m"
+    )
+    loaded = load(tmp_path / "m")
+    assert loaded.network_ is loaded.network and loaded.network.get_params() == network.get_params()
+    assert set(vars(loaded)) == set(vars(model)) and outputs(loaded) == outputs(model)
+
+
+def test_only_fitted_estimators_are_saved_and_only_known_classes_built(tmp_path):
+    with pytest.raises(NotFittedError):
+        save(DBN(), tmp_path / "m")
+    archive.write(tmp_path / "m", "model", {"__class__": "os.system", "command": "true"})
+    with pytest.raises(ValueError, match="does not hold a model"):
+        load(tmp_path / "m")

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import scipy.stats
+from sklearn.base import clone
+
+from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, sweep
+from tests import tiny
+
+(X, Y), (X_VAL, Y_VAL) = tiny.prototypes(40, flip=0.25), tiny.prototypes(60, seed=1, flip=0.25)
+CLASSIFIER = RBMClassifier(5, epochs=15, batch_size=20, patience=2)
+NETWORK, TUNING = DBN((5,), epochs=5), {"validation_fraction": 0.5, "fine_tune_steps": 10, "max_iter": 2}
+
+
+def total(model, x, y):
+    """A score that any change in the model moves."""
+    output = next(getattr(model, name) for name in ("predict_proba", "predict", "transform") if hasattr(model, name))
+    return float(np.sum(output(x) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("model", "grid", "y"),
+    [
+        (CLASSIFIER, {"learning_rate": [0.01, 0.3], "alpha": [0.0, 0.5]}, Y),
+        (DBN((5, 4), epochs=5), {"learning_rate": [0.01, 0.05], "epochs": [3, 5]}, Y),
+        (GPRegressor(NETWORK, **TUNING), {"fine_tune_rate": [0.01, 0.03], "network__sparsity": [0.0, 3.0]}, Y),
+        (GPClassifier(NETWORK, likelihood="probit", **TUNING), {"fine_tune_dropout": [0.0, 0.2]}, Y % 2),
+    ],
+    ids=["rbm", "dbn", "regressor", "classifier"],
+)
+def test_each_trial_equals_that_setting_run_alone(model, grid, y):
+    validation = {"X_val": X_VAL, "y_val": Y_VAL % (y.max() + 1)}
+    found = sweep(model, grid, X, y, scoring=total, **validation)
+    assert found.results.validation_score.is_unique
+    for settings, score in zip(
+        found.results[list(grid)].to_dict("records"), found.results.validation_score, strict=True
+    ):
+        alone = clone(model).set_params(**settings).fit(X, y, **(validation if model is CLASSIFIER else {}))
+        assert score == pytest.approx(total(alone, X_VAL, None), rel=1e-3)
+    assert total(found.best_estimator, X_VAL, None) == found.results.validation_score.max()
+
+
+def test_one_shape_compiles_once_and_chunks_change_nothing(compilations):
+    grid = {"learning_rate": [0.01, 0.03, 0.1, 0.3], "n_hidden": [3, 7]}
+    whole = sweep(CLASSIFIER, grid, X, Y, scoring=total)
+    assert compilations.count("jit(scan)") == 2 and len(whole.validation_rows) == 8
+    chunked = sweep(CLASSIFIER, grid, X, Y, scoring=total, max_together=2)
+    np.testing.assert_allclose(chunked.results.validation_score, whole.results.validation_score, rtol=1e-4)
+
+
+def test_a_diverged_trial_is_marked_and_harms_no_other():
+    model = DBN((5,), "gaussian", epochs=5, optimizer="sgd")
+    results = sweep(model, {"learning_rate": [0.01, 1e6]}, X, X_val=X_VAL).results
+    assert results.status[0] == "ok" and "diverged" in results.status[1] and np.isnan(results.validation_score[1])
+    assert results.validation_score[0] == pytest.approx(
+        model.set_params(learning_rate=0.01).fit(X).score(X_VAL), abs=1e-5
+    )
+
+
+def test_a_random_search_draws_from_distributions():
+    results = sweep(CLASSIFIER, {"alpha": scipy.stats.loguniform(1e-3, 1), "n_hidden": [3]}, X, Y, n_trials=4).results
+    assert results.alpha.nunique() == 4 and results.alpha.between(1e-3, 1).all()
