@@ -26,9 +26,9 @@ def main() -> None:
         hdrbm = rbm_row("hdrbm", classifier(), seeds=FLAGS.seeds)
         record.figure("mnist_filters", plots.filters(hdrbm().params_.W, (28, 28)))
     if "sparse_hdrbm" in FLAGS.rows:
-        rbm_row("sparse_hdrbm", classifier(n_hidden=3000, delta=1e-3, epochs=20), seeds=FLAGS.seeds)
+        rbm_row("sparse_hdrbm", classifier(n_hidden=3000, delta=1e-3), seeds=FLAGS.seeds)
     if "drbm" in FLAGS.rows:
-        rbm_row("drbm", classifier(n_hidden=500, objective="discriminative", epochs=20), rates)
+        rbm_row("drbm", classifier(n_hidden=500, objective="discriminative"), rates)
     if "rbm" in FLAGS.rows:
         generative = {"objective": "generative", "learning_rate": 0.003, "mean_field": True}
         rbm_row("rbm", classifier(n_hidden=6000, epochs=6, **generative))

@@ -1,5 +1,6 @@
 """What all the estimators share: carrying out a fit, with checkpoints if they are asked for."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -29,8 +30,13 @@ class Estimator(BaseEstimator):
         check_settings(self)
         data = self._check_data(X, **data)
         stages = None if self.checkpoint_dir is None else open_checkpoints(self.checkpoint_dir, self, data)
-        plans.run(self._plan(**data), stages)
+        with self._threads(data["X"].shape[0]):
+            plans.run(self._plan(**data), stages)
         return self
+
+    def _threads(self, rows: int) -> contextlib.AbstractContextManager:
+        """The context in which to fit this many rows."""
+        return contextlib.nullcontext()
 
     def _check_data(self, X: Any, **data: Any) -> dict[str, Any]:
         """Takes the estimator's columns from X, and checks every matrix against them."""

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 import jax
 import numpy as np
+import threadpoolctl
 from jax.tree_util import Partial
 from sklearn.base import clone
 
@@ -40,6 +41,7 @@ from drbm_gp.training.rows import Rows, map_blocks, thin
 _FEWEST_TO_FINE_TUNE = 10
 # Fine-tuning moves the hyperparameters anyway, so their start is fitted on at most this many labels.
 _LABELS_TO_START_FROM = 1000
+_LARGEST_ON_ONE_THREAD = 3000
 
 ARGUMENTS = """
       network: A `DBN` or an `RBMClassifier` whose features the kernel acts on, or None for a plain GP. One that
@@ -243,6 +245,11 @@ class BaseGP(Estimator):
 
     def _precision(self) -> contextlib.AbstractContextManager:
         return jax.enable_x64(self._dtype is np.float64)
+
+    def _threads(self, rows: int) -> contextlib.AbstractContextManager:
+        """OpenBLAS's idle threads spin on the cores that XLA needs, which costs more than they gain on small matrices."""
+        small = min(rows, self.n_inducing or rows) <= _LARGEST_ON_ONE_THREAD
+        return threadpoolctl.threadpool_limits(1 if small else None, "blas")
 
     def set_params(self, **params: Any) -> Self:
         """Sets arguments. Changing those of a fitted network replaces it with an unfitted copy."""

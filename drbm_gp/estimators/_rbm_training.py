@@ -55,7 +55,7 @@ def make_job(model: Any, data: Data, exact: bool | None) -> Job:
     init_key, train_key = jax.random.split(random_key(model.random_state))
     sources = (data.labelled,) if data.unlabelled is None else (data.labelled, data.unlabelled)
     steps = steps_per_epoch(sources, model.batch_size)
-    epochs = model.epochs or enough_epochs(steps)
+    epochs = model.epochs or enough_epochs(steps, 20)
     schedule = float(model.anneal), float(epochs * steps)
     inputs, units, sampling = data.unlabelled or data.labelled[0], data.scaling.units, bool(model.sampled_columns)
     if sampling and data.scaling.visible == "gaussian":

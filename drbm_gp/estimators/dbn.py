@@ -133,7 +133,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         default_rates = [binary_rate if visible == "bernoulli" else other_rate] + [binary_rate] * (n - 1)
         rates = per_layer(default_rates if self.learning_rate is None else self.learning_rate, n, "learning_rate")
         sparsities = per_layer(visible != "poisson" if self.sparsity is None else self.sparsity, n, "sparsity")
-        lengths = per_layer(enough_epochs(steps) if self.epochs is None else self.epochs, n, "epochs")
+        lengths = per_layer(enough_epochs(steps, 30) if self.epochs is None else self.epochs, n, "epochs")
         decay = default_decay if self.weight_decay is None else self.weight_decay
         return [
             Layer(

@@ -48,7 +48,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       self_training: The weight of a discriminative term on the unlabelled rows, with labels that the model draws
         for them in the proportions of the real ones. It needs `dropout`, and helps most on text.
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit.
-      epochs: The most passes over the labelled or the unlabelled rows, whichever are more. None is 30, or as many
+      epochs: The most passes over the labelled or the unlabelled rows, whichever are more. None is 20, or as many
         as make 1,500 updates.
       batch_size: The most labelled rows, and unlabelled rows, in an update. Gradients are averaged over them.
       optimizer: "adam", "momentum" or "sgd".

@@ -111,7 +111,8 @@ def sweep(
             best[:] = [max([*best, (score, -i, trial)], key=lambda entry: entry[:2])]
         return {"validation_score": score, "status": "ok"}
 
-    outcomes = run_together([plan(i) for i in range(len(trials))], stages, max_together)
+    with estimator._threads(data["X"].shape[0]):
+        outcomes = run_together([plan(i) for i in range(len(trials))], stages, max_together)
     if not best:
         raise FloatingPointError(f"no trial has a score; the first one's status: {outcomes[0]['status']}")
     results = pd.DataFrame(candidates, dtype=object).infer_objects().join(pd.DataFrame(outcomes))

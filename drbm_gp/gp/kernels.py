@@ -33,14 +33,16 @@ def squared_distances(
     each column of the result independent of the other rows of z.
     """
     centre = jax.lax.stop_gradient(jnp.mean(x, axis=0))
-    x = (x - centre) * beta**-0.5
     if z is None:
-        # Without the barrier the CPU compiler fuses the backward product into a reduction three times slower.
-        norms = jnp.sum(x**2, axis=1)
-        d = norms[:, None] + norms - 2 * _inner_products(jax.lax.optimization_barrier(x))
-        d = jnp.where(jnp.eye(len(x), dtype=bool), 0, d)
+        # β is spread over the rows by a product, so that its gradient is a product too. As a sum, the CPU compiler
+        # fuses it with the large product before it, which then runs at half the speed.
+        scale = jnp.broadcast_to(beta**-0.5, centre.shape)
+        x = (x - centre) * matmul(jnp.ones((len(x), 1), centre.dtype), scale[None])
+        products = _inner_products(x)
+        norms = jnp.diagonal(products)
+        d = norms[:, None] + norms - 2 * products
     else:
-        z = (z - centre) * beta**-0.5
+        x, z = (x - centre) * beta**-0.5, (z - centre) * beta**-0.5
         d = jnp.sum(x**2, axis=1)[:, None] + jnp.sum(z**2, axis=1) - 2 * matmul(x, z.T)
     # Rounding can leave d below zero. Mend the value alone, so that derivatives stay right at zero distance.
     return d - jax.lax.stop_gradient(jnp.minimum(d, 0))

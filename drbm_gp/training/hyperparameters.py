@@ -18,6 +18,9 @@ from drbm_gp.gp.kernels import OtherPoints, Points, kernel_from_distances
 from drbm_gp.gp.linalg import Scalar
 from drbm_gp.training.observations import Observations, Prior
 
+# ARD stops once an iteration gains less than this many nats for each label.
+_ARD_TOLERANCE = 1e-4
+
 
 class Hyperparameters(NamedTuple):
     """The logarithms of α, β (a scalar, or a vector for ARD) and σ², for targets of unit variance."""
@@ -94,7 +97,7 @@ def fit_hyperparameters(
         spherical = functools.partial(value_and_grad, _spherical, _distances(x)) if inducing is None else general
         hyper = minimize(spherical, start, lower, upper, max_iter)
         if ard:
-            hyper = minimize(general, hyper.per_dimension(x.shape[1]), lower, upper, max_iter)
+            hyper = minimize(general, hyper.per_dimension(x.shape[1]), lower, upper, max_iter, _ARD_TOLERANCE)
     return hyper, evaluations
 
 
@@ -104,6 +107,7 @@ def minimize(
     lower: PyTree,
     upper: PyTree,
     max_iter: int,
+    tolerance: float = 1e-7,
 ) -> PyTree:
     """L-BFGS-B over a pytree within bounds. Points where the value is not finite are stepped back from."""
     flat, unravel = ravel_pytree(start)
@@ -125,7 +129,7 @@ def minimize(
         return float(value), gradient
 
     bounds = scipy.optimize.Bounds(flatten(lower), flatten(upper))
-    options = {"maxiter": max_iter, "maxfun": 2 * max_iter + 10, "ftol": 1e-7}
+    options = {"maxiter": max_iter, "maxfun": 2 * max_iter + 10, "ftol": tolerance}
     found = scipy.optimize.minimize(
         evaluate, flatten(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
