@@ -93,7 +93,7 @@ class BaseGP(Estimator):
         standardize: bool = True,
         max_iter: Natural = 50,
         fine_tune_steps: Count | None = None,
-        fine_tune_rate: Positive = 0.002,
+        fine_tune_rate: Positive = 0.003,
         fine_tune_batch_size: Count | None = 128,
         fine_tune_dropout: Fraction = 0.25,
         validation_fraction: Fraction = 0.2,

@@ -35,7 +35,7 @@ def squared_distances(
     centre = jax.lax.stop_gradient(jnp.mean(x, axis=0))
     if z is None:
         # β is spread over the rows by a product, so that its gradient is a product too. As a sum, the CPU compiler
-        # fuses it with the large product before it, which then runs at half the speed.
+        # fuses it with the large product before it, and slows that down.
         scale = jnp.broadcast_to(beta**-0.5, centre.shape)
         x = (x - centre) * matmul(jnp.ones((len(x), 1), centre.dtype), scale[None])
         products = _inner_products(x)

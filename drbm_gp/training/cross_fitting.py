@@ -98,12 +98,32 @@ def fine_tune(
         for i, held in enumerate(folds):
             title = f"fold {i + 1}/{len(folds)}"
             results.append((yield from run(title, np.setdiff1d(everything, held), rounds, judged[i])))
-        loss = np.average([result.validation for result in results], axis=0, weights=[len(f) for f in folds])
-        best = int(np.argmin(loss))
-        latent = gp.Moments(*map(np.concatenate, zip(*(result.records[best] for result in results), strict=True)))
-        calibration = calibrate(observations, latent, y[np.concatenate(judged)])
+        held_y = y[np.concatenate(judged)]
+        latents = [
+            gp.Moments(*map(np.concatenate, zip(*records, strict=True)))
+            for records in zip(*(result.records for result in results), strict=True)
+        ]
+        losses = np.array([_losses(observations, latent, held_y) for latent in latents])
+        loss, best = losses.mean(axis=1), choose_round(losses)
+        calibration = calibrate(observations, latents[best], held_y)
     final = yield from run("fine-tuning", everything, best)
     return FineTuned(final.params, best * per_round, calibration, loss)
+
+
+def choose_round(losses: Float[np.ndarray, "rounds labels"]) -> int:
+    """The last round that is better than the start, and within a standard error of the best on the same labels.
+
+    While the rate is high the loss jumps about, and its lowest value is often a lucky early one.
+    """
+    mean = losses.mean(axis=1)
+    excess = losses - losses[np.argmin(mean)]
+    close = excess.mean(axis=1) <= excess.std(axis=1) / math.sqrt(losses.shape[1])
+    return int(np.flatnonzero(close & (mean < mean[0])).max(initial=0))
+
+
+@jax.jit
+def _losses(observations: Observations, latent: gp.Moments, y: Array) -> Float[Array, " labels"]:
+    return observations.loss(latent, y)
 
 
 def _validate(

@@ -42,6 +42,11 @@ def train_together(jobs: Sequence[Job], checkpoint: Checkpoint | None = None) ->
     wide = any(np.result_type(leaf) == np.float64 for leaf in jax.tree.leaves(jobs[0].params))
     with jax.enable_x64(True) if wide else contextlib.nullcontext():
         saved = checkpoint.load() if checkpoint else None
+        if saved and len(saved["results"]) != len(jobs):
+            raise ValueError(
+                f"the checkpoint trained {len(saved['results'])} trials together, and this run would train "
+                f"{len(jobs)}: resume with as much memory, or delete it and set max_together"
+            )
         if saved and saved["state"] is None:
             return _restore(jobs, saved)
         if len(jobs) == 1 and jobs[0].alone is not None:

@@ -1,0 +1,39 @@
+"""`python -m experiments.report` rewrites each table between `<!-- table: NAME -->` and `<!-- end -->`."""
+
+import re
+
+from experiments.report import dbn_paper, poster
+from experiments.report.cells import ROOT, show, table, values
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def headlines() -> str:
+    rows = [
+        (
+            "Face orientation, 1,000 labels: RMSE in degrees",
+            "6.42",
+            "faces",
+            "clean/fine/spherical/1000",
+            "rmse",
+            ".2f",
+        ),
+        ("Digit magnitude, 1,000 labels: RMSE", "1.03", "digits", "magnitude/fine/spherical/1000", "rmse", ".2f"),
+        ("MNIST, HDRBM: test error", "1.28%", "mnist_classification", "hdrbm", "error", ".2%"),
+        ("20 newsgroups, HDRBM: test error", "23.8%", "newsgroups", "hdrbm", "error", ".1%"),
+    ]
+    lines = [[task, paper, show(values(*cell), style)] for task, paper, *cell, style in rows]
+    return table(["Task", "Paper", "drbm_gp's defaults"], lines)
+
+
+def refreshed(page: str) -> str:
+    """A page's text with its tables generated anew."""
+    tables = dbn_paper.TABLES | poster.TABLES | {"headlines": headlines}
+    return re.sub(
+        r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", lambda m: m[1] + tables[m[2]]() + m[3], page, flags=re.S
+    )
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(refreshed(path.read_text(encoding="utf-8")), encoding="utf-8")

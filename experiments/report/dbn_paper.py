@@ -1,0 +1,137 @@
+"""The tables of Salakhutdinov and Hinton (2007), beside ours."""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from experiments.report.cells import ABSENT, cells, show, table, values
+
+_LABELS, _KERNELS = (100, 500, 1000), ("spherical", "ard")
+_MODELS = {"standard": "GPstandard", "pca": "GPpca (oracle)", "greedy": "GP-DBNgreedy", "fine": "GP-DBNfine"}
+_REUTERS = "subset_CCAT_ECAT"
+# For each number of labels: standard, greedy, fine and PCA, each spherical and then ARD.
+_PAPER = {
+    "clean": [
+        (22.24, 28.57, 17.94, 18.37, 15.28, 15.01, 18.13, 16.47),
+        (17.25, 18.16, 12.71, 8.96, 7.25, 6.84, 14.75, 10.53),
+        (16.33, 16.36, 11.22, 8.77, 6.42, 6.31, 14.86, 10.00),
+    ],
+    "occluded": [
+        (26.94, 28.32, 23.15, 19.42, 19.75, 18.59, 25.91, 19.27),
+        (20.20, 21.06, 15.16, 11.01, 10.56, 10.12, 17.67, 14.11),
+        (19.20, 17.98, 14.15, 10.43, 9.13, 9.23, 16.26, 11.55),
+    ],
+    "magnitude": [
+        (1.86, 2.27, 1.68, 1.61, 1.63, 1.58, 1.73, 2.00),
+        (1.42, 1.62, 1.19, 1.27, 1.16, 1.22, 1.32, 1.36),
+        (1.25, 1.36, 1.07, 1.14, 1.03, 1.10, 1.19, 1.22),
+    ],
+    "parity": [
+        (0.0884, 0.1087, 0.0528, 0.0597, 0.0501, 0.0599, 0.0785, 0.0920),
+        (0.0222, 0.0541, 0.0100, 0.0161, 0.0055, 0.0104, 0.0160, 0.0235),
+        (0.0129, 0.0385, 0.0058, 0.0059, 0.0050, 0.0100, 0.0091, 0.0127),
+    ],
+}
+_PAPER_REUTERS = [(0.1295, 0.1180, 0.0995), (0.0875, 0.0793, 0.0609), (0.0645, 0.0580, 0.0458)]
+_HONESTY = {"rmse": (("coverage", ".1%"), ("log_density", ".2f"))}
+_HONESTY["one_minus_auroc"] = (("log_loss", ".3f"), ("calibration_error", ".1%"))
+_STYLES = {"rmse": ".2f", "one_minus_auroc": ".4f"}
+
+
+def accuracy(experiment: str, panel: str, metric: str) -> str:
+    """Ours with the paper's in brackets. A GP-DBNfine cell above the paper's is a miss."""
+    rows, style = [], _STYLES[metric]
+    for (k, kernel), (n, labels) in itertools.product(enumerate(_KERNELS), enumerate(_LABELS)):
+        row = [kernel.replace("ard", "ARD"), f"{labels:,}"]
+        for model in _MODELS:
+            paper = _PAPER[panel][n][2 * ("standard", "greedy", "fine", "pca").index(model) + k]
+            ours = values(experiment, f"{panel}/{model}/{kernel}/{labels}", metric)
+            row.append(f"{show(ours, style, paper if model == 'fine' else np.inf)} ({paper:{style}})")
+        rows.append(row)
+    return table(["Kernel", "Labels", *_MODELS.values()], rows)
+
+
+def _honesty(experiment: str, name: str, metric: str, low: float = 0.0, high: float = 1.0) -> str:
+    (first, first_style), (second, second_style) = _HONESTY[metric]
+    bounds = (high, low) if first == "coverage" else (np.inf, -np.inf)
+    one = show(values(experiment, name, first), first_style, *bounds, spread=False)
+    return one if one == ABSENT else f"{one} / {show(values(experiment, name, second), second_style, spread=False)}"
+
+
+def honesty(experiment: str, panel: str, metric: str, *bounds: float) -> str:
+    """The two measures of uncertainty for the cells of `accuracy`. The bounds are on GP-DBNfine's coverage."""
+    rows = []
+    for kernel, labels in itertools.product(_KERNELS, _LABELS):
+        names = {model: f"{panel}/{model}/{kernel}/{labels}" for model in _MODELS}
+        row = [_honesty(experiment, name, metric, *(bounds if m == "fine" else ())) for m, name in names.items()]
+        if set(row) != {ABSENT}:
+            rows.append([kernel.replace("ard", "ARD"), f"{labels:,}", *row])
+    return table(["Kernel", "Labels", *_MODELS.values()], rows)
+
+
+def reuters() -> str:
+    rows = []
+    for kernel, (labels, paper) in itertools.product(_KERNELS, zip(_LABELS, _PAPER_REUTERS, strict=True)):
+        ours = {m: values("reuters", f"{_REUTERS}/{m}/{kernel}/{labels}", "one_minus_auroc") for m in _MODELS}
+        if len(ours["fine"]) and len(ours["standard"]):
+            ratio = show(np.array([ours["fine"].mean() / ours["standard"].mean()]), ".2f", 0.75)
+            row = [*(show(found, ".4f") for found in ours.values()), ratio]
+            if kernel == "spherical":
+                printed = [f" ({paper[0]:.4f})", "", f" ({paper[1]:.4f})", f" ({paper[2]:.4f})"]
+                row = [a + b for a, b in zip(row, [*printed, f" ({paper[2] / paper[0]:.2f})"], strict=True)]
+            rows.append([kernel.replace("ard", "ARD"), f"{labels:,}", *row])
+    return table(["Kernel", "Labels", *_MODELS.values(), "fine / standard"], rows)
+
+
+def _columns(experiment: str, panel: str, metric: str, names: dict[str, str], *bounds: float) -> str:
+    def cell(name: str) -> str:
+        return (
+            f"{show(values(experiment, name, metric), _STYLES[metric])}; {_honesty(experiment, name, metric, *bounds)}"
+        )
+
+    rows = [[title, *(cell(f"{panel}/{name}/spherical/{n}") for n in _LABELS)] for name, title in names.items()]
+    return table(["", *(f"{n:,} labels" for n in _LABELS)], rows)
+
+
+def end_to_end() -> str:
+    styles = {"rmse": ".2f", "coverage": ".1%", "log_density": ".2f", "seconds": ".0f", "peak_gib": ".1f"}
+    row = [show(values("faces", "clean/end_to_end", metric), style) for metric, style in styles.items()]
+    return table(["RMSE, degrees", "Coverage", "Log density", "Seconds", "Peak GiB"], [row])
+
+
+def remedies() -> str:
+    tasks = {"faces": "rmse", "magnitude": "rmse", "parity": "one_minus_auroc"}
+    rows = []
+    for name in dict.fromkeys(key.partition("/")[2] for key in cells("uncertainty")):
+        row = [name]
+        for task, metric in tasks.items():
+            score = show(values("uncertainty", f"{task}/{name}", metric), _STYLES[metric])
+            row.append(score if score == ABSENT else f"{score}; {_honesty('uncertainty', f'{task}/{name}', metric)}")
+        rows.append(row)
+    return table(["", "Faces, 1,000 labels", "Digit magnitude, 100", "Odd against even, 100"], rows)
+
+
+_RIVALS = {
+    "rbm_network": "GP fine-tuned on an `RBMClassifier`",
+    "svm": "SVM on DBN features",
+    "kernel_regression": "Kernel regression on DBN features",
+    "label_spreading": "Label spreading",
+}
+TABLES: dict[str, Callable[[], str]] = {
+    "faces end to end": end_to_end,
+    "faces with groups": functools.partial(_columns, "faces", "clean", "rmse", {"grouped": "GP-DBNfine"}, 0.88),
+    "parity rivals": functools.partial(_columns, "digits", "parity", "one_minus_auroc", _RIVALS),
+    "reuters": reuters,
+    "reuters uncertainty": functools.partial(honesty, "reuters", _REUTERS, "one_minus_auroc"),
+    "remedies": remedies,
+    "clean": functools.partial(accuracy, "faces", "clean", "rmse"),
+    "clean uncertainty": functools.partial(honesty, "faces", "clean", "rmse", 0.8),
+    "occluded": functools.partial(accuracy, "faces", "occluded", "rmse"),
+    "occluded uncertainty": functools.partial(honesty, "faces", "occluded", "rmse", 0.8),
+    "magnitude": functools.partial(accuracy, "digits", "magnitude", "rmse"),
+    "magnitude uncertainty": functools.partial(honesty, "digits", "magnitude", "rmse", 0.92, 0.98),
+    "parity": functools.partial(accuracy, "digits", "parity", "one_minus_auroc"),
+    "parity uncertainty": functools.partial(honesty, "digits", "parity", "one_minus_auroc"),
+}
