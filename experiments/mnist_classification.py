@@ -37,7 +37,7 @@ def main() -> None:
     if "nnet" in FLAGS.rows:
         baseline_row("nnet", Method(nnet(500), rates))
     if "svm" in FLAGS.rows:
-        baseline_row("svm", baselines.rbf_svm(split.x), tuning_rows=4000)
+        baseline_row("svm", baselines.rbf_svm(split.x), tuning_rows=3000)
     poster.draw_curves(record, "mnist_learning_curves", _CURVES)
 
 

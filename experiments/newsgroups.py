@@ -21,7 +21,7 @@ def main() -> None:
     record, split = Record("newsgroups"), poster.newsgroups()
     rbm_row = functools.partial(poster.rbm_row, record, split)
     baseline_row = functools.partial(poster.baseline_row, record, split)
-    nnet = functools.partial(NNet, (split.x_val, split.y_val), seed=FLAGS.seed)
+    nnet = functools.partial(NNet, (split.x_val, split.y_val), epochs=15, seed=FLAGS.seed)
     grid = {"learning_rate": [0.002, 0.005], "dropout": [0.5, 0.75]}
 
     if "hdrbm" in FLAGS.rows:
@@ -31,13 +31,14 @@ def main() -> None:
     if "drbm" in FLAGS.rows:
         rbm_row("drbm", classifier(n_hidden=50, objective="discriminative"), grid)
     if "rbm" in FLAGS.rows:
-        rbm_row("rbm", classifier(n_hidden=1000, objective="generative"))
+        generative = classifier(n_hidden=1000, objective="generative", learning_rate=0.006, epochs=16)
+        rbm_row("rbm", generative, {"persistent": [False, True]})
     if "rbm_nnet" in FLAGS.rows:
-        baseline_row("rbm_nnet", Method(nnet(200, pretraining=20), grid))
+        baseline_row("rbm_nnet", Method(nnet(100, pretraining=20), grid))
     if "nnet" in FLAGS.rows:
-        baseline_row("nnet", Method(nnet(200), grid))
+        baseline_row("nnet", Method(nnet(100), grid))
     if "svm" in FLAGS.rows:
-        baseline_row("svm", baselines.rbf_svm(split.x), tuning_rows=1500)
+        baseline_row("svm", baselines.rbf_svm(split.x), tuning_rows=1000)
     if "tfidf_svm" in FLAGS.rows:
         baseline_row("tfidf_svm", baselines.tfidf_svm())
     poster.draw_curves(record, "newsgroups_learning_curves", _CURVES)

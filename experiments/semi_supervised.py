@@ -14,16 +14,16 @@ from experiments.program import FLAGS, Record
 
 _ROWS = ("supervised", "semi_supervised", "self_training", "label_spreading", "svm")
 _LABELS, _VALIDATION = 800, 200
+_REGULARISED = {"dropout": 0.7, "weight_decay": 0.3, "learning_rate": 0.005}
 _SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
     "mnist": {
         "supervised": {"n_hidden": 500, "epochs": 200},
-        "semi_supervised": {"n_hidden": 500, "epochs": 8},
-        "self_training": {"n_hidden": 500, "epochs": 8, "self_training": 1.0},
+        "semi_supervised": {"n_hidden": 500, "epochs": 6},
     },
     "newsgroups": {
-        "supervised": {"n_hidden": 200, "epochs": 150},
-        "semi_supervised": {"n_hidden": 200},
-        "self_training": {"n_hidden": 200, "self_training": 1.0},
+        "supervised": {"n_hidden": 100, "epochs": 150} | _REGULARISED,
+        "semi_supervised": {"n_hidden": 100, "learning_rate": 0.005},
+        "self_training": {"n_hidden": 100, "self_training": 1.0, "beta": 0.01, "alpha": 0.001} | _REGULARISED,
     },
 }
 

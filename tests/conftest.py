@@ -33,3 +33,10 @@ def compilations():
 
 def pytest_unconfigure():
     _cache.cleanup()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_programs():
+    """Each holds memory mappings, and a process that runs out of those crashes."""
+    yield
+    jax.clear_caches()

@@ -247,7 +247,7 @@ class BaseGP(Estimator):
         return jax.enable_x64(self._dtype is np.float64)
 
     def _threads(self, rows: int) -> contextlib.AbstractContextManager:
-        """OpenBLAS's idle threads spin on the cores that XLA needs, which costs more than they gain on small matrices."""
+        """OpenBLAS's idle threads spin on XLA's cores, and on small matrices cost more than they gain."""
         small = min(rows, self.n_inducing or rows) <= _LARGEST_ON_ONE_THREAD
         return threadpoolctl.threadpool_limits(1 if small else None, "blas")
 

@@ -31,15 +31,15 @@ class Hyperparameters(NamedTuple):
 
     @property
     def alpha(self) -> Scalar:
-        return jnp.exp(self.log_alpha)
+        return _exp(self.log_alpha)
 
     @property
     def beta(self) -> Float[Array, " *dims"]:
-        return jnp.exp(self.log_beta)
+        return _exp(self.log_beta)
 
     @property
     def noise(self) -> Scalar:
-        return jnp.exp(self.log_noise)
+        return _exp(self.log_noise)
 
     def per_dimension(self, dims: int) -> "Hyperparameters":
         """The same spherical kernel, written with one β for each dimension."""
@@ -55,6 +55,11 @@ class Hyperparameters(NamedTuple):
         if inducing is None:
             return self.kernel(x)
         return gp.low_rank(self.kernel(inducing), self.kernel(inducing, x), self.alpha)
+
+
+def _exp(x: Any) -> Any:
+    """A fitted model's values stay on the host, where float64 needs no setting of JAX."""
+    return jnp.exp(x) if isinstance(x, jax.Array) else np.exp(x)
 
 
 def initial(x: Points) -> Hyperparameters:

@@ -7,6 +7,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from drbm_gp import gp, rbm
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics
 from drbm_gp.estimators._folds import folds
+from drbm_gp.training.cross_fitting import choose_round
 from tests import tiny
 
 (X, Y), TEST = tiny.curve(60), tiny.curve(500, seed=1)
@@ -43,7 +44,7 @@ def test_fine_tuning_improves_on_the_greedy_network_and_leaves_it_alone():
     greedy, fine = (GPRegressor(network, tune, fine_tune_dropout=0, **ONE_FOLD).fit(X, Y) for tune in (False, True))
     scores = metrics.evaluate(fine, *TEST)
     assert scores["rmse"] < 0.7 * metrics.evaluate(greedy, *TEST)["rmse"] and scores["coverage"] > 0.88
-    assert fine.n_steps_ == 10 * np.argmin(fine.held_out_loss_) > 0
+    assert fine.n_steps_ >= 10 * np.argmin(fine.held_out_loss_) > 0
     np.testing.assert_array_equal(network.transform(X), before)
 
     with jax.enable_x64(True):
@@ -54,6 +55,12 @@ def test_fine_tuning_improves_on_the_greedy_network_and_leaves_it_alone():
     paper = clone(fine).set_params(validation_fraction=0, fine_tune_batch_size=None).fit(X, Y)
     assert (paper.n_steps_, paper.calibration_.variance_scale) == (100, 1)
     assert paper.log_evidence_ > greedy.log_evidence_
+
+
+def test_fine_tuning_stops_at_the_last_round_as_good_as_the_best():
+    noise = np.tile([1.0, -1.0], 50)
+    assert choose_round(np.array([5 + noise, 3 + noise, 3.1 - noise, 3.5 - noise])) == 2
+    assert choose_round(np.array([3 + noise, 3.1 - noise])) == 0
 
 
 def test_folds_are_stratified_or_made_of_whole_groups():

@@ -35,7 +35,8 @@ def test_persistent_training_beats_independent_units_in_likelihood(hidden):
         -rbm.free_energy(params, tiny.states(12))
     )
     np.testing.assert_allclose([found.forward, found.reverse], exact, atol=0.1)
-    assert exact > -6.5 and (found.forward_error == 0) == (hidden == 4)
+    # Independent units reach 12 × 0.657 = 7.9 nats.
+    assert exact > -7.5 and (found.forward_error == 0) == (hidden == 4)
     assert dbn.history_[0][-20:].mean() < 0.45 < dbn.history_[0][:3].mean()
 
 

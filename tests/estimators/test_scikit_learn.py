@@ -17,7 +17,7 @@ FRAME = pd.DataFrame(X).add_prefix("column ")
     [
         DBN((4,), epochs=1),
         GPRegressor(max_iter=3),
-        GPClassifier(max_iter=0, likelihood="probit"),
+        GPClassifier(max_iter=1, likelihood="probit"),
         RBMClassifier(8, "discriminative", epochs=20, learning_rate=0.1, validation_fraction=0),
     ]
 )

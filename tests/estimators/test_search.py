@@ -7,7 +7,7 @@ from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, sw
 from tests import tiny
 
 (X, Y), (X_VAL, Y_VAL) = tiny.prototypes(40, flip=0.25), tiny.prototypes(60, seed=1, flip=0.25)
-CLASSIFIER = RBMClassifier(5, epochs=15, batch_size=20, patience=2)
+CLASSIFIER = RBMClassifier(5, epochs=15, batch_size=20, patience=4)
 NETWORK, TUNING = DBN((5,), epochs=5), {"validation_fraction": 0.5, "fine_tune_steps": 10, "max_iter": 2}
 
 
@@ -20,7 +20,7 @@ def total(model, x, y):
 @pytest.mark.parametrize(
     ("model", "grid", "y"),
     [
-        (CLASSIFIER, {"learning_rate": [0.01, 0.3], "alpha": [0.0, 0.5]}, Y),
+        (CLASSIFIER, {"learning_rate": [0.05, 0.3], "alpha": [0.0, 0.01]}, Y),
         (DBN((5, 4), epochs=5), {"learning_rate": [0.01, 0.05], "epochs": [3, 5]}, Y),
         (GPRegressor(NETWORK, **TUNING), {"fine_tune_rate": [0.01, 0.03], "network__sparsity": [0.0, 3.0]}, Y),
         (GPClassifier(NETWORK, likelihood="probit", **TUNING), {"fine_tune_dropout": [0.0, 0.2]}, Y % 2),

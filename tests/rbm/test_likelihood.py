@@ -33,7 +33,7 @@ def test_the_partition_function_sums_over_inputs_and_annealing_finds_it(family):
 
 def test_the_error_bar_is_the_spread_between_runs():
     runs = jax.vmap(lambda key: rbm.ais(key, P, np.zeros(3), chains=50, steps=5))(jax.random.split(KEY, 400))
-    assert np.mean(runs.standard_error) == pytest.approx(np.std(runs.log_Z), rel=0.15)
+    assert np.mean(runs.standard_error) == pytest.approx(float(np.std(runs.log_Z)), rel=0.15)
 
 
 @pytest.mark.parametrize(("visible", "hidden"), [(13, 12), (2, 40)])
@@ -49,7 +49,7 @@ def test_pseudo_likelihood_averages_to_the_sum_of_the_conditionals():
     own, flipped = -rbm.free_energy(P, x), -rbm.free_energy(P, np.abs(x - np.eye(3)))
     estimates = rbm.pseudo_log_likelihood(KEY, P, np.tile(x, (3000, 1)))
     np.testing.assert_allclose(np.unique(estimates.round(9)), np.sort(3 * (own - np.logaddexp(own, flipped))))
-    assert estimates.mean() == pytest.approx(np.sum(own - np.logaddexp(own, flipped)), abs=0.15)
+    assert estimates.mean() == pytest.approx(float(np.sum(own - np.logaddexp(own, flipped))), abs=0.15)
 
 
 def test_persistent_chains_reach_the_exact_gradient_in_single_steps():

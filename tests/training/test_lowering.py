@@ -50,7 +50,7 @@ def test_an_epoch_and_its_validation_lower_in_float32(name):
     if hasattr(model, "network"):
         job = plan.send(Result(job.params))
     learner = job.learner()
-    blocks = next((job.window.feed if job.window else Feed)(job.sources, 50, 2, jax.device_put).epoch([0]))
+    blocks = next((job.window.feed if job.window else Feed)(job.sources, job.batch_size, 2, jax.device_put).epoch([0]))
 
     def run(key, learner, params, carry, blocks, validate):
         state, metrics = epoch.scan(key, learner, epoch.init(learner, params, carry), blocks)

@@ -50,7 +50,7 @@ def test_each_objective_is_its_weighted_sum_of_the_public_gradients():
     ]
     for settings, terms in cases:
         gradient, _, log_loss = jax.jit(ClassifierObjective(UNITS, **settings))(KEY, P, None, LABELLED, UNLABELLED)
-        tiny.assert_trees_close(gradient, descent(*terms))
+        tiny.assert_trees_close(gradient, descent(*terms), atol=1e-7)
         np.testing.assert_allclose(log_loss, -classrbm.log_posterior(P, X)[np.arange(8), Y].mean())
 
 

@@ -1,0 +1,72 @@
+"""The experiment programs, run as a user runs them, on data small enough for a test."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from experiments import baselines
+from experiments.benchmarks import races
+from tests import tiny
+
+FAKE_DATA = """
+import runpy, sys, numpy as np
+from drbm_gp.io import datasets
+def faces(occluded, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.uniform(-90, 90, 90)
+    x = (128 + np.outer(y, rng.normal(size=784)) + rng.normal(size=(90, 784))).astype(np.float32)
+    return datasets.Faces(x[:60], y[:60], np.arange(60) % 2, x[60:], y[60:], np.zeros(30))
+datasets.rotated_faces = faces
+runpy.run_module("experiments.faces", run_name="__main__", alter_sys=True)
+"""
+
+
+def test_a_table_records_its_run_and_resumes_at_the_next_cell(tmp_path, request):
+    def run(*flags):
+        small = [
+            "--panels=clean",
+            "--kernels=spherical",
+            "--labels=30",
+            "--hidden_sizes=8",
+            "--epochs=30",
+            "--nofigures",
+        ]
+        command = [sys.executable, "-c", FAKE_DATA, f"--out={tmp_path}", "--models=standard,greedy", *small, *flags]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=request.config.rootpath)
+        assert done.returncode == 0, done.stderr
+        return json.loads((tmp_path / "faces.json").read_text()), done.stderr
+
+    record, progress = run("--draws=1")
+    assert (
+        record["flags"]["epochs"] == "30" and record["seed"] == 0 and "jax" in record["versions"] and record["device"]
+    )
+    assert record["cells"]["clean/standard/spherical/30/0"]["metrics"]["rmse"] < 3 and "layer 1/1" in progress
+
+    record["cells"]["clean/greedy/spherical/30/0"]["metrics"]["rmse"] = -1
+    (tmp_path / "faces.json").write_text(json.dumps(record))
+    record, progress = run("--draws=2")
+    first, second = (record["cells"][f"clean/greedy/spherical/30/{draw}"]["metrics"]["rmse"] for draw in (0, 1))
+    assert first == -1 and second > 0 and "layer 1/1" not in progress
+
+
+def test_the_baselines_solve_an_easy_task():
+    (x, y), (x_test, y_test) = (tiny.prototypes(90, seed, columns=60) for seed in (0, 1))
+    for method in (baselines.rbf_svm(x), baselines.kernel_regression()):
+        assert baselines.cross_validated(method, x, y, x_test, y_test)["error"] == 0
+    labelled, test = baselines.row_numbers(range(6)), baselines.row_numbers(range(90, 180))
+    assert (
+        baselines.validated(baselines.label_spreading(x, x_test), labelled, y[:6], test, y_test)[1]["validation_error"]
+        == 0
+    )
+
+
+def test_a_race_refuses_contestants_that_disagree():
+    def data():
+        return {"x": np.eye(3), "y": np.ones(3), "beta": np.ones(3)}
+
+    contestants = {name: ("ours.evidence", {"noise": noise}) for name, noise in [("ours", 0.1), ("other", 0.5)]}
+    with pytest.raises(ValueError, match="other computes"):
+        races.run(races.Race(data, contestants, cold=True), sys.executable, 1)
