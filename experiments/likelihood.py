@@ -24,7 +24,7 @@ def main() -> None:
 
     def network(n_hidden: int, persistent: bool) -> DBN:
         settings = {"epochs": 15, "sparsity": 0.0, "mean_field": False, "random_state": FLAGS.seed} | overrides(DBN)
-        return DBN(**settings | {"hidden_sizes": (n_hidden,), "persistent": persistent})
+        return DBN().set_params(**settings | {"hidden_sizes": (n_hidden,), "persistent": persistent})
 
     def likelihood(dbn: DBN) -> dict[str, float]:
         return cached_fit(dbn, x).log_likelihood(x_test, steps=FLAGS.steps, random_state=FLAGS.seed)._asdict()
@@ -41,7 +41,10 @@ def main() -> None:
 
 def _against_exact(params: rbm.Params, x: np.ndarray) -> dict[str, Any]:
     forward_key, burn_key, reverse_key = jax.random.split(jax.random.key(FLAGS.seed), 3)
-    base, start = rbm.Bernoulli().bias_for(x.mean(axis=0)), rbm.gibbs_chain(burn_key, params, x[:200], k=FLAGS.steps)
+    base, start = (
+        rbm.Bernoulli().bias_for(x.mean(axis=0)),
+        rbm.gibbs_chain(burn_key, params, jax.device_put(x[:200]), k=FLAGS.steps),
+    )
     estimates = {
         "forward": rbm.ais(forward_key, params, base, chains=200, steps=FLAGS.steps),
         "reverse": rbm.reverse_ais(reverse_key, params, base, start, steps=FLAGS.steps),

@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 from drbm_gp import plots
 from drbm_gp.estimators import RBMClassifier
 from experiments import baselines, poster, program
@@ -24,7 +26,7 @@ def main() -> None:
     # The HDRBM runs first, so that the peak memory in its cells is its own.
     if "hdrbm" in FLAGS.rows:
         hdrbm = rbm_row("hdrbm", classifier(), seeds=FLAGS.seeds)
-        record.figure("mnist_filters", plots.filters(hdrbm().params_.W, (28, 28)))
+        record.figure("mnist_filters", plots.filters(np.asarray(hdrbm().params_.W), (28, 28)))
     if "sparse_hdrbm" in FLAGS.rows:
         rbm_row("sparse_hdrbm", classifier(n_hidden=3000, delta=1e-3), seeds=FLAGS.seeds)
     if "drbm" in FLAGS.rows:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from drbm_gp import rbm
 from drbm_gp.estimators import DBN, GPClassifier
+from drbm_gp.training.conditioning import embed
 from experiments import baselines, digits, program
 from experiments.program import FLAGS, Record
 
@@ -20,7 +20,7 @@ def main() -> None:
 
     def svm(fine_tune: bool) -> dict[str, Any]:
         stack = fit(True).stack_ if fine_tune else task.network.stack_
-        f, f_test = (np.array(rbm.features(stack, task.network.scaling_.apply(x))) for x in (task.x[rows], task.x_test))
+        f, f_test = (embed(stack, task.network.scaling_.rows(x), np.float32) for x in (task.x[rows], task.x_test))
         return baselines.cross_validated(baselines.rbf_svm(f), f, task.y[rows], f_test, task.y_test)
 
     for name, fine_tune in {"greedy": False, "fine": True}.items():

@@ -46,7 +46,7 @@ def main() -> None:
 
 def _draw(record: Record, model: RBMClassifier, split: poster.Split) -> None:
     *_, words, names = datasets.newsgroups(split.x.shape[1], seed=FLAGS.seed)
-    W, U, *_ = model.params_
+    W, U, *_ = map(np.asarray, model.params_)
     record.figure("newsgroups_embedding", plots.class_embedding(U, names))
     record.figure("newsgroups_similarity", plots.class_similarity(U, names))
     # A word's influence on a class: how much it drives the hidden units that favour that class over the rest.

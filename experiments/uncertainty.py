@@ -57,7 +57,7 @@ def _compare(record: Record, task: Task, labels: int, people: np.ndarray | None 
         predictions[name] = task.y_test, *found
         return task.evaluate(model)
 
-    cells = {}
+    cells: dict[str, tuple[Any, dict[str, Any]]] = {}
     for name, settings in REMEDIES.items():
         if "groups" not in name:
             cells[name] = task.gp(**settings), {}

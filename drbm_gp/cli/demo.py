@@ -1,6 +1,7 @@
 """`drbm-gp demo`: the paper's digit magnitude task on scikit-learn's bundled 8×8 digits."""
 
 import pathlib
+from typing import Any
 
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -25,7 +26,7 @@ def run(out: pathlib.Path) -> None:
     }
     print(f"The value of a handwritten digit, from {_LABELS} labelled images among {len(X):,}")
     print(f"{'':14}{'RMSE':>6}{'inside the 95% interval':>26}")
-    predictions = {}
+    predictions: dict[str, Any] = {}
     for name, model in models.items():
         predictions[name] = model.fit(X_labeled, y_labeled).predict(X_test, return_std=True)
         scores = metrics.regression(y_test, *predictions[name])

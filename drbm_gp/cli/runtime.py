@@ -9,12 +9,10 @@ from drbm_gp.cli.parsing import UsageError, section
 from drbm_gp.io.atomic import check_writable
 from drbm_gp.io.datasets import cache_dir
 
-_BY_HAND = ("coordinator", "num_processes", "process_id")
-
 
 def use_cache() -> None:
     """Turns on JAX's persistent compilation cache in the user's cache folder, unless they have chosen another."""
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    if jax.config.values["jax_compilation_cache_dir"] or not jax.config.values["jax_enable_compilation_cache"]:
         return
     folder = cache_dir() / "compiled"
     try:
@@ -37,7 +35,7 @@ def define_host_flags(values: flags.FlagValues) -> None:
 
 def join_hosts(values: flags.FlagValues) -> bool:
     """Starts `jax.distributed` if the flags ask for it. Returns whether this process is the one to write results."""
-    address, count, index = (values[name].value for name in _BY_HAND)
+    address, count, index = values.coordinator, values.num_processes, values.process_id
     if (address, count, index) != (None, None, None):
         if None in (address, count, index) or index >= count:
             raise UsageError("--coordinator and --num_processes go together, with a smaller --process_id")

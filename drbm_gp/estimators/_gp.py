@@ -131,7 +131,7 @@ class BaseGP(Estimator):
         groups: Any = None,
     ) -> Plan[None]:
         """Fits encoded targets; `classes` holds the class indices, if it is classification."""
-        y = targets.astype(self._dtype)
+        y: np.ndarray = targets.astype(self._dtype)
         check_gp_fits(y, self.n_inducing)
         held = self._folds(np.zeros(len(targets)) if classes is None else classes, groups)
         if isinstance(self.network, RBMClassifier) and not is_fitted(self.network):
@@ -165,7 +165,8 @@ class BaseGP(Estimator):
         self.features_, self.posterior_ = f, posterior
         self.calibration_ = tuned.calibration if tuned and tuned.calibration else Calibration(noise=noise)
         self.log_evidence_, self.jitter_ = float(diagnostics.log_evidence), float(diagnostics.jitter)
-        self.n_steps_, self.held_out_loss_ = (tuned.steps, tuned.held_out_loss) if tuned else (0, np.empty(0))
+        self.n_steps_ = tuned.steps if tuned else 0
+        self.held_out_loss_ = tuned.held_out_loss if tuned else np.empty(0)
 
     def _folds(self, strata: np.ndarray, groups: Any) -> list[np.ndarray]:
         if self.network is None or not self.fine_tune or not self.validation_fraction:

@@ -36,7 +36,8 @@ Share: TypeAlias = Annotated[float, Range("a number in (0, 1]", math.ulp(0), mat
 
 def check_settings(estimator: BaseEstimator) -> None:
     """Raises a `ValueError` that names the first argument that does not fit its annotation."""
-    for name, hint in _hints(type(estimator)).items():
+    cls: type = type(estimator)
+    for name, hint in _hints(cls).items():
         if name != "random_state" and not _fits(value := getattr(estimator, name), hint):
             raise ValueError(f"{name} must be {_describe(hint)}, not {value!r}")
     if isinstance(network := getattr(estimator, "network", None), BaseEstimator):

@@ -181,7 +181,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         The top RBM runs `steps` Gibbs steps from the row. `mean_field` ends on E[x | h] instead of a draw.
         """
         stack, key = self._stack(), random_key(random_state)
-        drawn = rbm.sample(key, stack, self._rows(start).dense(), k=steps, mean_field=mean_field)
+        drawn = rbm.sample(key, stack, jax.device_put(self._rows(start).dense()), k=steps, mean_field=mean_field)
         return self.scaling_.invert(np.asarray(drawn))
 
     def _stack(self) -> rbm.Stack:

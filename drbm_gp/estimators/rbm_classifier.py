@@ -4,6 +4,7 @@ import functools
 from typing import Any, Literal, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -242,8 +243,8 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
                 raise ValueError("y must give every label of the inputs to draw")
             params, index = params._replace(U=params.U @ index.T), np.arange(len(index))
         h = jax.nn.sigmoid(params.c + params.U.T[index])
-        start = classrbm.visible_mean(params, h, units, like=np.float32([length]))
-        drawn = classrbm.sample_inputs(key, params, start, index, units, k=steps, mean_field=mean_field)
+        start = classrbm.visible_mean(params, h, units, like=jnp.full(1, length, h.dtype))
+        drawn = classrbm.sample_inputs(key, params, start, jnp.asarray(index), units, k=steps, mean_field=mean_field)
         return self.scaling_.invert(np.asarray(drawn))
 
     def _map(self, function: Any, X: Any) -> np.ndarray:
@@ -273,7 +274,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
 def _log_posterior(params: classrbm.Params, x: jax.Array, units: rbm.Units, exact: bool | None) -> jax.Array:
     if exact is None:
         return classrbm.log_posterior(params, x, units)
-    return jax.numpy.log(classrbm.multilabel.marginals(params, x, None, units, exact=exact).y.clip(1e-30, 1))
+    return jnp.log(classrbm.multilabel.marginals(params, x, None, units, exact=exact).y.clip(1e-30, 1))
 
 
 @functools.partial(jax.jit, static_argnames="exact")

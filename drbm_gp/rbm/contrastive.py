@@ -74,7 +74,8 @@ def persist(
         visible = down(down_key, state[1])
         return visible, sample_binary(up_key, up(visible))
 
-    return repeat(key, step, (None, h), k)
+    start: tuple[Any, Hidden] = None, h
+    return repeat(key, step, start, k)
 
 
 def repeat(key: PRNGKeyArray, step: Callable[[PRNGKeyArray, State], State], state: State, k: int) -> State:

@@ -92,7 +92,7 @@ def pseudo_log_likelihood(key: PRNGKeyArray, params: Params, x: Rows) -> Float[A
     log p(xᵢ | x₋ᵢ) = log sigm(F(x with bit i flipped) − F(x)), in which Z cancels.
     """
     rows, columns = x.shape
-    i = jax.random.randint(key, rows, 0, columns)
+    i = jax.random.randint(key, (rows,), 0, columns)
     flip, a = 1 - 2 * jnp.asarray(x)[jnp.arange(rows), i], hidden_input(params, x)
     gain = jax.nn.softplus(a + flip[:, None] * jnp.asarray(params.W).T[i]) - jax.nn.softplus(a)
     return columns * jax.nn.log_sigmoid(-flip * jnp.asarray(params.b)[i] - gain.sum(axis=1))

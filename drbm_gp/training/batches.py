@@ -33,7 +33,7 @@ class Block(NamedTuple):
     """A run of consecutive mini-batches from one source: which rows of `data` each takes, −1 for padding."""
 
     data: PyTree
-    index: Int[Array | np.ndarray, "steps rows"]
+    rows: Int[Array | np.ndarray, "steps rows"]
 
     @classmethod
     def in_order(cls, data: PyTree, index: Int[np.ndarray, "steps rows"]) -> "Block":
@@ -41,7 +41,7 @@ class Block(NamedTuple):
         return cls(data, np.where(index >= 0, np.arange(index.size, dtype=np.int32).reshape(index.shape), -1))
 
     def batch(self, step: Int[Array, ""]) -> Batch:
-        index = self.index[step]
+        index = self.rows[step]
         real = (index >= 0).astype(jnp.float32)
         data = jax.tree.map(lambda column: column[jnp.maximum(index, 0)], self.data)
         return Batch(data, real / jnp.maximum(real.sum(), 1))

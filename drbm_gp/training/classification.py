@@ -74,7 +74,7 @@ class ClassifierObjective:
             *both, unsup_chains = self._generative(unsup_key, params, x, None, -self.unsup * weights, unsup_chains)
             phases += both
             if self.self_training is not None:
-                phases.append(self._self_trained(guess_key, params, *batches, self.self_training))
+                phases.append(self._self_trained(guess_key, params, batches[0], batches[1], self.self_training))
         return total(params, self.units, *phases), carry and (gen_chains, unsup_chains), log_loss
 
     def _discriminative(
@@ -197,7 +197,7 @@ class ValidationError:
         params = params._replace(W=params.W.T) if self.transposed else params
         n, rows = len(self.y), min(len(self.y), _VALIDATION_ROWS)
 
-        def block(start: Array) -> tuple[Array, Array]:
+        def block(start: Array) -> tuple[Array, ...]:
             # The last block slides back to fit; the rows that it shares with the one before are not counted again.
             x, y = (jax.lax.dynamic_slice_in_dim(a, start, rows) for a in (self.x, self.y))
             new = jnp.arange(rows) >= start + rows - n

@@ -63,7 +63,9 @@ class ColumnFeed:
             blocks = []
             for source, index, x in zip(self._sources, indices, matrices, strict=True):
                 (_, *targets), structure = jax.tree.flatten(source)
-                data = structure.unflatten([x[:, columns].toarray(), *(y[np.maximum(index, 0)] for y in targets)])
+                data = jax.tree.unflatten(
+                    structure, [x[:, columns].toarray(), *(y[np.maximum(index, 0)] for y in targets)]
+                )
                 blocks.append(Block.in_order(data, index[None]))
             yield self._put((*blocks, Block((columns[None], weights[None]), np.zeros((1, 1), np.int32))))
 

@@ -49,7 +49,8 @@ def condition(
     if z is not None:
         whitening = jax.jit(inducing.whiten)(K)
         projection = Partial(_project, *jax.device_put((stack, hyper, basis)), whitening)
-        K = gp.LowRank(*jax.device_put(map_blocks(projection, x)), whitening)
+        Phi, residual = jax.device_put(map_blocks(projection, x))
+        K = gp.LowRank(Phi, residual, whitening)
     posterior, diagnostics = jax.device_get(_condition(observations, K, hyper, y))
     if not np.isfinite(diagnostics.log_evidence):
         raise FloatingPointError(

@@ -82,7 +82,7 @@ def fine_tune(
             schedule.batch_size,
             steps=per_round,
             validate=validate,
-            carry=jax.device_get(observations.cold(y)),
+            carry=jax.device_get(observations.cold(jax.device_put(y))),
             workspace=gp_bytes(y[: max(len(known), min(schedule.batch_size, len(rows)))]),
             progress=Progress(title, "-log evidence per label", "held-out loss") if verbose else None,
         )
@@ -100,7 +100,7 @@ def fine_tune(
             results.append((yield from run(title, np.setdiff1d(everything, held), rounds, judged[i])))
         held_y = y[np.concatenate(judged)]
         latents = [
-            gp.Moments(*map(np.concatenate, zip(*records, strict=True)))
+            jax.tree.map(lambda *parts: np.concatenate(parts), *map(gp.Moments._make, records))
             for records in zip(*(result.records for result in results), strict=True)
         ]
         losses = np.array([_losses(observations, latent, held_y) for latent in latents])

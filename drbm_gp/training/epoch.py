@@ -88,7 +88,7 @@ def scan(
         update = step if learner.window is None else learner.window.step
         return update(key, learner, state, *(spread(block.batch(i)) for block in blocks))
 
-    return jax.lax.scan(body, state, jnp.arange(len(blocks[0].index)))
+    return jax.lax.scan(body, state, jnp.arange(len(blocks[0].rows)))
 
 
 def assess(validate: Callable[[PyTree], Any] | None, model: PyTree) -> tuple[Bool[Array, ""], Any]:

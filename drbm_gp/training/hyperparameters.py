@@ -62,17 +62,17 @@ def _exp(x: Any) -> Any:
     return jnp.exp(x) if isinstance(x, jax.Array) else np.exp(x)
 
 
-def initial(x: Points) -> Hyperparameters:
+def initial(x: Float[np.ndarray, "n dims"]) -> Hyperparameters:
     """α = 1, σ² = 0.1, and β = the total variance of x, at which typical pairs have correlation 1/e."""
-    spread = float(np.var(np.asarray(x), axis=0).sum())
+    spread = float(x.var(axis=0).sum())
     return Hyperparameters(*(jnp.asarray(math.log(v), x.dtype) for v in (1.0, spread or 1.0, 0.1)))
 
 
 def fit_hyperparameters(
     observations: Observations,
-    x: Points,
-    y: Array,
-    inducing: OtherPoints | None = None,
+    x: Float[np.ndarray, "n dims"],
+    y: Float[np.ndarray, "n *classes"],
+    inducing: Float[np.ndarray, "m dims"] | None = None,
     *,
     ard: bool = False,
     ard_spread: float | None = None,
@@ -83,7 +83,7 @@ def fit_hyperparameters(
 
     `ard_spread` is the standard deviation of a normal prior on each log β about their mean.
     """
-    start, warm, evaluations = initial(x), observations.cold(y), 0
+    start, warm, evaluations = initial(x), observations.cold(jnp.asarray(y)), 0
     # The box keeps α/σ², and with it the condition number, within what the dtype can factor.
     most_alpha, least_noise = (1e4, 1e-6) if x.dtype == jnp.float64 else (1e2, 1e-4)
     lower = math.log(1e-4), start.log_beta - 14, math.log(least_noise)
@@ -127,7 +127,7 @@ def minimize(
 
     def evaluate(theta: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal worst
-        value, gradient = jax.device_get(value_and_grad(unravel(theta.astype(flat.dtype))))
+        value, gradient = jax.device_get(value_and_grad(unravel(jnp.asarray(theta, flat.dtype))))
         if not (np.isfinite(value) and np.all(np.isfinite(gradient := flatten(gradient)))):
             return worst + abs(worst) + 1, np.zeros_like(theta)
         worst = max(worst, float(value))

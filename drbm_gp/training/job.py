@@ -123,4 +123,4 @@ Plan: TypeAlias = Generator[Job, Result, T]
 
 def as_pytree(function: Any) -> Any:
     """A plain function as a pytree without leaves; a pytree as it is."""
-    return Partial(function) if jax.tree.structure(function) == jax.tree.structure(0) else function
+    return Partial(function) if jax.tree_util.all_leaves([function]) else function

@@ -118,7 +118,9 @@ def _snapshot(results: list[Result], epoch: int, keys: np.ndarray, where: Placem
 
 def _restore(jobs: Sequence[Job], saved: Any) -> list[Result]:
     structure = jax.tree.structure(jobs[0].params)
-    return [Result(**fields | {"params": structure.unflatten(fields["params"])}) for fields in saved["results"]]
+    return [
+        Result(**fields | {"params": jax.tree.unflatten(structure, fields["params"])}) for fields in saved["results"]
+    ]
 
 
 def _postfix(words: Progress, results: Sequence[Result]) -> dict[str, str]:

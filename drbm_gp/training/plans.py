@@ -7,7 +7,6 @@ the plan is replayed and the results of finished jobs are read back.
 """
 
 import contextlib
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -34,7 +33,7 @@ def run_together(
     plans: Sequence[Plan[T]], checkpoints: Iterator[Checkpoint] | None = None, max_together: int | None = None
 ) -> list[T]:
     """Carries out plans side by side, and trains at most `max_together` jobs at once: by default, as many as fit."""
-    stores = checkpoints or itertools.repeat(None)
+    stores = checkpoints or iter(())
     fingerprint = Fingerprints()
     outcomes: dict[int, T] = {}
     waiting: dict[int, Job] = {}
@@ -56,7 +55,7 @@ def run_together(
         for group in groups.values():
             twins = list(group.values())
             for chunk in _chunks(twins, max_together or _fit_in_memory(waiting[twins[0][0]])):
-                results = train_together([waiting[same[0]] for same in chunk], next(stores))
+                results = train_together([waiting[same[0]] for same in chunk], next(stores, None))
                 for same, result in zip(chunk, results, strict=True):
                     for i in same:
                         del waiting[i]

@@ -119,7 +119,7 @@ def pretraining(
     for i, layer in enumerate(layers):
         init_key, train_key = jax.random.split(jax.random.fold_in(key, i))
         mean, variance = _summarise(stack, rows)
-        params = rbm.init(init_key, mean, layer.n_hidden, stack.units_of(i))
+        params = rbm.init(init_key, jnp.asarray(mean), layer.n_hidden, stack.units_of(i))
         pseudo = layer.pseudo_likelihood and isinstance(stack.units_of(i), rbm.Bernoulli)
         metric = "-log pseudo-likelihood per unit" if pseudo else "unexplained variance"
         chains = np.zeros((batches.batch_rows(rows, batch_size), layer.n_hidden), np.float32)

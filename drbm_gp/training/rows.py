@@ -49,7 +49,7 @@ class Rows:
 
     def __getitem__(self, index: Int[np.ndarray, " rows"]) -> Float[np.ndarray, "rows columns"]:
         index = index if self.subset is None else self.subset[index]
-        out = np.empty((len(index), self.shape[1]), self.dtype)
+        out: np.ndarray = np.empty((len(index), self.shape[1]), self.dtype)
         for start in range(0, len(index), step := self._block_rows()):
             out[start : start + step] = self._read(index[start : start + step])
         return out

@@ -27,17 +27,17 @@ def products(x: np.ndarray, epochs: int) -> Work:
 
 
 def cd(x: np.ndarray, epochs: int, defaults: bool = False) -> Work:
-    model = DBN((1000,), "bernoulli", epochs, **({} if defaults else _PLAIN_SGD | {"sparsity": 0.0}))
+    model = DBN((1000,), "bernoulli", epochs).set_params(**({} if defaults else _PLAIN_SGD | {"sparsity": 0.0}))
     return lambda: {"unexplained": model.fit(x).history_[0][-1]}
 
 
 def classifier(x: np.ndarray, y: np.ndarray, W: np.ndarray, U: np.ndarray, epochs: int, objective: str) -> Work:
     """The poster's objective by plain SGD. The check is the log loss of the parameters W and U."""
-    params = classrbm.Params(W, U, *(np.zeros(n, W.dtype) for n in (W.shape[1], *U.shape)))
-    check = float(-classrbm.log_posterior(params, x[:100])[np.arange(100), y[:100]].mean())
+    params = classrbm.Params(*jax.device_put((W, U)), *(jnp.zeros(n, W.dtype) for n in (W.shape[1], *U.shape)))
+    check = float(-classrbm.log_posterior(params, jnp.array(x[:100]))[np.arange(100), y[:100]].mean())
     plain = {"dropout": 0.0, "adversarial": 0.0, "averaging": 0.0, "generative_share": 1.0, "validation_fraction": 0.0}
     settings = {"objective": objective, "epochs": epochs, "batch_size": 100, "learning_rate": 0.1, "hidden_bias": 0.0}
-    model = RBMClassifier(len(W), **settings | plain | _PLAIN_SGD)
+    model = RBMClassifier(len(W)).set_params(**settings | plain | _PLAIN_SGD)
     return lambda: {"check": check, "log_loss": model.fit(x, y).history_["log_loss"][-1]}
 
 

@@ -64,13 +64,17 @@ def trials(together: bool, columns: int) -> Work:
     """16 small classification RBMs, on MNIST at every pixel or at a few."""
     x, y, *_ = datasets.mnist()
     x = x[:, np.sort(np.argsort(-x[:2000].var(axis=0))[:columns])]
-    train, validation = (x[:5000], y[:5000]), {"X_val": x[5000:6000], "y_val": y[5000:6000]}
+    train = x[:5000], y[:5000]
+    validation: dict[str, Any] = {"X_val": x[5000:6000], "y_val": y[5000:6000]}
     model = RBMClassifier(n_hidden=32, epochs=10, batch_size=50)
     grid = {"learning_rate": [0.001, 0.003, 0.01, 0.03], "alpha": [0.0, 0.003, 0.01, 0.1]}
     compiled = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, _, **names: compiled.append(names["fun_name"]) if event.endswith("compile_duration") else None
-    )
+
+    def listen(event: str, duration_secs: float, **kwargs: str | int) -> None:
+        if event.endswith("backend_compile_duration"):
+            compiled.append(kwargs["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
 
     def work() -> dict[str, Any]:
         if together:
