@@ -28,7 +28,11 @@ def main() -> None:
         hdrbm = rbm_row("hdrbm", classifier(), seeds=FLAGS.seeds)
         record.figure("mnist_filters", plots.filters(np.asarray(hdrbm().params_.W), (28, 28)))
     if "sparse_hdrbm" in FLAGS.rows:
-        rbm_row("sparse_hdrbm", classifier(n_hidden=3000, delta=1e-3), seeds=FLAGS.seeds)
+        rbm_row(
+            "sparse_hdrbm",
+            classifier(n_hidden=3000, delta=1e-3, adversarial=0.13, dropout=0.1, epochs=16),
+            seeds=FLAGS.seeds,
+        )
     if "drbm" in FLAGS.rows:
         rbm_row("drbm", classifier(n_hidden=500, objective="discriminative"), rates)
     if "rbm" in FLAGS.rows:
