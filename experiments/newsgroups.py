@@ -27,9 +27,9 @@ def main() -> None:
     if "hdrbm" in FLAGS.rows:
         _draw(record, rbm_row("hdrbm", classifier(n_hidden=1000), seeds=FLAGS.seeds)(), split)
     if "hdrbm_tuned" in FLAGS.rows:
-        rbm_row("hdrbm_tuned", classifier(n_hidden=1000, alpha=0.003), {"dropout": [0.6, 0.75]}, FLAGS.seeds)
+        rbm_row("hdrbm_tuned", classifier(n_hidden=1000, alpha=0.003, epochs=12), {"dropout": [0.2, 0.5]}, FLAGS.seeds)
     if "drbm" in FLAGS.rows:
-        rbm_row("drbm", classifier(n_hidden=50, objective="discriminative"), grid)
+        rbm_row("drbm", classifier(n_hidden=50, objective="discriminative", epochs=15), grid)
     if "rbm" in FLAGS.rows:
         generative = classifier(n_hidden=1000, objective="generative", learning_rate=0.006, epochs=16)
         rbm_row("rbm", generative, {"persistent": [False, True]})

@@ -22,8 +22,9 @@ _SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "newsgroups": {
         "supervised": {"n_hidden": 100, "epochs": 150} | _REGULARISED,
-        "semi_supervised": {"n_hidden": 100, "learning_rate": 0.005},
-        "self_training": {"n_hidden": 100, "self_training": 1.0, "beta": 0.01, "alpha": 0.001} | _REGULARISED,
+        "semi_supervised": {"n_hidden": 100, "epochs": 30, "learning_rate": 0.005},
+        "self_training": {"n_hidden": 100, "epochs": 30, "self_training": 1.0, "beta": 0.01, "alpha": 0.001}
+        | _REGULARISED,
     },
 }
 

@@ -33,6 +33,7 @@ class Data(NamedTuple):
 class Recipe(NamedTuple):
     """The arguments whose default, None, depends on the data."""
 
+    epochs: int
     learning_rate: float
     dropout: float
     adversarial: float
@@ -55,13 +56,12 @@ def make_job(model: Any, data: Data, exact: bool | None) -> Job:
     init_key, train_key = jax.random.split(random_key(model.random_state))
     sources = (data.labelled,) if data.unlabelled is None else (data.labelled, data.unlabelled)
     steps = steps_per_epoch(sources, model.batch_size)
-    epochs = model.epochs or enough_epochs(steps, 20)
-    schedule = float(model.anneal), float(epochs * steps)
     inputs, units, sampling = data.unlabelled or data.labelled[0], data.scaling.units, bool(model.sampled_columns)
     if sampling and data.scaling.visible == "gaussian":
         raise ValueError("sampled_columns is for sparse binary data or counts, not for Gaussian units")
     sample = inputs.sparse(thin(np.arange(len(inputs)), 10_000)) if sampling else inputs.spread(10_000)
-    recipe = _suit(model, data.scaling.visible, sample)
+    recipe = _suit(model, data.scaling.visible, sample, steps)
+    schedule = float(model.anneal), float(recipe.epochs * steps)
     objective = _objective(model, data, recipe, exact)
     optimizer = Partial(OPTIMIZERS[model.optimizer], recipe.learning_rate, float(model.weight_decay), *schedule)
     n_outputs = len(model.classes_)
@@ -74,7 +74,7 @@ def make_job(model: Any, data: Data, exact: bool | None) -> Job:
         objective,
         Partial(sparse, optimizer, float(model.delta), *schedule),
         sources,
-        epochs,
+        recipe.epochs,
         model.batch_size,
         validate=data.validation and ValidationError(units, *data.validation, exact, sampling),
         patience=model.patience,
@@ -106,7 +106,7 @@ def _objective(model: Any, data: Data, recipe: Recipe, exact: bool | None) -> Cl
     return ClassifierObjective(units, **terms) if exact is None else MultiLabelObjective(units, **terms, exact=exact)
 
 
-def _suit(model: Any, visible: str, sample: Any) -> Recipe:
+def _suit(model: Any, visible: str, sample: Any, steps: int) -> Recipe:
     """Perturbing inputs helps only where many of them say the same thing, as pixels and words do."""
     rows, columns = sample.shape
     redundant = visible != "gaussian" and columns >= 50
@@ -116,6 +116,8 @@ def _suit(model: Any, visible: str, sample: Any) -> Recipe:
     rate = min(0.17 / math.sqrt(min(columns, 5000) if words else columns), 0.01) if model.optimizer == "adam" else 0.05
     mean_field = visible != "bernoulli" and not model.persistent
     return Recipe(
+        # Longer training on text memorises rare words, such as names, which later documents no longer use.
+        model.epochs or (enough_epochs(steps, 12, 700) if words else enough_epochs(steps, 20)),
         float(rate if model.learning_rate is None else model.learning_rate),
         float(0.5 * words + 0.15 * images if model.dropout is None else model.dropout),
         float(0.07 * images if model.adversarial is None else model.adversarial),

@@ -54,9 +54,9 @@ def random_rng(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
 
 
-def enough_epochs(steps_per_epoch: int, fewest: int) -> int:
-    """The default length of training: on small data, as many epochs as make 1,500 updates."""
-    return max(fewest, math.ceil(1500 / steps_per_epoch))
+def enough_epochs(steps_per_epoch: int, epochs: int, updates: int = 1500) -> int:
+    """The default length of training: this many epochs, and on small data as many as make this many updates."""
+    return max(epochs, math.ceil(updates / steps_per_epoch))
 
 
 def per_layer(value: Any, n_layers: int, name: str) -> list[Any]:

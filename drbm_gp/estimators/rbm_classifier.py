@@ -50,7 +50,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         for them in the proportions of the real ones. It needs `dropout`, and helps most on text.
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit.
       epochs: The most passes over the labelled or the unlabelled rows, whichever are more. None is 20, or as many
-        as make 1,500 updates.
+        as make 1,500 updates; for sparse data such as words, 12 and 700.
       batch_size: The most labelled rows, and unlabelled rows, in an update. Gradients are averaged over them.
       optimizer: "adam", "momentum" or "sgd".
       learning_rate: λ, the optimiser's rate. None is 0.17/√columns for Adam, at most 0.01 and for words at least
