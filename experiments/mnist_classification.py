@@ -36,7 +36,7 @@ def main() -> None:
     if "drbm" in FLAGS.rows:
         rbm_row("drbm", classifier(n_hidden=500, objective="discriminative"), rates)
     if "rbm" in FLAGS.rows:
-        generative = {"objective": "generative", "learning_rate": 0.003, "mean_field": True}
+        generative = {"objective": "generative", "learning_rate": 0.003, "mean_field": True, "hidden_bias": -5.0}
         rbm_row("rbm", classifier(n_hidden=6000, epochs=6, **generative))
     if "rbm_nnet" in FLAGS.rows:
         baseline_row("rbm_nnet", Method(nnet(500, pretraining=10), rates))

@@ -65,7 +65,8 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       hidden_bias: The initial hidden bias.
       generative_share: The share of each mini-batch from which the hybrid objective estimates L_gen.
       cd_steps: The k of CD-k.
-      persistent: Persistent CD: the chains carry on between updates.
+      persistent: Persistent CD: the chains carry on between updates. They mix slowly over classes, so that this
+        classifies worse than CD at the default rate.
       mean_field: Reconstruct inputs with E[x | h] rather than with a sample. None samples Bernoulli units,
         and all units if `persistent`.
       sampled_columns: For wide, sparse inputs: an update touches only the columns that its rows use and about this
