@@ -5,7 +5,15 @@ import jax
 import pytest
 
 # The suite spends most of its time compiling tiny programs, which optimisation only slows down.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# XLA aborts on a flag that it does not know, so all but the first are for the release that they were tried on.
+_QUICK = ["--xla_backend_optimization_level=0"]
+if jax.__version__ == "0.10.2":
+    _QUICK += [
+        "--xla_cpu_use_fusion_emitters=false",
+        "--xla_llvm_disable_expensive_passes=true",
+        "--xla_cpu_parallel_codegen_split_count=1",
+    ]
+os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK))
 # Workers share the cores, and OpenBLAS threads that wait for one another then spin for minutes.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["DRBM_GP_CACHE"] = (_cache := tempfile.TemporaryDirectory()).name

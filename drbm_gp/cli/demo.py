@@ -31,5 +31,7 @@ def run(out: pathlib.Path) -> None:
         predictions[name] = model.fit(X_labeled, y_labeled).predict(X_test, return_std=True)
         scores = metrics.regression(y_test, *predictions[name])
         print(f"{name:14}{scores['rmse']:6.2f}{scores['coverage']:26.0%}", flush=True)
+    if not models["GP-DBNfine"].n_steps_:
+        print("Held-out labels showed no gain from fine-tuning, so GP-DBNfine only recalibrated its intervals.")
     plots.save_figure(plots.predictions(y_test, predictions, label="digit"), out)
     print(f"figure: {out}")

@@ -18,7 +18,6 @@ def headlines() -> str:
             "rmse",
             ".2f",
         ),
-        ("Digit magnitude, 1,000 labels: RMSE", "1.03", "digits", "magnitude/fine/spherical/1000", "rmse", ".2f"),
         ("MNIST, HDRBM: test error", "1.28%", "mnist_classification", "hdrbm", "error", ".2%"),
         ("20 newsgroups, HDRBM: test error", "23.8%", "newsgroups", "hdrbm", "error", ".1%"),
     ]

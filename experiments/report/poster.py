@@ -42,8 +42,6 @@ def errors(experiment: str, rows: Rows) -> str:
     lines = []
     for name, (title, printed, target) in rows.items():
         if (found := values(experiment, name, "error")).size:
-            trials = cells(experiment)[f"{name}/0"].get("trials", [None])
-            seconds = values(experiment, name, "seconds") / [len(trials), *[1] * (len(found) - 1)]
             lines.append(
                 [
                     title,
@@ -52,13 +50,19 @@ def errors(experiment: str, rows: Rows) -> str:
                     show(found, ".2%", (target or np.inf) / 100 + 1e-9),
                     show(values(experiment, name, "log_loss"), ".3f", spread=False),
                     show(values(experiment, name, "calibration_error"), ".1%", spread=False),
-                    show(seconds, ".0f", spread=False),
+                    show(_fit_seconds(experiment, name), ".0f", spread=False),
                     f"`{name}`",
                 ]
             )
     return table(
         ["Model", "Poster", "Target", "Test error", "Log loss", "Calibration error", "Seconds", "`--rows`"], lines
     )
+
+
+def _fit_seconds(experiment: str, name: str) -> np.ndarray:
+    """The seconds of each seed's cell, shared between its trials if it was a sweep."""
+    repeats = [cell for key, cell in cells(experiment).items() if key.rpartition("/")[0] == name]
+    return np.array([cell["seconds"] / len(cell.get("trials", [cell])) for cell in repeats])
 
 
 def semi_supervised() -> str:

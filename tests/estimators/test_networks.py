@@ -37,7 +37,8 @@ def test_persistent_training_beats_independent_units_in_likelihood(hidden):
     np.testing.assert_allclose([found.forward, found.reverse], exact, atol=0.1)
     # Independent units reach 12 × 0.657 = 7.9 nats.
     assert exact > -7.5 and (found.forward_error == 0) == (hidden == 4)
-    assert dbn.history_[0][-20:].mean() < 0.45 < dbn.history_[0][:3].mean()
+    gap = rbm.free_energy(params, X)[:, None] - rbm.free_energy(params, np.abs(X[:, None] - np.eye(12)))
+    assert dbn.history_[0][-20:].mean() == pytest.approx(np.logaddexp(0, gap).mean(), abs=0.06)
 
 
 @pytest.mark.parametrize("model", [DBN((6, 4), epochs=3, batch_size=20), clone(CLASSIFIER).set_params(epochs=3)])
