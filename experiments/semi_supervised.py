@@ -19,6 +19,7 @@ _SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
     "mnist": {
         "supervised": {"n_hidden": 500, "epochs": 200},
         "semi_supervised": {"n_hidden": 500, "epochs": 6},
+        "self_training": {"n_hidden": 500, "epochs": 6, "self_training": 1.0},
     },
     "newsgroups": {
         "supervised": {"n_hidden": 100, "epochs": 150} | _REGULARISED,
