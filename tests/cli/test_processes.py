@@ -18,9 +18,10 @@ from drbm_gp.estimators import RBMClassifier
 from drbm_gp.io import archive
 from tests import tiny
 
-# Gloo would otherwise listen on the address of the host's name.
+# A job in a shell's background would otherwise ignore Ctrl-C, and Gloo would listen on the host's own address.
 LAUNCH = """
-import functools, sys
+import functools, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from jax._src.xla_bridge import _jax
 _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
 from drbm_gp.cli import main
@@ -99,7 +100,7 @@ def test_a_killed_run_ends_bit_for_bit_where_an_uninterrupted_one_does(cli, laun
 
 
 def test_ctrl_c_exits_cleanly_and_other_runs_are_refused(cli, launch):
-    line = f"fit {CLASSIFY} --epochs=100000 --checkpoint_dir=stopped --out=never"
+    line = f"fit {CLASSIFY} --epochs=10000 --checkpoint_dir=stopped --out=never"
     interrupt(process := launch(line), "stopped/stage-0.safetensors", signal.SIGINT)
     assert finish(process, 130).endswith("\ninterrupted\n") and not os.path.exists("never")
     assert "alpha was 0.01, and is now 0.5" in cli(f"{line} --alpha=0.5", 1).err
