@@ -16,6 +16,7 @@ from drbm_gp.classrbm.model import PerClass
 from drbm_gp.rbm.contrastive import HiddenRows, Rows, RowWeights
 from drbm_gp.rbm.noise import dropout, sample_binary
 from drbm_gp.training.batches import Batch
+from drbm_gp.training.column_sampling import transposed
 from drbm_gp.training.optimizers import Rate, annealed
 
 Chains: TypeAlias = HiddenRows | None
@@ -194,7 +195,7 @@ class ValidationError:
     transposed: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def __call__(self, params: classrbm.Params) -> Float[Array, ""]:
-        params = params._replace(W=params.W.T) if self.transposed else params
+        params = transposed(params) if self.transposed else params
         n, rows = len(self.y), min(len(self.y), _VALIDATION_ROWS)
 
         def block(start: Array) -> tuple[Array, ...]:
