@@ -18,7 +18,7 @@ from drbm_gp import classrbm, rbm
 from drbm_gp.estimators import DBN
 from drbm_gp.training import Batch, Job, optimizers, train
 from drbm_gp.training.batches import steps_per_epoch
-from drbm_gp.training.classification import perturb
+from drbm_gp.training.perturbations import perturb
 from drbm_gp.training.rows import Rows
 from experiments.networks import cached_fit
 

@@ -83,9 +83,8 @@ def plain(value: Any) -> Any:
     """Settings or metrics as JSON values. An estimator is its class and those arguments that affect results."""
     if isinstance(value, BaseEstimator):
         settings = value.get_params(deep=False)
-        return {
-            type(value).__name__: {k: plain(v) for k, v in settings.items() if k not in ("verbose", "checkpoint_dir")}
-        }
+        idle = ("verbose", "checkpoint_dir") + (() if settings.get("fine_tune", True) else ("fine_tune_",))
+        return {type(value).__name__: {k: plain(v) for k, v in settings.items() if not k.startswith(idle)}}
     if isinstance(value, dict):
         return {str(k): plain(v) for k, v in value.items()}
     if isinstance(value, list | tuple | np.ndarray):

@@ -13,10 +13,12 @@ from experiments import digits, faces, program
 from experiments.gp_table import Task
 from experiments.program import FLAGS, Record
 
-# The paper's fine-tuning: the evidence of all the labels, with no dropout and nothing held out.
+# The paper's fine-tuning: the evidence of all the labels, with no perturbation and nothing held out.
 _PAPER = {
     "validation_fraction": 0.0,
     "fine_tune_dropout": 0.0,
+    "fine_tune_adversarial": 0.0,
+    "fine_tune_gibbs_steps": 0,
     "fine_tune_batch_size": None,
     "fine_tune_steps": 40,
     "fine_tune_rate": 0.001,
@@ -25,7 +27,7 @@ REMEDIES: dict[str, dict[str, Any]] = {
     "no fine-tuning": {"fine_tune": False},
     "the paper's procedure": _PAPER,
     "held-out folds": _PAPER | {"validation_fraction": 0.2},
-    "mini-batches and dropout": {"validation_fraction": 0.0},
+    "perturbed mini-batches": {"validation_fraction": 0.0},
     "both (the default)": {},
     "both, with groups": {},
 }
@@ -58,7 +60,8 @@ def _compare(record: Record, task: Task, labels: int, people: np.ndarray | None 
         return task.evaluate(model)
 
     cells: dict[str, tuple[Any, dict[str, Any]]] = {}
-    for name, settings in REMEDIES.items():
+    for name, remedy in REMEDIES.items():
+        settings = {k: v for k, v in remedy.items() if k in task.gp().get_params()}
         if "groups" not in name:
             cells[name] = task.gp(**settings), {}
         elif people is not None:

@@ -15,21 +15,14 @@ from sklearn.base import clone
 from drbm_gp import gp, rbm
 from drbm_gp.estimators._base import Estimator, is_fitted
 from drbm_gp.estimators._folds import folds
-from drbm_gp.estimators._inputs import Scaling, check_support, checked_rows, fit_scaling
-from drbm_gp.estimators._settings import (
-    Count,
-    Fraction,
-    Natural,
-    Positive,
-    random_key,
-    random_rng,
-)
+from drbm_gp.estimators._inputs import Scaling, check_support, checked_rows, fit_scaling, kind_of_data
+from drbm_gp.estimators._settings import Count, Fraction, Natural, Positive, Weight, random_key, random_rng
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.training.calibration import Calibration
 from drbm_gp.training.conditioning import ROWS_PER_INDUCING_POINT, choose_inducing, condition, embed, latents
 from drbm_gp.training.cross_fitting import FineTuned, Schedule, fine_tune
-from drbm_gp.training.fine_tuning import DeepKernel
+from drbm_gp.training.fine_tuning import DeepKernel, Evidence
 from drbm_gp.training.hyperparameters import Hyperparameters, fit_hyperparameters
 from drbm_gp.training.job import Plan
 from drbm_gp.training.memory import check_gp_fits
@@ -42,6 +35,7 @@ _FEWEST_TO_FINE_TUNE = 10
 # Fine-tuning moves the hyperparameters anyway, so their start is fitted on at most this many labels.
 _LABELS_TO_START_FROM = 1000
 _LARGEST_ON_ONE_THREAD = 3000
+_ADVERSARIAL = {"images": 0.07, "signals": 0.03}
 
 ARGUMENTS = """
       network: A `DBN` or an `RBMClassifier` whose features the kernel acts on, or None for a plain GP. One that
@@ -56,6 +50,8 @@ ARGUMENTS = """
       fine_tune_rate: Adam's rate. It falls to zero over the second half of the steps.
       fine_tune_batch_size: The labels whose evidence each step follows. None is all of them, as in the paper.
       fine_tune_dropout: The fraction of inputs dropped in each step. The paper has none.
+      fine_tune_adversarial: ε: each step sees x moved by ε‖x‖ in its worst direction. None is 0.07 for data such
+        as images, 0.03 for 50 or more real-valued columns, and otherwise 0, as in the paper.
       validation_fraction: The share of labels in each held-out fold, which stop fine-tuning and calibrate it.
         With 0, as in the paper, every step is taken and the uncertainty is not to be trusted.
       precision: Of the GP algebra. "auto" is float64, or float32 on a TPU. Networks always use float32.
@@ -96,6 +92,7 @@ class BaseGP(Estimator):
         fine_tune_rate: Positive = 0.003,
         fine_tune_batch_size: Count | None = 128,
         fine_tune_dropout: Fraction = 0.25,
+        fine_tune_adversarial: Weight | None = None,
         validation_fraction: Fraction = 0.2,
         precision: Literal["auto", "float32", "float64"] = "auto",
         random_state: int | None = 0,
@@ -113,6 +110,7 @@ class BaseGP(Estimator):
         self.fine_tune_rate = fine_tune_rate
         self.fine_tune_batch_size = fine_tune_batch_size
         self.fine_tune_dropout = fine_tune_dropout
+        self.fine_tune_adversarial = fine_tune_adversarial
         self.validation_fraction = validation_fraction
         self.precision = precision
         self.random_state = random_state
@@ -147,15 +145,18 @@ class BaseGP(Estimator):
                 rbm.Stack(()),
             )
         x = self._scaled(scaling, stack, X)
-        yield from within(self._precision, self._plan_kernel(stack, x, y, held))
+        yield from within(self._precision, self._plan_kernel(stack, scaling.visible, x, y, held))
         self.network_, self.scaling_ = network, scaling
 
-    def _plan_kernel(self, stack: rbm.Stack, x: Rows, y: np.ndarray, held: list[np.ndarray]) -> Plan[None]:
+    def _plan_kernel(
+        self, stack: rbm.Stack, visible: str, x: Rows, y: np.ndarray, held: list[np.ndarray]
+    ) -> Plan[None]:
         observations, tuned, z = self._observations(), None, None
         if self.n_inducing:
             z = x.select(choose_inducing(random_rng(self.random_state), stack, x, self.n_inducing))
         if self.fine_tune and stack.layers and (held or not self.validation_fraction):
-            tuned = yield from self._plan_fine_tuning(stack, x, y, z, held)
+            evidence = self._evidence(stack, kind_of_data(visible, x.spread(2000)))
+            tuned = yield from self._plan_fine_tuning(evidence, stack, x, y, z, held)
             stack = stack._replace(layers=tuned.model.layers)
         hyper = tuned.model.hyper if tuned and tuned.steps else self._fit_kernel(stack, x, y, z, self.ard)
         f, posterior, diagnostics = condition(observations, stack, hyper, x, y, z)
@@ -212,7 +213,7 @@ class BaseGP(Estimator):
         return hyper
 
     def _plan_fine_tuning(
-        self, stack: rbm.Stack, x: Rows, y: np.ndarray, z: Rows | None, held: list[np.ndarray]
+        self, evidence: Evidence, stack: rbm.Stack, x: Rows, y: np.ndarray, z: Rows | None, held: list[np.ndarray]
     ) -> Plan[FineTuned]:
         # ARD scales fitted here would have seen the held-out labels. They start equal, and Adam moves them.
         rows = thin(np.arange(len(y)), _LABELS_TO_START_FROM)
@@ -222,10 +223,13 @@ class BaseGP(Estimator):
             self.fine_tune_steps or max(60, min(len(y) // 5, 750 + len(y) // 20)),
             float(self.fine_tune_rate),
             self.fine_tune_batch_size or len(y),
-            float(self.fine_tune_dropout),
         )
-        key = random_key(self.random_state)
-        return fine_tune(key, start, stack.units, self._observations(), x, y, schedule, held, z, self.verbose)
+        return fine_tune(random_key(self.random_state), start, evidence, x, y, schedule, held, z, self.verbose)
+
+    def _evidence(self, stack: rbm.Stack, kind: str) -> Evidence:
+        """The objective of fine-tuning, for this `kind_of_data`."""
+        epsilon = _ADVERSARIAL.get(kind, 0) if self.fine_tune_adversarial is None else self.fine_tune_adversarial
+        return Evidence(self._observations(), stack.units, float(self.fine_tune_dropout), float(epsilon) or None)
 
     def _scaled(self, scaling: Scaling, stack: rbm.Stack, X: Any) -> Rows:
         return scaling.rows(X, dtype=np.float32 if stack.layers else self._dtype)

@@ -99,6 +99,19 @@ def fit_scaling(estimator: BaseEstimator, visible: Visible, *parts: Any) -> Scal
     return scaling
 
 
+def kind_of_data(visible: str, sample: Any) -> Literal["table", "words", "images", "signals"]:
+    """What scaled rows look like. In all but a table, many columns say the same thing, so that they can be perturbed.
+
+    Words are counts or sparse indicators, images are other values in [0, 1], and signals are real-valued.
+    """
+    rows, columns = sample.shape
+    if columns < 50:
+        return "table"
+    if visible == "gaussian":
+        return "signals"
+    return "words" if visible == "poisson" or (sample != 0).sum() < 0.05 * rows * columns else "images"
+
+
 def check_support(estimator: BaseEstimator, scaling: Scaling, X: Any) -> None:
     """Refuses new rows that are plainly not on the scale that the units were trained on."""
     if scaling.visible != "gaussian":

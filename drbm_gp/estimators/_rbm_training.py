@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 
 from drbm_gp import classrbm
 from drbm_gp.estimators._folds import interleave
-from drbm_gp.estimators._inputs import Scaling
+from drbm_gp.estimators._inputs import Scaling, kind_of_data
 from drbm_gp.estimators._settings import enough_epochs, random_key, random_rng
 from drbm_gp.training.batches import batch_rows, steps_per_epoch
 from drbm_gp.training.classification import ClassifierObjective, MultiLabelObjective, ValidationError, sparse
@@ -107,11 +107,8 @@ def _objective(model: Any, data: Data, recipe: Recipe, exact: bool | None) -> Cl
 
 
 def _suit(model: Any, visible: str, sample: Any, steps: int) -> Recipe:
-    """Perturbing inputs helps only where many of them say the same thing, as pixels and words do."""
-    rows, columns = sample.shape
-    redundant = visible != "gaussian" and columns >= 50
-    words = redundant and (visible == "poisson" or (sample != 0).sum() < 0.05 * rows * columns)
-    images = redundant and not words
+    kind, columns = kind_of_data(visible, sample), sample.shape[1]
+    words, images = kind == "words", kind == "images"
     # Words past the commonest few thousand add little to a unit's input, so they call for no smaller rate.
     rate = min(0.17 / math.sqrt(min(columns, 5000) if words else columns), 0.01) if model.optimizer == "adam" else 0.05
     mean_field = visible != "bernoulli" and not model.persistent

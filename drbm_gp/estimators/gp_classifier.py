@@ -1,5 +1,6 @@
 """Gaussian-process classification as a scikit-learn estimator."""
 
+import dataclasses
 from typing import Any, Literal, Self
 
 import jax
@@ -8,13 +9,14 @@ import scipy.special
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin
 
-from drbm_gp import gp
+from drbm_gp import gp, rbm
 from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
-from drbm_gp.estimators._settings import Count, Fraction, Natural, Positive
+from drbm_gp.estimators._settings import Count, Fraction, Natural, Positive, Weight
 from drbm_gp.estimators._targets import encode_classes
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.gp.likelihoods import Likelihood
+from drbm_gp.training.fine_tuning import Evidence
 from drbm_gp.training.job import Plan
 from drbm_gp.training.observations import Classification, OneAgainstRest
 
@@ -25,7 +27,10 @@ class GPClassifier(ClassifierMixin, BaseGP):
     More than two classes get a latent function each, against the rest, on one shared kernel and network.
 
     Args:
-      likelihood: "logistic", as in the paper, or "probit".{ARGUMENTS}"""
+      likelihood: "logistic", as in the paper, or "probit".
+      fine_tune_gibbs_steps: Each step replaces most of its rows by what the pretrained network draws this many Gibbs
+        steps away from them. None is 3 for a `DBN` on data such as images or words, and otherwise 0, as in the
+        paper.{ARGUMENTS}"""
 
     def __init__(
         self,
@@ -39,9 +44,11 @@ class GPClassifier(ClassifierMixin, BaseGP):
         standardize: bool = True,
         max_iter: Natural = 50,
         fine_tune_steps: Count | None = None,
-        fine_tune_rate: Positive = 0.003,
+        fine_tune_rate: Positive = 0.001,
         fine_tune_batch_size: Count | None = 128,
         fine_tune_dropout: Fraction = 0.25,
+        fine_tune_adversarial: Weight | None = None,
+        fine_tune_gibbs_steps: Natural | None = None,
         validation_fraction: Fraction = 0.2,
         precision: Literal["auto", "float32", "float64"] = "auto",
         random_state: int | None = 0,
@@ -60,6 +67,7 @@ class GPClassifier(ClassifierMixin, BaseGP):
             fine_tune_rate=fine_tune_rate,
             fine_tune_batch_size=fine_tune_batch_size,
             fine_tune_dropout=fine_tune_dropout,
+            fine_tune_adversarial=fine_tune_adversarial,
             validation_fraction=validation_fraction,
             precision=precision,
             random_state=random_state,
@@ -67,9 +75,15 @@ class GPClassifier(ClassifierMixin, BaseGP):
             verbose=verbose,
         )
         self.likelihood = likelihood
+        self.fine_tune_gibbs_steps = fine_tune_gibbs_steps
 
     def _observations(self) -> Classification:
         return (Classification if len(self.classes_) == 2 else OneAgainstRest)(self.likelihood)
+
+    def _evidence(self, stack: rbm.Stack, kind: str) -> Evidence:
+        usual = 3 if isinstance(self.network, DBN) and kind in ("images", "words") else 0
+        k = int(usual if self.fine_tune_gibbs_steps is None else self.fine_tune_gibbs_steps)
+        return dataclasses.replace(super()._evidence(stack, kind), pretrained=stack if k else None, gibbs_steps=k)
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Trains the network on X and `X_unlabeled` unless it is fitted, then fits the GP to y.

@@ -14,10 +14,11 @@ from drbm_gp.classrbm import multilabel
 from drbm_gp.classrbm.gradients import Phase, clamped, discriminative, marginal, total
 from drbm_gp.classrbm.model import PerClass
 from drbm_gp.rbm.contrastive import HiddenRows, Rows, RowWeights
-from drbm_gp.rbm.noise import dropout, sample_binary
+from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.training.batches import Batch
 from drbm_gp.training.column_sampling import transposed
 from drbm_gp.training.optimizers import Rate, annealed
+from drbm_gp.training.perturbations import perturb
 
 Chains: TypeAlias = HiddenRows | None
 
@@ -153,20 +154,6 @@ def balance(log_p: PerClass, weights: RowWeights, shares: Float[Array, " classes
         return jax.nn.log_softmax(log_q + jnp.log(shares + 1e-6) - log_totals)
 
     return jax.lax.fori_loop(0, _BALANCING_STEPS, rescale, jax.nn.log_softmax(log_p))
-
-
-def perturb(
-    key: PRNGKeyArray, x: Rows, slope: Callable[[Rows], Rows], dropout_rate: Rate | None, epsilon: Rate | None
-) -> Rows:
-    """Dropout, then an adversarial step of length ε‖x‖ along `slope`, the loss's gradient in x. None skips either."""
-    noisy = x if dropout_rate is None else dropout(key, x, dropout_rate)
-    if epsilon is None:
-        return noisy
-    # The slope at a confident prediction is so small that its square underflows, so it is scaled up first.
-    g = slope(noisy)
-    g /= jnp.max(jnp.abs(g), axis=1, keepdims=True) + 1e-30
-    length = epsilon * jnp.linalg.norm(x, axis=1, keepdims=True)
-    return noisy + length * g / (jnp.linalg.norm(g, axis=1, keepdims=True) + 1e-12)
 
 
 def sparse(

@@ -31,12 +31,11 @@ _VALIDATION_ROWS = 2000
 
 
 class Schedule(NamedTuple):
-    """The most steps, their rate, the rows in each, and the dropout on their inputs."""
+    """The most steps, their rate, and the rows in each."""
 
     steps: int
     rate: float
     batch_size: int
-    dropout: float
 
 
 class FineTuned(NamedTuple):
@@ -51,8 +50,7 @@ class FineTuned(NamedTuple):
 def fine_tune(
     key: PRNGKeyArray,
     start: DeepKernel,
-    units: rbm.Units,
-    observations: Observations,
+    objective: Evidence,
     x: Rows,
     y: np.ndarray,
     schedule: Schedule,
@@ -61,6 +59,7 @@ def fine_tune(
     verbose: bool = False,
 ) -> Plan[FineTuned]:
     """Fine-tunes `start`. Without `folds` it takes every step and is left uncalibrated, as in the paper."""
+    observations, units = objective.observations, objective.units
     per_round = math.ceil(schedule.steps / ROUNDS)
     rounds = schedule.steps // per_round
     most_known = max(_VALIDATION_ROWS, 0 if inducing is None else ROWS_PER_INDUCING_POINT * len(inducing))
@@ -75,7 +74,7 @@ def fine_tune(
         result = yield Job(
             key,
             jax.device_get(start),
-            Evidence(observations, units, schedule.dropout),
+            objective,
             Partial(optimizer, schedule.rate, 0.5, float(rounds * per_round)),
             ((x.select(rows), y[rows], rows),),
             length,

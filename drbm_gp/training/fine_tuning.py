@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import rbm
 from drbm_gp.gp.linalg import Scalar
-from drbm_gp.rbm.noise import dropout
 from drbm_gp.training.batches import Batch
 from drbm_gp.training.hyperparameters import Hyperparameters
 from drbm_gp.training.observations import Observations
 from drbm_gp.training.optimizers import Rate, adam
+from drbm_gp.training.perturbations import perturb, redraw
 
 # Log hyperparameters have much further to go than weights, so they take steps this many times larger.
 _HYPER_RATE = 30.0
@@ -34,22 +34,26 @@ class DeepKernel(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Evidence:
-    """Minus the log evidence per label of a mini-batch of (x, y, row number), with dropout on x.
+    """Minus the log evidence per label of a mini-batch of (x, y, row number).
 
-    The carry holds each row's warm start.
+    x is first redrawn by `gibbs_steps` of the `pretrained` network, if there is one, and then perturbed by dropout
+    and an adversarial step. The carry holds each row's warm start.
     """
 
     observations: Observations
     units: rbm.Units
     dropout: float = 0.0
+    adversarial: float | None = None
+    pretrained: rbm.Stack | None = None
+    gibbs_steps: int = dataclasses.field(default=0, metadata={"static": True})
 
     def __call__(
         self, key: PRNGKeyArray, params: DeepKernel, carry: Any, *batches: Batch
     ) -> tuple[DeepKernel, Any, Scalar]:
         (((x, y, rows), weights),) = batches
-        x, real = dropout(key, x, self.dropout), weights > 0
+        real = weights > 0
 
-        def loss(model: DeepKernel) -> tuple[Scalar, Any]:
+        def loss(model: DeepKernel, x: Float[Array, "rows visible"]) -> tuple[Scalar, Any]:
             K = model.hyper.kernel(model.features(self.units, x))
             noise, warm = model.hyper.noise, jax.tree.map(lambda column: column[rows], carry)
             # Padding is made independent of everything, so that it adds only a constant.
@@ -57,7 +61,10 @@ class Evidence:
             log_evidence, warm = self.observations.log_evidence(K, noise, y, warm)
             return -log_evidence / real.sum(), warm
 
-        (value, warm), gradient = jax.value_and_grad(loss, has_aux=True)(params)
+        if self.pretrained is not None:
+            x = redraw(jax.random.fold_in(key, 1), self.pretrained, x, self.gibbs_steps)
+        x = perturb(key, x, lambda x: jax.grad(loss, 1, has_aux=True)(params, x)[0], self.dropout, self.adversarial)
+        (value, warm), gradient = jax.value_and_grad(loss, has_aux=True)(params, x)
         carry = jax.tree.map(
             lambda old, new: old.at[jnp.where(real, rows, len(old))].set(new, mode="drop"), carry, warm
         )

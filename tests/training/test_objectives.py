@@ -8,10 +8,11 @@ from jax.tree_util import Partial
 from drbm_gp import classrbm, gp, rbm
 from drbm_gp.training import Batch
 from drbm_gp.training.calibration import calibrate
-from drbm_gp.training.classification import ClassifierObjective, ValidationError, perturb, sparse
+from drbm_gp.training.classification import ClassifierObjective, ValidationError, sparse
 from drbm_gp.training.fine_tuning import DeepKernel, Evidence
 from drbm_gp.training.hyperparameters import Hyperparameters
 from drbm_gp.training.observations import Classification, Regression
+from drbm_gp.training.perturbations import perturb, redraw
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -90,6 +91,29 @@ def test_fine_tuning_follows_the_evidence_and_padding_adds_nothing(observations)
     tiny.assert_trees_close(gradient, jax.grad(loss)(model), atol=1e-7)
     if warm is not None:
         assert np.all(warm.tau[:7] > 0) and warm.tau[7] == 0
+
+
+def test_adversarial_fine_tuning_follows_the_evidence_where_it_falls_fastest():
+    model = DeepKernel((tiny.random_rbm(hidden=4, scale=2),), Hyperparameters(*np.log([2.0, 0.5, 0.1])))
+
+    def loss(m, x):
+        K = gp.kernel(rbm.features(rbm.Stack(m.layers), x), alpha=m.hyper.alpha, beta=m.hyper.beta)
+        return -gp.log_marginal(K + m.hyper.noise * jnp.eye(8), 1.0 * Y) / 8
+
+    slope = jax.grad(loss, 1)(model, X)
+    moved = X + 0.1 * np.linalg.norm(X, axis=1, keepdims=True) * slope / np.linalg.norm(slope, axis=1, keepdims=True)
+    objective = Evidence(Regression(), UNITS, adversarial=0.1)
+    gradient = jax.jit(objective)(KEY, model, None, Batch((X, 1.0 * Y, jnp.arange(8)), jnp.full(8, 1 / 8)))[0]
+    tiny.assert_trees_close(gradient, jax.grad(loss)(model, moved), atol=1e-7)
+
+
+def test_redrawn_rows_fall_back_to_the_nearest_mode_of_the_network():
+    modes = np.repeat(np.eye(2), 4, axis=1)
+    stack = rbm.Stack((rbm.Params(W=20 * (2 * modes - 1), b=np.zeros(8), c=np.full(2, -20.0)),))
+    flawed = np.tile(modes * [0, 1, 1, 1, 1, 1, 1, 0], (200, 1))
+    found = np.round(redraw(KEY, stack, flawed, 2), 3)
+    mended, kept = np.all(found == np.tile(modes, (200, 1)), axis=1), np.all(found == flawed, axis=1)
+    assert np.all(mended | kept) and 0.6 < mended.mean() < 0.8
 
 
 def test_calibration_recovers_the_true_variance():

@@ -1,0 +1,38 @@
+"""Changes to the inputs of a training step that should leave their labels true."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from drbm_gp import rbm
+from drbm_gp.rbm.contrastive import Rows
+from drbm_gp.rbm.noise import dropout
+from drbm_gp.training.optimizers import Rate
+
+_REDRAWN_SHARE = 0.7
+
+
+def perturb(
+    key: PRNGKeyArray, x: Rows, slope: Callable[[Rows], Rows], dropout_rate: Rate | None, epsilon: Rate | None
+) -> Rows:
+    """Dropout, then an adversarial step of length ε‖x‖ along `slope`, the loss's gradient in x. None skips either."""
+    noisy = x if dropout_rate is None else dropout(key, x, dropout_rate)
+    if epsilon is None:
+        return noisy
+    # The slope at a confident prediction is so small that its square underflows, so it is scaled up first.
+    g = slope(noisy)
+    g /= jnp.max(jnp.abs(g), axis=1, keepdims=True) + 1e-30
+    length = epsilon * jnp.linalg.norm(x, axis=1, keepdims=True)
+    return noisy + length * g / (jnp.linalg.norm(g, axis=1, keepdims=True) + 1e-12)
+
+
+def redraw(key: PRNGKeyArray, stack: rbm.Stack, x: Rows, k: int) -> Rows:
+    """x with most rows replaced by what the deep belief net draws k Gibbs steps away from them.
+
+    The chain moves as the unlabelled data varies, and in a few steps seldom leaves its class.
+    """
+    chain_key, choice_key = jax.random.split(key)
+    chosen = jax.random.bernoulli(choice_key, jnp.float32(_REDRAWN_SHARE), (len(x), 1))
+    return jnp.where(chosen, rbm.sample(chain_key, stack, x, k=k, mean_field=True), x)
