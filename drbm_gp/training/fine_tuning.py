@@ -18,6 +18,9 @@ from drbm_gp.training.perturbations import perturb, redraw
 
 # Log hyperparameters have much further to go than weights, so they take steps this many times larger.
 _HYPER_RATE = 30.0
+# With little noise, one mini-batch's gradient can dwarf the rest, and would stall Adam for the remainder of the run.
+# Nearly every gradient is longer than this, so that all of them count alike.
+_GRADIENT_LENGTH = 1e-3
 
 
 class DeepKernel(NamedTuple):
@@ -72,9 +75,11 @@ class Evidence:
 
 
 def optimizer(rate: Rate, anneal: Rate, steps: Rate) -> optax.GradientTransformation:
-    """Adam, with larger steps for the hyperparameters."""
+    """Adam on gradients clipped to one length, with larger steps for the hyperparameters."""
 
     def boost(updates: DeepKernel, params: DeepKernel) -> DeepKernel:
         return updates._replace(hyper=optax.tree.scale(_HYPER_RATE, updates.hyper))
 
-    return optax.chain(adam(rate, 0.0, anneal, steps), optax.stateless(boost))
+    return optax.chain(
+        optax.clip_by_global_norm(_GRADIENT_LENGTH), adam(rate, 0.0, anneal, steps), optax.stateless(boost)
+    )

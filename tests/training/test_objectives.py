@@ -9,7 +9,7 @@ from drbm_gp import classrbm, gp, rbm
 from drbm_gp.training import Batch
 from drbm_gp.training.calibration import calibrate
 from drbm_gp.training.classification import ClassifierObjective, ValidationError, sparse
-from drbm_gp.training.fine_tuning import DeepKernel, Evidence
+from drbm_gp.training.fine_tuning import DeepKernel, Evidence, optimizer
 from drbm_gp.training.hyperparameters import Hyperparameters
 from drbm_gp.training.observations import Classification, Regression
 from drbm_gp.training.perturbations import perturb, redraw
@@ -64,8 +64,8 @@ def test_the_adversarial_objective_trains_where_the_loss_rises_fastest():
 
 
 def test_delta_comes_off_the_hidden_biases_alone():
-    optimizer = sparse(Partial(optax.sgd, 0.1), 0.01, 0.0, 10.0)
-    updates, _ = optimizer.update(P, optimizer.init(P), P)
+    sgd = sparse(Partial(optax.sgd, 0.1), 0.01, 0.0, 10.0)
+    updates, _ = sgd.update(P, sgd.init(P), P)
     tiny.assert_trees_close(updates, descent((0.1, P))._replace(c=-0.1 * P.c - 0.01))
 
 
@@ -105,6 +105,15 @@ def test_adversarial_fine_tuning_follows_the_evidence_where_it_falls_fastest():
     objective = Evidence(Regression(), UNITS, adversarial=0.1)
     gradient = jax.jit(objective)(KEY, model, None, Batch((X, 1.0 * Y, jnp.arange(8)), jnp.full(8, 1 / 8)))[0]
     tiny.assert_trees_close(gradient, jax.grad(loss)(model, moved), atol=1e-7)
+
+
+def test_one_huge_gradient_does_not_stall_fine_tuning():
+    model = DeepKernel((tiny.random_rbm(),), Hyperparameters(*jnp.zeros(3)))
+    adam = optimizer(0.01, 0.0, 100.0)
+    state, update = adam.init(model), jax.jit(adam.update)
+    for size in [1e6] + [1.0] * 50:
+        updates, state = update(optax.tree.full_like(model, size), state, model)
+    np.testing.assert_allclose(updates.layers[0].W, -0.01, rtol=0.01)
 
 
 def test_redrawn_rows_fall_back_to_the_nearest_mode_of_the_network():
