@@ -18,6 +18,7 @@ from sklearn.semi_supervised import LabelSpreading
 from sklearn.svm import SVC, LinearSVC
 
 from drbm_gp.estimators import metrics
+from drbm_gp.training.rows import as_dense
 
 
 class Method(NamedTuple):
@@ -29,8 +30,7 @@ class Method(NamedTuple):
 
 def _variance(x: Any) -> float:
     """The total variance of the rows."""
-    x = x[:2000].toarray() if scipy.sparse.issparse(x) else x[:2000]
-    return float(x.var(axis=0).sum())
+    return float(as_dense(x[:2000]).var(axis=0).sum())
 
 
 def rbf_svm(x: Any) -> Method:

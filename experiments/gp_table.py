@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from absl import flags
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 
 from drbm_gp.estimators import DBN, GPClassifier, metrics
+from drbm_gp.training.rows import as_dense
 from experiments.networks import cached_fit
 from experiments.program import FLAGS, Record, define_subset, overrides
 
@@ -115,7 +115,7 @@ def _gp(task: Task, gp: Any, deep: bool, rows: np.ndarray) -> dict[str, float]:
 
 def _pca_oracle(task: Task, gp: Any, rows: np.ndarray) -> dict[str, float]:
     """The paper's lower bound for GPpca: the number of components is the best on the test data."""
-    x, x_test = (a.toarray() if scipy.sparse.issparse(a) else a for a in (task.x[rows], task.x_test))
+    x, x_test = as_dense(task.x[rows]), as_dense(task.x_test)
     sizes = [m for m in COMPONENTS if m < min(x.shape)]
     pca = PCA(max(sizes), random_state=FLAGS.seed).fit(x)
     z, z_test, found = pca.transform(x), pca.transform(x_test), []

@@ -44,9 +44,8 @@ def marginals(
 
 def log_likelihood(params: Params, x: Rows, y: LabelSets, units: Units = BERNOULLI) -> Float[Array, " rows"]:
     """log p(y | x) = log Σ_{y′ that agree with y} softmax_y′(dᵀy′ + Σⱼ softplus(c + Wx + Uy′)ⱼ), exactly."""
-    sets = _all_sets(params)
-    log_p = log_class_posterior(params._replace(U=params.U @ sets.T, d=sets @ params.d), x, units)
-    return jax.nn.logsumexp(log_p, axis=-1, where=_agree(y, sets))
+    sets, as_classes = _sets_as_classes(params)
+    return jax.nn.logsumexp(log_class_posterior(as_classes, x, units), axis=-1, where=_agree(y, sets))
 
 
 def gradient(
@@ -85,9 +84,9 @@ def infer(
     if not exact:
         found = _mean_field(params, a, known)
         return _factorial(x, found, weights), found
-    sets = _all_sets(params)
-    as_classes = params._replace(U=params.U @ sets.T, d=jnp.where(_agree(known, sets), sets @ params.d, -jnp.inf))
-    log_p, h, h_set = expectations(as_classes, a, weights)
+    sets, as_classes = _sets_as_classes(params)
+    allowed = as_classes._replace(d=jnp.where(_agree(known, sets), as_classes.d, -jnp.inf))
+    log_p, h, h_set = expectations(allowed, a, weights)
     y = jnp.exp(log_p) @ sets
     return Phase(x, weights, weights[:, None] * h, h_set @ sets, weights @ y), Marginals(y, h)
 
@@ -132,10 +131,12 @@ def _factorial(x: Rows, q: Marginals, weights: RowWeights) -> Phase:
     return Phase(x, weights, h, h.T @ q.y, weights @ q.y)
 
 
-def _all_sets(params: Params) -> Float[Array, "sets labels"]:
+def _sets_as_classes(params: Params) -> tuple[Float[Array, "sets labels"], Params]:
+    """Every set of labels, and the classification RBM that has a class for each."""
     if (n := len(params.d)) > 16:
         raise ValueError(f"{n} labels have too many sets for exact inference; use mean field")
-    return binary_states(jnp.arange(2**n), n).astype(params.W.dtype)
+    sets = binary_states(jnp.arange(2**n), n).astype(params.W.dtype)
+    return sets, params._replace(U=params.U @ sets.T, d=sets @ params.d)
 
 
 def _agree(known: LabelSets, sets: Float[Array, "sets labels"]) -> Bool[Array, "rows sets"]:

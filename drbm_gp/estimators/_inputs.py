@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from drbm_gp import rbm
-from drbm_gp.training.rows import Rows
+from drbm_gp.training.rows import Rows, as_dense
 
 Visible: TypeAlias = Literal["auto", "bernoulli", "gaussian", "poisson"]
 Columns: TypeAlias = Float[np.ndarray, " columns"]
@@ -129,7 +129,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, check_range: bool = True) -> 
 
 def _ranges(*parts: Any) -> tuple[Columns, Columns]:
     def dense(row: Any) -> Columns:
-        return np.ravel(row.toarray() if scipy.sparse.issparse(row) else row).astype(float)
+        return np.ravel(as_dense(row)).astype(float)
 
     # In slices, because a sparse matrix is copied to be reduced over its rows.
     slices = [(part, slice(i, i + 50_000)) for part in parts for i in range(0, part.shape[0], 50_000)]

@@ -81,9 +81,7 @@ def make_job(model: Any, data: Data, exact: bool | None) -> Job:
         averaging=None if sampling else float(model.averaging) or None,
         carry=tuple(np.zeros((n, model.n_hidden), np.float32) for n in rows) if model.persistent else None,
         window=ColumnSampling(model.sampled_columns) if sampling else None,
-        workspace=16
-        * max(model.batch_size, 250)
-        * (model.n_hidden * (2**n_outputs if exact else n_outputs) + 2 * inputs.shape[1]),
+        workspace=16 * max(model.batch_size, 250) * (model._inference_size + 2 * inputs.shape[1]),
         progress=Progress("RBM", "log loss", "validation error") if model.verbose else None,
     )
 

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from jaxtyping import Float, Int
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
+
+from drbm_gp.training.rows import as_dense
 
 
 def check_values(estimator: BaseEstimator, y: Any, rows: int) -> Float[np.ndarray, " rows"]:
@@ -51,7 +52,7 @@ def check_label_sets(
     y: Any, rows: int | None = None, columns: int | None = None, name: str = "y"
 ) -> Float[np.ndarray, "rows labels"]:
     """Several labels for each row as 0, 1 and NaN, with the numbers of rows and columns checked if they are given."""
-    y = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
+    y = as_dense(y)
     if y.ndim != 2 or y.shape != (rows or len(y), columns or y.shape[1]):
         raise ValueError(f"{name} must have shape ({rows or 'rows'}, {columns or 'labels'}), not {y.shape}")
     missing = pd.isna(y)

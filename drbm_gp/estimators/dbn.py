@@ -27,6 +27,7 @@ from drbm_gp.estimators._settings import (
     random_key,
 )
 from drbm_gp.training.batches import steps_per_epoch
+from drbm_gp.training.conditioning import embed
 from drbm_gp.training.job import Plan
 from drbm_gp.training.optimizers import OPTIMIZERS
 from drbm_gp.training.pretraining import Layer, features, pretraining
@@ -153,8 +154,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows features"]:
         """The top layer's hidden probabilities."""
-        stack = jax.device_put(self._stack())
-        return map_blocks(Partial(features, stack), self._rows(X))
+        return embed(self._stack(), self._rows(X), np.float32)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The share of the variance of the scaled X that survives a pass up the stack and down again."""

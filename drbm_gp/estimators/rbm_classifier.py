@@ -196,6 +196,11 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
             return None
         return len(self.classes_) <= _MOST_EXACT_LABELS if self.inference == "auto" else self.inference == "exact"
 
+    @property
+    def _inference_size(self) -> int:
+        """The numbers that inference holds for each row: one for each hidden unit and class, or set of labels."""
+        return self.n_hidden * (2 ** len(self.classes_) if self._exact else len(self.classes_))
+
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """log p(y | x), in the order of `classes_`."""
         log_p = self._map(_log_posterior, X).astype(float)
@@ -251,8 +256,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
     def _map(self, function: Any, X: Any) -> np.ndarray:
         X = checked_rows(self, X)
         params, units = jax.device_put(self.params_), self.scaling_.units
-        outputs = len(self.classes_)
-        block_rows = int(np.clip(2**23 // (self.n_hidden * (2**outputs if self._exact else outputs)), 1, 512))
+        block_rows = int(np.clip(2**23 // self._inference_size, 1, 512))
         return map_blocks(lambda x: function(params, x, units, self._exact), self.scaling_.rows(X), block_rows)
 
     def _stack(self) -> rbm.Stack:

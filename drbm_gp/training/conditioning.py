@@ -23,8 +23,10 @@ ROWS_PER_INDUCING_POINT = 5
 
 
 def embed(stack: rbm.Stack, x: Rows, dtype: Any) -> Float[np.ndarray, "rows features"]:
-    """F(x | W) on the host, in the dtype of the GP's algebra."""
-    return map_blocks(Partial(features, jax.device_put(stack)), x).astype(dtype) if stack.layers else x.dense()
+    """F(x | W) on the host, in this dtype. Without layers it is x as it is."""
+    if not stack.layers:
+        return x.dense()
+    return map_blocks(Partial(features, jax.device_put(stack)), x).astype(dtype, copy=False)
 
 
 def choose_inducing(rng: np.random.Generator, stack: rbm.Stack, x: Rows, n: int) -> Int[np.ndarray, " inducing"]:

@@ -85,14 +85,18 @@ class Rows:
         out, offset = np.empty((len(index), self.shape[1]), wide), 0
         for part in self.parts:
             here = (offset <= index) & (index < offset + part.shape[0])
-            block = part[index[here] - offset]
-            out[here] = block.toarray() if scipy.sparse.issparse(block) else block
+            out[here] = as_dense(part[index[here] - offset])
             offset += part.shape[0]
         if self.shift is not None:
             out -= self.shift.astype(wide)
         if self.scale is not None:
             out /= self.scale.astype(wide)
         return out
+
+
+def as_dense(matrix: Any) -> np.ndarray:
+    """A sparse matrix, or anything like an array, as an array."""
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else np.asarray(matrix)
 
 
 def materialize(tree: PyTree) -> PyTree:
