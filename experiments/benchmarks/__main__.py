@@ -58,12 +58,10 @@ def _draw(record: Record) -> Figure:
     """Our speed over that of the fastest peer in each race."""
     ratios = {}
     for name, race in races.RACES.items():
-        if cell := record.cells.get(f"peers/{name}"):
-            peers = [peer for peer, (function, _) in race.contestants.items() if function.startswith("peers.")]
-            seconds, peer = min((cell["metrics"][peer]["seconds"], peer) for peer in peers)
-            if name != "accuracy":  # No peer need get there, so there may be no ratio.
-                ratios[f"{name}: {peer}"] = seconds / cell["metrics"]["ours"]["seconds"]
-    figure = Figure(figsize=(6.5, 3), dpi=120, layout="constrained")
+        if race.target and (cell := record.cells.get(f"peers/{name}")):
+            peer, ratio = race.lead(cell["metrics"])
+            ratios[f"{race.title} ({peer})"] = ratio
+    figure = Figure(figsize=(8, 3), dpi=120, layout="constrained")
     ax = figure.add_subplot(xlabel="times as fast as the fastest peer")
     ax.bar_label(ax.barh(list(ratios)[::-1], list(ratios.values())[::-1], color="#0072B2"), fmt="%.1f×", padding=3)
     ax.axvline(1, color="0.3", linestyle="--", linewidth=1)

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import threadpoolctl
 
 from drbm_gp import classrbm, gp
 from drbm_gp.estimators import DBN, GPRegressor, RBMClassifier
@@ -41,9 +42,15 @@ def classifier(x: np.ndarray, y: np.ndarray, W: np.ndarray, U: np.ndarray, epoch
     return lambda: {"check": check, "log_loss": model.fit(x, y).history_["log_loss"][-1]}
 
 
-def evidence(x: np.ndarray, y: np.ndarray, beta: np.ndarray, noise: float) -> Work:
-    """The check is the log evidence, and the norm of its gradient in log β."""
+def _prepare_gp(blas_threads: int) -> None:
+    """Float64, and a limit on OpenBLAS, whose idle threads spin on XLA's cores. The estimators set both themselves."""
     jax.config.update("jax_enable_x64", True)
+    threadpoolctl.threadpool_limits(blas_threads, "blas")
+
+
+def evidence(x: np.ndarray, y: np.ndarray, beta: np.ndarray, noise: float, blas_threads: int = 1) -> Work:
+    """The check is the log evidence, and the norm of its gradient in log β."""
+    _prepare_gp(blas_threads)
 
     @jax.jit
     @jax.value_and_grad
@@ -61,7 +68,7 @@ def evidence(x: np.ndarray, y: np.ndarray, beta: np.ndarray, noise: float) -> Wo
 
 
 def ep(K: np.ndarray, y: np.ndarray, tolerance: float, likelihood: str = "probit") -> Work:
-    jax.config.update("jax_enable_x64", True)
+    _prepare_gp(blas_threads=1)
     run, inputs = jax.jit(lambda K, y: gp.ep(K, y, likelihood, tolerance=tolerance)), jax.device_put((K, y))  # type: ignore[arg-type]
 
     def work() -> dict[str, Any]:

@@ -19,11 +19,22 @@ _HOPELESS = 10
 
 
 class Race(NamedTuple):
-    """The data, and for each contestant its function and further arguments. A `cold` race has no warm-up."""
+    """The data, and for each contestant its function and further arguments. A `cold` race has no warm-up.
+
+    `target` is how many times as fast as the fastest peer we aim to be.
+    """
 
     data: Callable[[], dict[str, Any]]
     contestants: dict[str, tuple[str, dict[str, Any]]]
     cold: bool = False
+    title: str = ""
+    target: float | None = None
+
+    def lead(self, figures: dict[str, Any]) -> tuple[str, float]:
+        """The fastest peer in what `run` returned, and how many times as fast we were."""
+        peers = [name for name, (function, _) in self.contestants.items() if function.startswith("peers.")]
+        seconds, peer = min((figures[peer]["seconds"], peer) for peer in peers)
+        return peer, seconds / figures["ours"]["seconds"]
 
 
 def _images(rows: int, dtype: type = np.float32) -> dict[str, np.ndarray]:
@@ -31,24 +42,27 @@ def _images(rows: int, dtype: type = np.float32) -> dict[str, np.ndarray]:
     return {"x": x[:rows].astype(dtype), "y": y[:rows]}
 
 
-def _classifier(n_hidden: int, objective: str, epochs: int) -> Race:
+def _classifier(n_hidden: int, objective: str, epochs: int, target: float) -> Race:
     def data() -> dict[str, Any]:
         normal = np.random.default_rng(0).standard_normal
         weights = {"W": 0.01 * normal((n_hidden, 784), np.float32), "U": 0.1 * normal((n_hidden, 10), np.float32)}
         return _images(10_000) | weights
 
     settings = {"objective": objective, "epochs": epochs}
-    return Race(data, {"ours": ("ours.classifier", settings), "learnergy": ("peers.learnergy", settings)})
+    contestants = {"ours": ("ours.classifier", settings), "learnergy": ("peers.learnergy", settings)}
+    return Race(data, contestants, title=f"{'H' * (objective == 'hybrid')}DRBM, {n_hidden:,} units", target=target)
 
 
-def _evidence(rows: int, columns: int) -> Race:
+def _evidence(rows: int, columns: int, target: float) -> Race:
     def data() -> dict[str, Any]:
         rng = np.random.default_rng(0)
         x = rng.normal(size=(rows, columns))
         return {"x": x, "y": np.sin(x[:, 0]), "beta": columns * rng.uniform(0.5, 2, columns)}
 
     functions = {"ours": "ours.evidence"} | {n: f"peers.{n.lower()}" for n in ("GPyTorch", "GPy", "GPJax", "tinygp")}
-    return Race(data, {name: (function, {"noise": 0.1}) for name, function in functions.items()})
+    contestants: dict[str, Any] = {name: (function, {"noise": 0.1}) for name, function in functions.items()}
+    contestants["ours, two BLAS threads"] = "ours.evidence", {"noise": 0.1, "blas_threads": 2}
+    return Race(data, contestants, title=f"Evidence and gradient, N = {rows:,}, D = {columns:,}", target=target)
 
 
 def _parity() -> dict[str, np.ndarray]:
@@ -70,11 +84,13 @@ RACES = {
             "matrix products": ("ours.products", {"epochs": 8}),
             "scikit-learn": ("peers.sklearn_cd", {"epochs": 8}),
         },
+        title="CD-1, 784×1000",
+        target=1.8,
     ),
-    "drbm": _classifier(500, "discriminative", 10),
-    "hdrbm": _classifier(1500, "hybrid", 3),
-    "evidence_1000": _evidence(1000, 1000),
-    "evidence_3000": _evidence(3000, 100),
+    "drbm": _classifier(500, "discriminative", 10, target=5),
+    "hdrbm": _classifier(1500, "hybrid", 3, target=3),
+    "evidence_1000": _evidence(1000, 1000, target=1.8),
+    "evidence_3000": _evidence(3000, 100, target=2.8),
     "ep": Race(
         _parity,
         {
@@ -82,11 +98,15 @@ RACES = {
             "ours, logistic": ("ours.ep", {"tolerance": 1e-3, "likelihood": "logistic"}),
             "GPy": ("peers.gpy_ep", {}),
         },
+        title="Probit EP, N = 1,000",
+        target=3.5,
     ),
     "gp_fit": Race(
         lambda: _images(2000, np.float64),
         {"ours": ("ours.gp_fit", {}), "scikit-learn": ("peers.sklearn_gp_fit", {})},
         cold=True,
+        title="GPRegressor().fit, 2,000 rows",
+        target=3,
     ),
     "accuracy": Race(
         _validated_images,
