@@ -80,6 +80,10 @@ class Task:
         """The metrics on the test rows."""
         return metrics.evaluate(model, self.x_test, self.y_test) | {"steps": model.n_steps_}
 
+    def fit_and_evaluate(self, gp: Any, deep: bool, rows: np.ndarray) -> dict[str, float]:
+        """A cell of the tables."""
+        return self.evaluate(self.fit(gp, rows, deep))
+
 
 def run(record: Record, task: Task) -> None:
     """Fills the panel's cells."""
@@ -90,13 +94,8 @@ def run(record: Record, task: Task) -> None:
         if model == "pca":
             column(record, task, f"pca/{kernel}", gp, functools.partial(_pca_oracle, task, gp))
         else:
-            column(
-                record,
-                task,
-                f"{model}/{kernel}",
-                [gp, deep and task.dbn],
-                functools.partial(_gp, task, gp, deep),
-            )
+            compute = functools.partial(task.fit_and_evaluate, gp, deep)
+            column(record, task, f"{model}/{kernel}", [gp, deep and task.dbn], compute)
 
 
 def column(record: Record, task: Task, name: str, settings: Any, compute: Callable[[np.ndarray], dict]) -> None:
@@ -107,10 +106,6 @@ def column(record: Record, task: Task, name: str, settings: Any, compute: Callab
             settings,
             functools.partial(compute, task.draw(labels, draw)),
         )
-
-
-def _gp(task: Task, gp: Any, deep: bool, rows: np.ndarray) -> dict[str, float]:
-    return task.evaluate(task.fit(gp, rows, deep))
 
 
 def _pca_oracle(task: Task, gp: Any, rows: np.ndarray) -> dict[str, float]:

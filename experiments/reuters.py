@@ -1,5 +1,8 @@
 """Table 3 of the DBN paper: two topics of Reuters stories, from word counts, through a constrained Poisson layer."""
 
+import dataclasses
+import functools
+
 import numpy as np
 from absl import flags
 
@@ -34,7 +37,12 @@ def make_task(corpus: str, pair: list[str]) -> Task:
 
 
 def main() -> None:
-    gp_table.run(Record("reuters"), make_task(FLAGS.corpus, FLAGS.topics))
+    record, task = Record("reuters"), make_task(FLAGS.corpus, FLAGS.topics)
+    gp_table.run(record, task)
+    if "fine" in FLAGS.models and "spherical" in FLAGS.kernels:
+        deeper = dataclasses.replace(task, hidden_sizes=tuple(DBN().hidden_sizes))
+        compute = functools.partial(deeper.fit_and_evaluate, deeper.gp(), True)
+        gp_table.column(record, deeper, "defaults/spherical", [deeper.gp(), deeper.dbn], compute)
 
 
 if __name__ == "__main__":
