@@ -6,22 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from drbm_gp.gp.linalg import Square, matmul
+from drbm_gp.gp.linalg import gram, matmul
 
 Points: TypeAlias = Float[Array, "n dims"]
 OtherPoints: TypeAlias = Float[Array, "m dims"]
-
-
-@jax.custom_jvp
-def _inner_products(x: Points) -> Square:
-    return matmul(x, x.T)
-
-
-@_inner_products.defjvp
-def _inner_products_jvp(primals: tuple[Points], tangents: tuple[Points]) -> tuple[Square, Square]:
-    """d(x xᵀ) = dx xᵀ + (dx xᵀ)ᵀ: one product where autodiff would take two."""
-    half = matmul(tangents[0], primals[0].T)
-    return _inner_products(*primals), half + half.T
 
 
 def squared_distances(
@@ -38,7 +26,7 @@ def squared_distances(
         # fuses it with the large product before it, and slows that down.
         scale = jnp.broadcast_to(beta**-0.5, centre.shape)
         x = (x - centre) * matmul(jnp.ones((len(x), 1), centre.dtype), scale[None])
-        products = _inner_products(x)
+        products = gram(x)
         norms = jnp.diagonal(products)
         d = norms[:, None] + norms - 2 * products
     else:

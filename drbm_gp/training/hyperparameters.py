@@ -100,10 +100,28 @@ def fit_hyperparameters(
     with tqdm(desc="kernel", unit=" evaluations", disable=not verbose) as bar:
         general = functools.partial(value_and_grad, _general, jax.device_put((x, inducing, ard_spread or math.inf)))
         spherical = functools.partial(value_and_grad, _spherical, _distances(x)) if inducing is None else general
-        hyper = minimize(spherical, start, lower, upper, max_iter)
+        hyper = _minimize_in_sigma(spherical, start, lower, upper, max_iter)
         if ard:
             hyper = minimize(general, hyper.per_dimension(x.shape[1]), lower, upper, max_iter, _ARD_TOLERANCE)
     return hyper, evaluations
+
+
+def _minimize_in_sigma(
+    value_and_grad: Callable[[Hyperparameters], Any], start: Hyperparameters, lower: Any, upper: Any, max_iter: int
+) -> Hyperparameters:
+    """`minimize` over 3σ in place of log σ². The best noise is often none, which log σ² is slow to reach."""
+
+    def encode(logs: Any) -> Any:
+        return *logs[:2], 3 * np.exp(np.asarray(logs[2]) / 2)
+
+    def decode(point: Any) -> Hyperparameters:
+        return Hyperparameters(*point[:2], jax.device_put(2 * np.log(np.asarray(point[2]) / 3)))
+
+    def chained(point: Any) -> tuple[Scalar, Any]:
+        value, gradient = jax.device_get(value_and_grad(decode(point)))
+        return value, (*gradient[:2], 2 * gradient[2] / float(point[2]))
+
+    return decode(minimize(chained, encode(start), encode(lower), encode(upper), max_iter))
 
 
 def minimize(

@@ -5,6 +5,7 @@ import pathlib
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ from experiments.benchmarks import worker
 
 # A contestant whose first run takes this many times as long as ours, and over 5 s, is run just once more.
 _HOPELESS = 10
+_SHORT_SECONDS = 0.5
+# The last contestant's threads spin for a while after its work is done.
+_SETTLING_SECONDS = 0.3
 
 
 class Race(NamedTuple):
@@ -138,9 +142,12 @@ def run(race: Race, peer_python: str, repeats: int) -> dict[str, Any]:
                 else:
                     waiting[name] = work
                     processes.push(process.pop_all())
-        # Short work is noisier, and cheap to repeat.
-        for _ in range(repeats * (1 if runs["ours"][0]["seconds"] > 1.5 else 3)):
+        for turn in range(3 * repeats):
+            # Short work is noisier, and cheap to repeat.
+            if turn >= repeats and runs["ours"][-1]["seconds"] > _SHORT_SECONDS:
+                break
             for name, work in waiting.items():
+                time.sleep(_SETTLING_SECONDS)
                 runs[name].append(work())
     for name, (first, *_) in runs.items():
         if "check" in first and not np.allclose(first["check"], runs["ours"][0]["check"], rtol=1e-3):

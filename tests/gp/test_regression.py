@@ -75,6 +75,13 @@ def test_blocked_inverse_matches_numpy():
     np.testing.assert_allclose(inverse, np.linalg.inv(K), atol=1e-9)
 
 
+def test_the_blocked_gram_matrix_and_its_gradient_match_the_plain_product():
+    x, weights = np.random.default_rng(0).normal(size=(2, 601, 601))
+    np.testing.assert_allclose(jax.jit(linalg.gram)(x), x @ x.T, atol=1e-9)
+    gradient = jax.jit(jax.grad(lambda x: (weights * linalg.gram(x)).sum()))(x)
+    np.testing.assert_allclose(gradient, (weights + weights.T) @ x, atol=1e-9)
+
+
 def test_a_sound_matrix_gets_no_jitter_and_a_wrong_shape_is_named():
     assert gp.cholesky(np.diag([1e-12, 1.0])).jitter == 0
     with pytest.raises(ValueError, match="vector of length N"):
