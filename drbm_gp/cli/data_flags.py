@@ -33,6 +33,7 @@ def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
     flags.DEFINE_list("ignore", [], "Columns that are not features, such as ids, separated by commas.", **here)
     if training:
         flags.DEFINE_list("categorical", [], "Columns to one-hot encode whatever they hold.", **here)
+    flags.DEFINE_boolean("drop_incomplete", False, "Leave out a table's rows that lack a feature.", **here)
     flags.DEFINE_boolean("header", None, "Whether tables have column names. Guessed by default.", **here)
     flags.DEFINE_string(
         "delimiter", None, "One character, or comma, semicolon, tab or space. Guessed by default.", **here
@@ -48,4 +49,4 @@ def make_reader(values: flags.FlagValues) -> Reader:
     """The reader that the flags describe."""
     dialect = Dialect(values.delimiter, values.decimal, values.encoding, values.header, values.skip_rows)
     categorical = values.categorical if "categorical" in values else ()
-    return Reader(dialect, values.ignore, categorical, values.array, values.transpose)
+    return Reader(dialect, values.ignore, categorical, values.array, values.transpose, values.drop_incomplete)

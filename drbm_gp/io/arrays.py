@@ -160,7 +160,7 @@ def _read_mat(source: Path | io.BytesIO) -> dict[str, Any]:
     from scipy.io import loadmat
 
     try:
-        content = loadmat(source, appendmat=False)
+        content = loadmat(source, appendmat=False, spmatrix=False)
     except NotImplementedError:
         raise ValueError("version 7.3 is not supported; in MATLAB, save it with -v7") from None
     return {name: value for name, value in content.items() if not name.startswith("__")}

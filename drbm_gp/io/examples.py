@@ -45,6 +45,7 @@ class Reader:
         categorical: Columns to one-hot encode whatever they hold.
         array: Which array of an npz or mat file holds the examples.
         transpose: Whether the examples of an array file lie along its last axis.
+        drop_incomplete: Whether to leave out the rows of a text table that lack a feature, or else refuse the file.
     """
 
     dialect: Dialect = field(default_factory=Dialect)
@@ -52,12 +53,13 @@ class Reader:
     categorical: Sequence[str] = ()
     array: str | None = None
     transpose: bool = False
+    drop_incomplete: bool = False
 
     def unlabeled(self, path: File) -> tuple[Any, Schema]:
         """The features of a file that has no targets, and the schema by which to read others like it."""
         source = self._open(path)
         schema = infer_schema(source, _columns(source, self.ignore), _columns(source, self.categorical))
-        return encode(schema, source, schema.positions), schema
+        return self._encode(schema, source, schema.positions)[0], schema
 
     def training(
         self,
@@ -90,7 +92,6 @@ class Reader:
             exclude |= _present(column)
             for row in np.flatnonzero(labelled & ~known)[:1]:
                 raise ValueError(f"{path}, row {row + 1}: the group in {groups!r} is missing")
-            members = members[labelled]
         if not numeric and y.ndim == 1:
             warn_if_alike(sorted(set(map(str, y[labelled].tolist()))), f"{labels or path}, labels")
 
@@ -104,17 +105,24 @@ class Reader:
         if unlabeled is not None:
             other = self._open(unlabeled, schema)
             schema = schema if inherited else widen(schema, other)
-            extra.append(_encode(schema, other, _known_columns(other, [*self.ignore, groups])))
-        X = encode(schema, source, schema.positions)
-        if not labelled.all():
-            logger.info("%s: %d of %d rows have no target and are unlabelled", path, *_missing(labelled))
-            X, extra = X[labelled], [X[~labelled], *extra]
-        return Examples(schema, X, y[labelled], _stack(extra), members)
+            columns = _features(schema, other, _known_columns(other, [*self.ignore, groups]))
+            extra.append(self._encode(schema, other, columns)[0])
+        X, kept = self._encode(schema, source, schema.positions, labelled)
+        if not (known := labelled[kept]).all():
+            logger.info("%s: %d of %d rows have no target and are unlabelled", path, *_missing(known))
+            X, extra = X[known], [X[~known], *extra]
+        return Examples(
+            schema, X, y[labelled & kept], _stack(extra), None if members is None else members[labelled & kept]
+        )
 
     def features(self, path: File, schema: Schema) -> Any:
-        """The features of every row of a file, as a model with this schema takes them."""
+        """The features of the rows of a file, as a model with this schema takes them."""
+        return self.kept_features(path, schema)[0]
+
+    def kept_features(self, path: File, schema: Schema) -> tuple[Any, np.ndarray]:
+        """`features`, and for each row of the file whether it is among them."""
         source = self._open(path, schema)
-        return _encode(schema, source, _columns(source, self.ignore))
+        return self._encode(schema, source, _features(schema, source, _columns(source, self.ignore)))
 
     def test(
         self,
@@ -130,11 +138,25 @@ class Reader:
         if target is None and labels is None:
             target = schema.targets or _usual_target(schema, source)
         (y, labelled), taken, _ = self._targets(source, target, labels, numeric)
-        X = _encode(schema, source, _columns(source, self.ignore) | taken)
-        if not labelled.all():
-            logger.info("%s: %d of %d rows have no target and are left out", path, *_missing(labelled))
-            X = X[labelled]
-        return Examples(schema, X, y[labelled])
+        X, kept = self._encode(
+            schema, source, _features(schema, source, _columns(source, self.ignore) | taken), labelled
+        )
+        if not (known := labelled[kept]).all():
+            logger.info("%s: %d of %d rows have no target and are left out", path, *_missing(known))
+            X = X[known]
+        return Examples(schema, X, y[labelled & kept])
+
+    def _encode(
+        self, schema: Schema, source: Source, columns: list[int], needed: np.ndarray | bool = True
+    ) -> tuple[Any, np.ndarray]:
+        """The features of the rows that are kept, and which those are. One of the rows `needed` must be among them."""
+        X = encode(schema, source, columns, self.drop_incomplete)
+        if isinstance(source, Matrix) or (kept := ~np.isnan(np.asarray(X)).any(axis=1)).all():
+            return X, np.ones(source.shape[0], bool)
+        if not (kept & needed).any():
+            raise ValueError(f"{source.path}: every usable row lacks a feature; leave out sparse columns with --ignore")
+        logger.info("%s: %d of %d rows lack a feature and are left out", source.path, *_missing(kept))
+        return X[kept], kept
 
     def _open(self, path: File, schema: Schema | None = None, *columns: str | None) -> Source:
         known = [*(schema.names or ()), schema.target] if schema else []
@@ -219,10 +241,6 @@ def _features(schema: Schema, source: Source, exclude: set[int]) -> list[int]:
         if unused := [name for j, name in enumerate(source.names) if j not in used]:
             logger.info("%s: the model does not use %s", source.path, listing(unused))
     return columns
-
-
-def _encode(schema: Schema, source: Source, exclude: set[int]) -> Any:
-    return encode(schema, source, _features(schema, source, exclude))
 
 
 def _columns(source: Source, columns: Sequence[str]) -> set[int]:

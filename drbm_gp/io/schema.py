@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import shlex
 import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -20,6 +21,7 @@ from drbm_gp.io.sources import Source
 logger = logging.getLogger(__name__)
 
 _MAX_CATEGORIES = 100
+_REMEDY = "; mend the cell, or see --drop_incomplete and, when training, --ignore and --categorical"
 
 
 @dataclass(frozen=True)
@@ -122,8 +124,11 @@ def find_features(schema: Schema, source: Source, exclude: Collection[int] = ())
     raise ValueError(f"{source.path} has {width} columns, but the model needs its {count} features{full}")
 
 
-def encode(schema: Schema, source: Source, columns: Sequence[int]) -> Any:
-    """The model's input from these columns: a DataFrame for a named table, else an array or CSR matrix."""
+def encode(schema: Schema, source: Source, columns: Sequence[int], allow_missing: bool = False) -> Any:
+    """The model's input from these columns: a DataFrame for a named table, else an array or CSR matrix.
+
+    A missing value in a text table is an error, or NaN if it is allowed.
+    """
     if isinstance(source, Matrix):
         if schema.categories:
             raise ValueError(f"the model has text columns, which {source.path} cannot hold; give a table")
@@ -132,11 +137,10 @@ def encode(schema: Schema, source: Source, columns: Sequence[int]) -> Any:
     for i, j in enumerate(columns):
         name = schema.names[i] if schema.names else str(schema.positions[i])
         if i in schema.categories:
-            blocks.append(_one_hot(source, j, schema.categories[i]))
+            blocks.append(_one_hot(source, j, schema.categories[i], allow_missing))
             names += [f"{name}={value}" for value in schema.categories[i]]
         else:
-            remedy = "; mend the cell, or when training see --ignore and --categorical"
-            blocks.append(source.numbers(j, remedy=remedy))
+            blocks.append(source.numbers(j, allow_missing, _REMEDY))
             names.append(name)
     X = np.column_stack(blocks)
     return X if schema.names is None else pd.DataFrame(X, columns=names, copy=False)
@@ -169,27 +173,30 @@ def _categories(table: Table, column: int, forced: bool) -> list[str]:
     if not forced and (len(values) > _MAX_CATEGORIES or len(values) > max(rows / 2, min(10, rows - 1), 3)):
         raise ValueError(
             f"{where} is text with {len(values):,} different values in {rows:,} rows, such as {values[0]!r}; "
-            f"leave it out with --ignore={title}, or one-hot encode it with --categorical={title}"
+            f"leave it out with --ignore={shlex.quote(title)}, "
+            f"or one-hot encode it with --categorical={shlex.quote(title)}"
         )
     warn_if_alike(values, where)
     logger.info("%s: one-hot encoded as %s", where, listing(values))
     return values
 
 
-def _one_hot(table: Table, column: int, values: list[str]) -> np.ndarray:
+def _one_hot(table: Table, column: int, values: list[str], allow_missing: bool) -> np.ndarray:
     cells = table.cells[:, column].tolist()
-    if "" in cells:
-        raise ValueError(f"{table.locate(cells.index(''), column)}: the value is missing")
+    missing = table.cells[:, column] == ""
+    if missing.any() and not allow_missing:
+        raise ValueError(f"{table.locate(cells.index(''), column)}: the value is missing{_REMEDY}")
     distinct = list(set(cells))
     found = dict(zip(distinct, match(distinct, values), strict=True))
     codes = np.array([-1 if found[cell] is None else found[cell] for cell in cells])
-    for row in np.flatnonzero(codes < 0)[:1]:
+    unseen = np.flatnonzero((codes < 0) & ~missing)
+    for row in unseen[:1]:
         warnings.warn(
             f"{table.locate(row, column)}: {cells[row]!r} was not seen in training, so it counts as none of "
-            f"{listing(values)} (rows like it: {(codes < 0).sum():,})",
+            f"{listing(values)} (rows like it: {len(unseen):,})",
             stacklevel=2,
         )
-    return (codes[:, None] == np.arange(len(values))).astype(np.float64)
+    return np.where(missing[:, None], np.nan, codes[:, None] == np.arange(len(values)))
 
 
 def _select(matrix: Matrix, columns: list[int]) -> Any:

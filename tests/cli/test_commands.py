@@ -34,6 +34,13 @@ def test_plain_regression(cli):
     assert cli("predict --model_file=plain --data=unlabeled.csv --out=p.csv").out == ""
     pd.testing.assert_frame_equal(parse(Path("p.csv").read_text()).astype(float), table, rtol=1e-3)
 
+    gappy = truth()
+    gappy.loc[1, gappy.columns.difference(["y", "kind"])[0]] = None
+    gappy.to_csv("gappy.csv", index=False)
+    found = parse(cli("predict --model_file=plain --data=gappy.csv --drop_incomplete").out).astype(float)
+    assert found.loc[1].isna().all()
+    pd.testing.assert_frame_equal(found.drop(1), table.drop(1))
+
     narrow = parse(cli("predict --model_file=plain --data=test.csv --level=0.5").out)
     np.testing.assert_allclose((narrow.upper - narrow.lower) / (table.upper - table.lower), 0.3441, rtol=1e-2)
     scores = json.loads(cli("evaluate --model_file=plain --data=test.csv").out)

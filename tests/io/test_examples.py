@@ -27,6 +27,20 @@ def schema(file):
     return Schema.from_json(json.loads(json.dumps(schema.to_json())))
 
 
+def test_incomplete_rows_are_left_out_on_request_and_the_rest_stay_aligned(file, caplog):
+    caplog.set_level("INFO")
+    text = "size,colour,site,y\nNA,red,a,1\n2,blue,b,2\n3,,c,3\n4,red,d,\n,red,e,\n6,red,f,6\n"
+    reader, path = Reader(drop_incomplete=True), file(text)
+    examples = reader.training(path, "y", numeric=True, groups="site", unlabeled=path)
+    assert examples.X["size"].tolist() == examples.y.tolist() == [2, 6] and examples.groups.tolist() == ["b", "f"]
+    assert examples.X_unlabeled["size"].tolist() == [4, 2, 4, 6] and "3 of 6 rows lack a feature" in caplog.text
+    assert reader.test(path, examples.schema, numeric=True).y.tolist() == [2, 6]
+    with pytest.raises(ValueError, match="--drop_incomplete"):
+        Reader().training(path, "y", numeric=True, groups="site")
+    with pytest.raises(ValueError, match="every usable row lacks a feature"):
+        reader.training(file("size,y\nNA,1\n2,\n"), "y", numeric=True)
+
+
 def test_training_table(file, caplog):
     caplog.set_level("INFO")
     examples = Reader(ignore=["id"]).training(file(TRAIN), "y", numeric=False)

@@ -33,12 +33,21 @@ def run(values: flags.FlagValues) -> None:
     if values["level"].present and not hasattr(model, "predict_interval"):
         raise UsageError(f"--level does not apply to a {type(model).__name__}")
     with console.unless_it_fails():
-        X = make_reader(values).features(values.data, schema)
-    columns = _predictions(model, X, values.level)
+        X, kept = make_reader(values).kept_features(values.data, schema)
+    columns = {name: _with_gaps(column, kept) for name, column in _predictions(model, X, values.level).items()}
     if out is None:
         write_csv(columns, sys.stdout)
     else:
         save_csv(columns, out)
+
+
+def _with_gaps(column: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The column with an empty cell for each row that was left out, so that it lines up with the file."""
+    if kept.all():
+        return column
+    cells = np.full(len(kept), "", object)
+    cells[kept] = column.astype(str)
+    return cells
 
 
 def _predictions(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:
