@@ -39,6 +39,9 @@ def main() -> None:
         if panel == "clean" and "fine" in FLAGS.models:
             grouped = functools.partial(_grouped, task, faces.person_train)
             gp_table.column(record, task, "grouped/spherical", [task.gp(), task.dbn], grouped)
+            single = task.gp(precision="float32")
+            compute = functools.partial(task.fit_and_evaluate, single, True)
+            gp_table.column(record, task, "float32/spherical", [single, task.dbn], compute)
             if FLAGS.figures:
                 _draw(record, task)
     if FLAGS.figures:
