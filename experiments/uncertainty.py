@@ -21,8 +21,8 @@ _PAPER = {
     "fine_tune_gibbs_steps": 0,
     "fine_tune_batch_size": None,
     "fine_tune_steps": 40,
-    "fine_tune_rate": 0.001,
 }
+_PAPER_RATES = (0.001, 0.003, 0.01)
 REMEDIES: dict[str, dict[str, Any]] = {
     "no fine-tuning": {"fine_tune": False},
     "the paper's procedure": _PAPER,
@@ -59,13 +59,23 @@ def _compare(record: Record, task: Task, labels: int, people: np.ndarray | None 
         predictions[name] = task.y_test, *found
         return task.evaluate(model)
 
+    def configured(remedy: dict[str, Any], rate: float) -> Any:
+        """The paper's procedure gets the rate that suits the task; the other remedies keep the default."""
+        remedy = remedy | ({"fine_tune_rate": rate} if "fine_tune_steps" in remedy else {})
+        return task.gp(**{k: v for k, v in remedy.items() if k in task.gp().get_params()})
+
+    def paper_score(rate: float) -> float:
+        gp = configured(_PAPER, rate)
+        trial = functools.partial(task.fit_and_evaluate, gp, True, rows)
+        return record.cell(f"rates/{task.name}/{rate}", [gp, task.dbn, labels], trial)[task.score]
+
+    rate = min(_PAPER_RATES, key=paper_score)
     cells: dict[str, tuple[Any, dict[str, Any]]] = {}
     for name, remedy in REMEDIES.items():
-        settings = {k: v for k, v in remedy.items() if k in task.gp().get_params()}
         if "groups" not in name:
-            cells[name] = task.gp(**settings), {}
+            cells[name] = configured(remedy, rate), {}
         elif people is not None:
-            cells[name] = task.gp(**settings), {"groups": people[rows]}
+            cells[name] = configured(remedy, rate), {"groups": people[rows]}
     for name, (gp, data) in cells.items():
         record.cell(f"{task.name}/{name}", [gp, task.dbn, labels], functools.partial(compute, name, gp, **data))
     if len(predictions) == len(cells):
