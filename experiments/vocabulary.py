@@ -13,7 +13,7 @@ from experiments.program import Record
 
 def main() -> None:
     record, split = Record("vocabulary"), poster.newsgroups(n_words=None)
-    model = poster.classifier(n_hidden=1000, sampled_columns=1000, epochs=15)
+    model = poster.classifier(n_hidden=1000, sampled_columns=1000)
 
     def epoch(sampled_columns: int | None) -> dict[str, float]:
         """The time between two ticks of the progress bar, which leaves out setting up and compiling."""
@@ -24,7 +24,7 @@ def main() -> None:
         return {"seconds": ends[1] - ends[0]}
 
     # The sparse fit runs first, so that the peak memory in its cell is its own.
-    poster.rbm_row(record, split, "all_words", model)
+    poster.rbm_row(record, split, "all_words", model, seeds=3)
     for name, columns in {"sparse": model.sampled_columns, "dense": None}.items():
         record.cell(f"epoch/{name}", model, functools.partial(epoch, columns))
 

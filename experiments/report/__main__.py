@@ -2,7 +2,7 @@
 
 import re
 
-from experiments.report import dbn_paper, poster
+from experiments.report import dbn_paper, extensions, performance, poster
 from experiments.report.cells import ROOT, show, table, values
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,6 +18,7 @@ def headlines() -> str:
             "rmse",
             ".2f",
         ),
+        ("Digit magnitude, 1,000 labels: RMSE", "1.03", "digits", "magnitude/fine/spherical/1000", "rmse", ".2f"),
         ("MNIST, HDRBM: test error", "1.28%", "mnist_classification", "hdrbm", "error", ".2%"),
         ("20 newsgroups, HDRBM: test error", "23.8%", "newsgroups", "hdrbm", "error", ".1%"),
     ]
@@ -27,7 +28,7 @@ def headlines() -> str:
 
 def refreshed(page: str) -> str:
     """A page's text with its tables generated anew."""
-    tables = dbn_paper.TABLES | poster.TABLES | {"headlines": headlines}
+    tables = dbn_paper.TABLES | poster.TABLES | extensions.TABLES | performance.TABLES | {"headlines": headlines}
     return re.sub(
         r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", lambda m: m[1] + tables[m[2]]() + m[3], page, flags=re.S
     )

@@ -72,24 +72,33 @@ def honesty(experiment: str, panel: str, metric: str, *bounds: float) -> str:
 
 
 def reuters() -> str:
+    """Ours with the paper's in brackets, and then each fine-tuned GP's figure over GPstandard's."""
+
+    def column(model: str, kernel: str, labels: int) -> np.ndarray:
+        return values("reuters", f"{_REUTERS}/{model}/{kernel}/{labels}", "one_minus_auroc")
+
+    def ratio(model: str, kernel: str, labels: int) -> str:
+        ours, standard = (column(name, kernel, labels) for name in (model, "standard"))
+        return show(np.array([ours.mean() / standard.mean()]), ".2f", 0.75) if ours.size and standard.size else ABSENT
+
     rows = []
     for kernel, (labels, paper) in itertools.product(_KERNELS, zip(_LABELS, _PAPER_REUTERS, strict=True)):
-        ours = {m: values("reuters", f"{_REUTERS}/{m}/{kernel}/{labels}", "one_minus_auroc") for m in _MODELS}
-        if len(ours["fine"]) and len(ours["standard"]):
-            ratio = show(np.array([ours["fine"].mean() / ours["standard"].mean()]), ".2f", 0.75)
-            row = [*(show(found, ".4f") for found in ours.values()), ratio]
-            if kernel == "spherical":
-                printed = [f" ({paper[0]:.4f})", "", f" ({paper[1]:.4f})", f" ({paper[2]:.4f})"]
-                row = [a + b for a, b in zip(row, [*printed, f" ({paper[2] / paper[0]:.2f})"], strict=True)]
+        row = [show(column(model, kernel, labels), ".4f") for model in _MODELS]
+        row += [ratio(model, kernel, labels) for model in ("fine", "defaults")]
+        if kernel == "spherical":
+            standard, greedy, fine = (f" ({figure:.4f})" for figure in paper)
+            printed = [standard, "", greedy, fine, f" ({paper[2] / paper[0]:.2f})", ""]
+            row = [a + b for a, b in zip(row, printed, strict=True)]
+        if set(row) != {ABSENT}:
             rows.append([kernel.replace("ard", "ARD"), f"{labels:,}", *row])
-    return table(["Kernel", "Labels", *_MODELS.values(), "fine / standard"], rows)
+    return table(["Kernel", "Labels", *_MODELS.values(), "fine / standard", "The same with `DBN()`"], rows)
 
 
-def _columns(experiment: str, panel: str, metric: str, names: dict[str, str], *bounds: float) -> str:
+def _columns(experiment: str, panel: str, metric: str, names: dict[str, str]) -> str:
     def cell(name: str) -> str:
-        return (
-            f"{show(values(experiment, name, metric), _STYLES[metric])}; {_honesty(experiment, name, metric, *bounds)}"
-        )
+        honest = _honesty(experiment, name, metric, 0.88 if "grouped" in name else 0.8)
+        double = values(experiment, name.replace("float32", "fine"), metric).mean() if "float32" in name else np.inf
+        return f"{show(values(experiment, name, metric), _STYLES[metric], 1.05 * double)}; {honest}"
 
     rows = [[title, *(cell(f"{panel}/{name}/spherical/{n}") for n in _LABELS)] for name, title in names.items()]
     return table(["", *(f"{n:,} labels" for n in _LABELS)], rows)
@@ -104,7 +113,7 @@ def end_to_end() -> str:
 def remedies() -> str:
     tasks = {"faces": "rmse", "magnitude": "rmse", "parity": "one_minus_auroc"}
     rows = []
-    for name in dict.fromkeys(key.partition("/")[2] for key in cells("uncertainty")):
+    for name in dict.fromkeys(key.partition("/")[2] for key in cells("uncertainty") if not key.startswith("rates/")):
         row = [name]
         for task, metric in tasks.items():
             score = show(values("uncertainty", f"{task}/{name}", metric), _STYLES[metric])
@@ -113,6 +122,7 @@ def remedies() -> str:
     return table(["", "Faces, 1,000 labels", "Digit magnitude, 100", "Odd against even, 100"], rows)
 
 
+_VARIANTS = {"grouped": "With `groups`", "float32": "In float32"}
 _RIVALS = {
     "rbm_network": "GP fine-tuned on an `RBMClassifier`",
     "svm": "SVM on DBN features",
@@ -121,7 +131,7 @@ _RIVALS = {
 }
 TABLES: dict[str, Callable[[], str]] = {
     "faces end to end": end_to_end,
-    "faces with groups": functools.partial(_columns, "faces", "clean", "rmse", {"grouped": "GP-DBNfine"}, 0.88),
+    "faces variants": functools.partial(_columns, "faces", "clean", "rmse", _VARIANTS),
     "parity rivals": functools.partial(_columns, "digits", "parity", "one_minus_auroc", _RIVALS),
     "reuters": reuters,
     "reuters uncertainty": functools.partial(honesty, "reuters", _REUTERS, "one_minus_auroc"),

@@ -1,0 +1,105 @@
+"""The tables of what goes past the papers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from experiments.report.cells import ABSENT, cells, show, table, values
+
+_TITLES = {
+    "error": ("Test error", ".2%"),
+    "row_error": ("Rows with an error", ".2%"),
+    "log_loss": ("Log loss", ".3f"),
+    "calibration_error": ("Calibration error", ".1%"),
+    "rmse": ("RMSE", ".3f"),
+    "coverage": ("Coverage", ".1%"),
+    "log_density": ("Log density", ".2f"),
+    "seconds": ("Seconds", ".0f"),
+    "peak_gib": ("Peak GiB", ".1f"),
+}
+_CLASSIFICATION = ("error", "log_loss", "calibration_error")
+
+
+def _rows(experiment: str, titles: dict[str, str], metrics: tuple[str, ...], **limits: dict[str, float]) -> str:
+    """A row for each cell. `limits` gives, for a metric, the most that some of the cells may have."""
+
+    def figure(name: str, metric: str) -> str:
+        return show(values(experiment, name, metric), _TITLES[metric][1], limits.get(metric, {}).get(name, np.inf))
+
+    rows = [[title, *(figure(name, metric) for metric in metrics)] for name, title in titles.items()]
+    return table(["", *(_TITLES[metric][0] for metric in metrics)], rows)
+
+
+def multiclass() -> str:
+    titles = {
+        "gp/greedy": "GP on the pretrained features",
+        "svm/greedy": "SVM on the same",
+        "gp/fine": "GP, fine-tuned (the defaults)",
+        "svm/fine": "SVM on that GP's features",
+    }
+    rival = values("multiclass", "svm/fine", "log_loss")
+    limits = {"error": 0.055, "calibration_error": 0.03, "log_loss": rival.mean() if rival.size else np.inf}
+    return _rows("multiclass", titles, (*_CLASSIFICATION, "seconds"), **{k: {"gp/fine": v} for k, v in limits.items()})
+
+
+def inducing() -> str:
+    titles = {name: f"{int(name):,} labels" for name in sorted(filter(str.isdigit, cells("inducing")), key=int)}
+    limits = {"rmse": 0.6, "seconds": 900 - values("inducing", "pretraining", "seconds").sum(), "peak_gib": 4}
+    metrics = ("rmse", "coverage", "log_density", "seconds", "peak_gib")
+    return _rows(
+        "inducing", titles | {"pretraining": "Pretraining"}, metrics, **{k: {"60000": v} for k, v in limits.items()}
+    )
+
+
+def likelihood() -> str:
+    def estimate(name: str, way: str) -> str:
+        cell = cells("likelihood").get(name)
+        return f"{cell[way]:.2f} ± {cell[f'{way}_error']:.2f}" if cell else ABSENT
+
+    titles = {
+        "small": "log Z, 784×20",
+        "CD-1": "Test log p(x), 784×500, CD-1",
+        "PCD": "Test log p(x), 784×500, persistent CD",
+    }
+    rows = [
+        [title, show(values("likelihood", name, "exact"), ".2f"), estimate(name, "forward"), estimate(name, "reverse")]
+        for name, title in titles.items()
+    ]
+    return table(["Nats", "Exact", "Forward AIS", "Reverse AIS"], rows)
+
+
+def multilabel() -> str:
+    models = {
+        "exact": "One RBM, exact",
+        "mean_field": "One RBM, mean field",
+        "rbms": "An RBM for each topic",
+        "logistic": "A logistic regression for each topic",
+    }
+    parts = {"all": "", "half": ", half the labels missing"}
+    titles = {f"{part}/{name}": title + note for part, note in parts.items() for name, title in models.items()}
+    return _rows("multilabel", titles, ("error", "row_error", "log_loss", "calibration_error"))
+
+
+def vocabulary() -> str:
+    def of(name: str, metric: str) -> np.ndarray:
+        return values("vocabulary", name, metric)
+
+    dense, sparse, few = (
+        of("epoch/dense", "seconds"),
+        of("epoch/sparse", "seconds"),
+        values("newsgroups", "hdrbm", "error"),
+    )
+    row = [
+        show(dense, ".1f"),
+        show(sparse, ".1f"),
+        show(dense / sparse, ".1f", at_least=5),
+        show(of("all_words", "peak_gib")[:1], ".1f", 4),
+        show(of("all_words", "error"), ".2%", few.mean()),
+        show(few, ".2%"),
+    ]
+    return table(["Dense epoch, s", "Sparse epoch, s", "Ratio", "Peak GiB", "Test error", "On 5,000 words"], [row])
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    make.__name__: make for make in (multiclass, inducing, likelihood, multilabel, vocabulary)
+}

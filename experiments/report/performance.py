@@ -1,0 +1,93 @@
+"""The tables of `experiments.benchmarks`."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from experiments.benchmarks.races import RACES
+from experiments.benchmarks.scaling import GROWTH
+from experiments.report.cells import cells, show, table
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.3g}" if seconds < 1000 else f"{seconds:,.0f}"
+
+
+def peers() -> str:
+    """Our speed over that of the fastest peer."""
+    rows = []
+    for name, race in RACES.items():
+        if race.target and (cell := cells("benchmarks").get(f"peers/{name}")):
+            peer, ratio = race.lead(cell)
+            rows.append([race.title, peer, f"≥ {race.target}", show(np.array([ratio]), ".2f", at_least=race.target)])
+    return table(["Work", "Fastest peer", "Target", "Times as fast"], rows)
+
+
+def contestants() -> str:
+    rows = []
+    for name, race in RACES.items():
+        cell = cells("benchmarks").get(f"peers/{name}", {})
+        for i, who in enumerate(who for who in race.contestants if who in cell):
+            found = cell[who]
+            outcomes = {
+                "iterations": "{} iterations",
+                "log_evidence": "log evidence {:.2f}",
+                "validation_error": "{:.2%}",
+            }
+            rows.append(
+                [
+                    "" if i else f"`{name}`",
+                    who,
+                    _seconds(found["seconds"]),
+                    f"{found['seconds'] / cell['ours']['seconds']:.2f}",
+                    "included" if race.cold else f"{found['warm_up']:.1f}",
+                    f"{found['peak_gib']:.1f}",
+                    "".join(text.format(found[key]) for key, text in outcomes.items() if key in found),
+                ]
+            )
+    return table(["`--races`", "Contestant", "Seconds", "Over ours", "Warm-up, s", "Peak GiB", "Outcome"], rows)
+
+
+def sweep() -> str:
+    rows = []
+    for name, cell in cells("benchmarks").items():
+        if name.startswith("sweep/"):
+            together, apart = cell["ours"], cell["one by one"]
+            ratio = show(np.array([apart["seconds"] / together["seconds"]]), ".2f", at_least=2)
+            times = (f"{way['seconds']:.2f} + {way['warm_up']:.1f}" for way in (apart, together))
+            rows.append([name.partition("/")[2], *times, ratio, together["epoch_compilations"]])
+    return table(["Inputs", "One by one, s", "As a sweep, s", "Times as fast", "Compilations of the epoch"], rows)
+
+
+def streaming() -> str:
+    rows = []
+    for name, cell in cells("benchmarks").items():
+        if name.startswith("streaming/"):
+            documents, peak = int(name.partition("/")[2]), show(np.array([cell["peak_gib"]]), ".1f", 3)
+            rows.append([f"{documents:,}", f"{cell['seconds']:.0f}", f"{1e6 * cell['seconds'] / documents:.0f}", peak])
+    return table(["Documents", "Seconds", "µs for each", "Peak GiB"], rows)
+
+
+def growth() -> str:
+    """For each dimension at ten times its size, the factors by which time and memory grew."""
+    rows = []
+    for estimator, (sizes, powers) in GROWTH.items():
+        usual = cells("benchmarks").get(f"growth/{estimator}/usual")
+        for name, power in powers.items():
+            if usual and (grown := cells("benchmarks").get(f"growth/{estimator}/{name}")):
+                part = "predict" if name == "test" else "fit"
+                times = f"{_seconds(usual[part])} → {_seconds(grown[part])}"
+                rows.append(
+                    [
+                        estimator,
+                        f"{10 * sizes[name]:,} {name.replace('test', 'test points')}",
+                        times,
+                        f"{grown[part] / usual[part]:.1f}",
+                        f"{10**power:,}",
+                        f"{usual['peak_gib']:.1f} → {grown['peak_gib']:.1f}",
+                    ]
+                )
+    return table(["Estimator", "Grown to", "Seconds", "Factor", "The mathematics", "Peak GiB"], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (peers, contestants, sweep, streaming, growth)}
