@@ -115,7 +115,7 @@ def _minimize_in_sigma(
         return *logs[:2], 3 * np.exp(np.asarray(logs[2]) / 2)
 
     def decode(point: Any) -> Hyperparameters:
-        return Hyperparameters(*point[:2], jax.device_put(2 * np.log(np.asarray(point[2]) / 3)))
+        return Hyperparameters(point[0], point[1], jax.device_put(2 * np.log(np.asarray(point[2]) / 3)))
 
     def chained(point: Any) -> tuple[Scalar, Any]:
         value, gradient = jax.device_get(value_and_grad(decode(point)))
