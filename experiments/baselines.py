@@ -1,5 +1,6 @@
 """The rival methods, each with the grid on which it is tuned."""
 
+import functools
 import warnings
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.model_selection import GridSearchCV, ParameterGrid
+from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import Pipeline
 from sklearn.semi_supervised import LabelSpreading
@@ -130,9 +131,11 @@ def validated(method: Method, x: Any, y: np.ndarray, x_val: Any, y_val: np.ndarr
 def cross_validated(method: Method, x: Any, y: np.ndarray, x_test: Any, y_test: np.ndarray) -> dict[str, Any]:
     """Test metrics after tuning on the labels alone, by three folds. An SVM's probabilities are cross-fitted."""
     scoring = "roc_auc" if len(np.unique(y)) == 2 else "accuracy"
-    search = GridSearchCV(method.estimator, method.grid, scoring=scoring, cv=3).fit(x, y)
+    # The labels come sorted by digit, so that folds in order would each hold out whole digits.
+    folds = functools.partial(StratifiedKFold, shuffle=True, random_state=0)
+    search = GridSearchCV(method.estimator, method.grid, scoring=scoring, cv=folds(3)).fit(x, y)
     model = search.best_estimator_
     if not hasattr(model, "predict_proba"):
         calibration = "sigmoid" if scoring == "roc_auc" else "temperature"
-        model = CalibratedClassifierCV(model, method=calibration, ensemble=False).fit(x, y)
+        model = CalibratedClassifierCV(model, method=calibration, cv=folds(5), ensemble=False).fit(x, y)
     return metrics.classification(y_test, model.predict_proba(x_test)) | {"chosen": search.best_params_}

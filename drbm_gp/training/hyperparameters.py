@@ -20,6 +20,8 @@ from drbm_gp.training.observations import Observations, Prior
 
 # ARD stops once an iteration gains less than this many nats for each label.
 _ARD_TOLERANCE = 1e-4
+# L-BFGS's first step is the bare gradient, which over many length scales is tiny. It needs a few more.
+_FEWEST_ITERATIONS = 4
 
 
 class Hyperparameters(NamedTuple):
@@ -130,9 +132,12 @@ def minimize(
     lower: PyTree,
     upper: PyTree,
     max_iter: int,
-    tolerance: float = 1e-7,
+    tolerance: float = 0.0,
 ) -> PyTree:
-    """L-BFGS-B over a pytree within bounds. Points where the value is not finite are stepped back from."""
+    """L-BFGS-B over a pytree within bounds. Points where the value is not finite are stepped back from.
+
+    It stops early once an iteration, after the first few, gains less than `tolerance`.
+    """
     flat, unravel = ravel_pytree(start)
     if max_iter == 0:
         return start
@@ -151,10 +156,17 @@ def minimize(
         worst = max(worst, float(value))
         return float(value), gradient
 
+    values: list[float] = []
+
+    def stop_if_slow(intermediate_result: scipy.optimize.OptimizeResult) -> None:
+        values.append(intermediate_result.fun)
+        if len(values) >= _FEWEST_ITERATIONS and values[-2] - values[-1] < tolerance * max(abs(values[-2]), 1):
+            raise StopIteration
+
     bounds = scipy.optimize.Bounds(flatten(lower), flatten(upper))
-    options = {"maxiter": max_iter, "maxfun": 2 * max_iter + 10, "ftol": tolerance}
+    options = {"maxiter": max_iter, "maxfun": 2 * max_iter + 10, "ftol": 1e-7}
     found = scipy.optimize.minimize(
-        evaluate, flatten(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        evaluate, flatten(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=stop_if_slow
     )
     return unravel(found.x.astype(flat.dtype))
 

@@ -8,6 +8,7 @@ from drbm_gp import gp, rbm
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics
 from drbm_gp.estimators._folds import folds
 from drbm_gp.training.cross_fitting import choose_round
+from drbm_gp.training.hyperparameters import minimize
 from tests import tiny
 
 (X, Y), TEST = tiny.curve(60), tiny.curve(500, seed=1)
@@ -28,6 +29,12 @@ def test_ard_finds_the_relevant_column_in_either_precision():
         beta, (lower, upper) = model.hyperparameters_.beta, model.predict_interval(TEST[0], 0.9)
         assert beta.dtype == precision and beta[0] < beta[1:].min() / 20
         assert 0.8 < np.mean((lower < TEST[1]) & (TEST[1] < upper)) < 0.97
+
+
+def test_ard_does_not_stop_at_a_first_step_that_is_tiny():
+    start = np.zeros(1000, np.float32)
+    found = minimize(lambda x: (1e-4 * np.sum((x - 1) ** 2) / 2, 1e-4 * (x - 1)), start, -5, 5, 50, tolerance=1e-4)
+    np.testing.assert_allclose(found, 1, atol=0.01)
 
 
 def test_inducing_points_at_the_data_equal_the_exact_gp_and_fewer_come_close():
