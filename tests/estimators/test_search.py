@@ -23,7 +23,11 @@ def total(model, x, y):
         (CLASSIFIER, {"learning_rate": [0.05, 0.3], "alpha": [0.0, 0.01]}, Y),
         (DBN((5, 4), epochs=5), {"learning_rate": [0.01, 0.05], "epochs": [3, 5]}, Y),
         (GPRegressor(NETWORK, **TUNING), {"fine_tune_rate": [0.01, 0.03], "network__sparsity": [0.0, 3.0]}, Y),
-        (GPClassifier(NETWORK, likelihood="probit", **TUNING), {"fine_tune_dropout": [0.0, 0.2]}, Y % 2),
+        (
+            GPClassifier(NETWORK, likelihood="probit", fine_tune_gibbs_steps=1, fine_tune_adversarial=0.05, **TUNING),
+            {"fine_tune_dropout": [0.0, 0.2]},
+            Y % 2,
+        ),
     ],
     ids=["rbm", "dbn", "regressor", "classifier"],
 )
