@@ -130,7 +130,7 @@ def test_a_bad_number_is_located(read, cell):
         ("a,b\n1,5,2,5\n3,5,4,5\n", "line 1 has 2 fields but the rows below it have 4"),
         ('a,b\n1,x\n2,y\n3,"z\n4,w\n', "line 4: a field is not properly quoted"),
         ("a,a\n1,2\n", "2 columns named 'a'"),
-        (gzip.compress(CLEAN.encode())[:-12], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged gzip"),
         (bytes(range(256)), "neither a text table"),
     ],
 )
