@@ -58,10 +58,7 @@ def _rivals(record: Record, task: Task) -> None:
         return baselines.cross_validated(graph(), row_numbers(rows), task.y[rows], test_rows, task.y_test)
 
     gp_table.column(record, task, "rbm_network/spherical", [gp, len(unlabeled)], on_rbm)
-    for name, method in (
-        ("svm", baselines.rbf_svm),
-        ("kernel_regression", lambda _: baselines.kernel_regression()),
-    ):
+    for name, method in (("svm", baselines.rbf_svm), ("kernel_regression", lambda _: baselines.kernel_regression())):
         gp_table.column(record, task, f"{name}/spherical", task.dbn, functools.partial(on_features, method))
     gp_table.column(record, task, "label_spreading/spherical", None, spreading)
 

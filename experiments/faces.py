@@ -37,7 +37,7 @@ def main() -> None:
             record.cell("clean/end_to_end", [task.gp(), task.dbn], functools.partial(_end_to_end, task))
         gp_table.run(record, task)
         if panel == "clean" and "fine" in FLAGS.models:
-            grouped = functools.partial(_grouped, task, faces.person_train)
+            grouped = functools.partial(task.fit_and_evaluate, task.gp(), True, groups=faces.person_train)
             gp_table.column(record, task, "grouped/spherical", [task.gp(), task.dbn], grouped)
             single = task.gp(precision="float32")
             compute = functools.partial(task.fit_and_evaluate, single, True)
@@ -55,10 +55,6 @@ def _end_to_end(task: Task) -> dict[str, float]:
     unlabeled = np.delete(task.x, rows, axis=0)
     model = task.gp(network=task.dbn).fit(task.x[rows], task.y[rows], X_unlabeled=unlabeled)
     return task.evaluate(model) | {"labels": len(rows), "peak_gib": peak_memory_gib()}
-
-
-def _grouped(task: Task, people: np.ndarray, rows: np.ndarray) -> dict[str, float]:
-    return task.evaluate(task.fit(task.gp(), rows, deep=True, groups=people[rows]))
 
 
 def _draw(record: Record, task: Task) -> None:

@@ -80,9 +80,9 @@ class Task:
         """The metrics on the test rows."""
         return metrics.evaluate(model, self.x_test, self.y_test) | {"steps": model.n_steps_}
 
-    def fit_and_evaluate(self, gp: Any, deep: bool, rows: np.ndarray) -> dict[str, float]:
-        """A cell of the tables."""
-        return self.evaluate(self.fit(gp, rows, deep))
+    def fit_and_evaluate(self, gp: Any, deep: bool, rows: np.ndarray, groups: Any = None) -> dict[str, float]:
+        """A cell of the tables. `groups` has a value for every row of x."""
+        return self.evaluate(self.fit(gp, rows, deep, groups=None if groups is None else groups[rows]))
 
 
 def run(record: Record, task: Task) -> None:
@@ -102,9 +102,7 @@ def column(record: Record, task: Task, name: str, settings: Any, compute: Callab
     """A cell for each number of labels and each draw; `compute` is given the labelled rows."""
     for labels, draw in itertools.product(map(int, FLAGS.labels), range(FLAGS.draws)):
         record.cell(
-            f"{task.name}/{name}/{labels}/{draw}",
-            settings,
-            functools.partial(compute, task.draw(labels, draw)),
+            f"{task.name}/{name}/{labels}/{draw}", settings, functools.partial(compute, task.draw(labels, draw))
         )
 
 

@@ -35,12 +35,7 @@ def _loss(params: classrbm.Params, x: Array, y: Array, weights: Array) -> Array:
 
 
 def _objective(
-    dropout: float,
-    adversarial: float | None,
-    key: PRNGKeyArray,
-    params: classrbm.Params,
-    carry: None,
-    batch: Batch,
+    dropout: float, adversarial: float | None, key: PRNGKeyArray, params: classrbm.Params, carry: None, batch: Batch
 ) -> tuple[classrbm.Params, None, Array]:
     (x, y), weights = batch
     x = perturb(key, x, lambda x: jax.grad(_loss, 1)(params, x, y, weights), dropout, adversarial)
@@ -77,15 +72,7 @@ class NNet(ClassifierMixin, BaseEstimator):
         optimizer = Partial(optimizers.adam, self.learning_rate, 0.0, 0.5, steps)
         validate = Partial(_error, Rows(self.validation[:1]), self.validation[1])
         job = Job(
-            key,
-            params,
-            objective,
-            optimizer,
-            ((rows, y),),
-            self.epochs,
-            _BATCH_SIZE,
-            validate=validate,
-            averaging=0.99,
+            key, params, objective, optimizer, ((rows, y),), self.epochs, _BATCH_SIZE, validate=validate, averaging=0.99
         )
         self.params_ = train(job).params
         return self

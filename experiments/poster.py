@@ -62,13 +62,7 @@ def test_metrics(model: Any, split: Split) -> dict[str, float]:
 
 
 def rbm_row(
-    record: Record,
-    split: Split,
-    name: str,
-    model: RBMClassifier,
-    grid: dict | None = None,
-    seeds: int = 1,
-    **data: Any,
+    record: Record, split: Split, name: str, model: RBMClassifier, grid: dict | None = None, seeds: int = 1, **data: Any
 ) -> Callable[[], RBMClassifier]:
     """Sweeps `grid` with the first seed, and repeats the choice with the others. Gives the first model on demand."""
     data |= {"X_val": split.x_val, "y_val": split.y_val}

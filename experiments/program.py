@@ -70,12 +70,7 @@ def environment() -> dict[str, Any]:
         name = next(names, name)
     return {
         "versions": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in _PACKAGES},
-        "device": {
-            "platform": device.platform,
-            "name": name,
-            "count": jax.device_count(),
-            "cores": os.cpu_count(),
-        },
+        "device": {"platform": device.platform, "name": name, "count": jax.device_count(), "cores": os.cpu_count()},
     }
 
 
@@ -121,12 +116,7 @@ class Record:
             self.cells[name] = {"metrics": metrics, "settings": settings}
             self._write()
         metrics = self.cells[name]["metrics"]
-        print(
-            name,
-            *(f"{k}={v:.4g}" for k, v in metrics.items() if isinstance(v, int | float)),
-            sep="  ",
-            flush=True,
-        )
+        print(name, *(f"{k}={v:.4g}" for k, v in metrics.items() if isinstance(v, int | float)), sep="  ", flush=True)
         return dict(metrics)
 
     def figure(self, name: str, figure: Figure) -> None:

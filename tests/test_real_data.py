@@ -15,10 +15,7 @@ pytestmark = pytest.mark.skipif("DRBM_GP_DATA" not in os.environ, reason="DRBM_G
 
 @pytest.mark.parametrize(
     "line",
-    [
-        "sonar.all-data --model=gp_classifier --target=-1",
-        "crabs.dat --model=rbm_classifier --n_hidden=20 --target=sex",
-    ],
+    ["sonar.all-data --model=gp_classifier --target=-1", "crabs.dat --model=rbm_classifier --n_hidden=20 --target=sex"],
 )
 def test_the_uci_tables_train_as_they_are_published(line, tmp_path, capsys):
     name, *flags = line.split()

@@ -37,18 +37,12 @@ def paper_energy(family, p, x, h):
 
 
 def units(family):
-    return {
-        "bernoulli": rbm.Bernoulli(),
-        "gaussian": rbm.Gaussian(SIGMA),
-        "poisson": rbm.Poisson("multinomial"),
-    }[family]
+    return {"bernoulli": rbm.Bernoulli(), "gaussian": rbm.Gaussian(SIGMA), "poisson": rbm.Poisson("multinomial")}[
+        family
+    ]
 
 
-INPUT = {
-    "bernoulli": np.array([1.0, 0, 1]),
-    "gaussian": np.array([0.3, -1.2, 2.0]),
-    "poisson": np.array([2.0, 0, 1]),
-}
+INPUT = {"bernoulli": np.array([1.0, 0, 1]), "gaussian": np.array([0.3, -1.2, 2.0]), "poisson": np.array([2.0, 0, 1])}
 
 
 def assert_trees_close(actual, expected, atol=1e-9, rtol=1e-7):

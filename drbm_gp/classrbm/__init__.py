@@ -2,15 +2,7 @@
 
 from drbm_gp.classrbm import multilabel
 from drbm_gp.classrbm.gradients import cd_gradient, exact_gradient, unlabeled_gradient
-from drbm_gp.classrbm.model import (
-    Params,
-    energy,
-    free_energy,
-    hidden_mean,
-    init,
-    log_class_probabilities,
-    visible_mean,
-)
+from drbm_gp.classrbm.model import Params, energy, free_energy, hidden_mean, init, log_class_probabilities, visible_mean
 from drbm_gp.classrbm.posterior import hidden_posterior, log_posterior
 from drbm_gp.classrbm.sampling import gibbs_chain, gibbs_step, persistent_chain, sample_inputs
 

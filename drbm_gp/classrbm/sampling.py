@@ -4,13 +4,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from drbm_gp import rbm
-from drbm_gp.classrbm.model import (
-    Labels,
-    Params,
-    hidden_mean,
-    input_rbm,
-    log_class_probabilities,
-)
+from drbm_gp.classrbm.model import Labels, Params, hidden_mean, input_rbm, log_class_probabilities
 from drbm_gp.rbm.contrastive import emit, persist, repeat
 from drbm_gp.rbm.model import Hidden
 from drbm_gp.rbm.noise import sample_binary
@@ -18,13 +12,7 @@ from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
 
 def gibbs_step(
-    key: PRNGKeyArray,
-    params: Params,
-    x: Visible,
-    y: Labels,
-    units: Units = BERNOULLI,
-    *,
-    mean_field: bool = False,
+    key: PRNGKeyArray, params: Params, x: Visible, y: Labels, units: Units = BERNOULLI, *, mean_field: bool = False
 ) -> tuple[Visible, Labels]:
     """h ~ p(h | y, x), then y′ ~ p(y | h) and x′ ~ p(x | h), or x′ = E[x | h] if `mean_field`."""
     hidden_key, key = jax.random.split(key)

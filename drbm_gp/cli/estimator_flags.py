@@ -73,12 +73,7 @@ def define_estimator_flags(
         if name not in values:
             boolean = any(bool in _options(argument.annotation) for argument in by_owner.values())
             flag: flags.Flag[str] = flags.Flag(
-                flags.ArgumentParser(),
-                flags.ArgumentSerializer(),
-                name,
-                None,
-                _help(by_owner),
-                boolean=boolean,
+                flags.ArgumentParser(), flags.ArgumentSerializer(), name, None, _help(by_owner), boolean=boolean
             )
             flags.DEFINE_flag(flag, **section(values, ", ".join(by_owner)))
 

@@ -52,10 +52,7 @@ def define_training_flags(values: flags.FlagValues, title: str, models: dict[str
     flags.DEFINE_string("unlabeled", None, "More rows without targets. A GP pretrains a DBN on them.", **here)
     flags.DEFINE_string("network", None, "For a GP: a saved DBN or RBM classifier to build on.", **here)
     flags.DEFINE_string(
-        "groups",
-        None,
-        "For a GP: a column whose equal values are held out together, such as a subject.",
-        **here,
+        "groups", None, "For a GP: a column whose equal values are held out together, such as a subject.", **here
     )
     flags.DEFINE_string(
         "validation", None, "Labelled data for rbm_classifier to stop on, and for a sweep to score on.", **here

@@ -121,12 +121,7 @@ class BaseGP(Estimator):
         raise NotImplementedError
 
     def _plan_gp(
-        self,
-        X: Any,
-        targets: np.ndarray,
-        classes: np.ndarray | None,
-        X_unlabeled: Any = None,
-        groups: Any = None,
+        self, X: Any, targets: np.ndarray, classes: np.ndarray | None, X_unlabeled: Any = None, groups: Any = None
     ) -> Plan[None]:
         """Fits encoded targets; `classes` holds the class indices, if it is classification."""
         y: np.ndarray = targets.astype(self._dtype)

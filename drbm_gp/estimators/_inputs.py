@@ -14,11 +14,7 @@ from drbm_gp.training.rows import Rows, as_dense
 Visible: TypeAlias = Literal["auto", "bernoulli", "gaussian", "poisson"]
 Columns: TypeAlias = Float[np.ndarray, " columns"]
 
-_UNITS: dict[str, rbm.Units] = {
-    "bernoulli": rbm.Bernoulli(),
-    "gaussian": rbm.Gaussian(),
-    "poisson": rbm.Poisson(),
-}
+_UNITS: dict[str, rbm.Units] = {"bernoulli": rbm.Bernoulli(), "gaussian": rbm.Gaussian(), "poisson": rbm.Poisson()}
 
 
 class Scaling(NamedTuple):
@@ -42,10 +38,7 @@ class Scaling(NamedTuple):
 
     def rows(self, *parts: Any, dtype: type = np.float32) -> Rows:
         """A scaled view of the matrices that are not None."""
-        shift, scale = (
-            self.shift if self.shift.any() else None,
-            self.scale if np.any(self.scale != 1) else None,
-        )
+        shift, scale = (self.shift if self.shift.any() else None, self.scale if np.any(self.scale != 1) else None)
         return Rows(tuple(part for part in parts if part is not None), shift, scale, dtype=dtype)
 
 

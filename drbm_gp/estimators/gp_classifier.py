@@ -19,6 +19,7 @@ from drbm_gp.gp.likelihoods import Likelihood
 from drbm_gp.training.fine_tuning import Evidence
 from drbm_gp.training.job import Plan
 from drbm_gp.training.observations import Classification, OneAgainstRest
+from drbm_gp.training.perturbations import Redraw
 
 
 class GPClassifier(ClassifierMixin, BaseGP):
@@ -83,7 +84,7 @@ class GPClassifier(ClassifierMixin, BaseGP):
     def _evidence(self, stack: rbm.Stack, kind: str) -> Evidence:
         usual = 3 if isinstance(self.network, DBN) and kind in ("images", "words") else 0
         k = int(usual if self.fine_tune_gibbs_steps is None else self.fine_tune_gibbs_steps)
-        return dataclasses.replace(super()._evidence(stack, kind), pretrained=stack if k else None, gibbs_steps=k)
+        return dataclasses.replace(super()._evidence(stack, kind), redraw=Redraw(stack, k) if k else None)
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Trains the network on X and `X_unlabeled` unless it is fitted, then fits the GP to y.

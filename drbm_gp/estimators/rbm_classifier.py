@@ -15,14 +15,7 @@ from drbm_gp import classrbm, rbm
 from drbm_gp.estimators._base import Estimator
 from drbm_gp.estimators._inputs import Visible, checked_rows, fit_scaling
 from drbm_gp.estimators._rbm_training import Data, hold_out, make_job
-from drbm_gp.estimators._settings import (
-    Count,
-    Fraction,
-    Positive,
-    Share,
-    Weight,
-    random_key,
-)
+from drbm_gp.estimators._settings import Count, Fraction, Positive, Share, Weight, random_key
 from drbm_gp.estimators._targets import check_label_sets, class_indices, encode_classes, is_label_sets
 from drbm_gp.training.column_sampling import transposed
 from drbm_gp.training.job import Plan
@@ -228,13 +221,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         return self._map(_hidden_posterior, X)
 
     def sample(
-        self,
-        y: Any,
-        steps: int = 1000,
-        *,
-        mean_field: bool = False,
-        length: int = 100,
-        random_state: int | None = 0,
+        self, y: Any, steps: int = 1000, *, mean_field: bool = False, length: int = 100, random_state: int | None = 0
     ) -> Float[np.ndarray, "rows columns"]:
         """An input from p(x | y) for each label in y, by `steps` Gibbs steps, in the units of the raw inputs.
 

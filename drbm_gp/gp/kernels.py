@@ -42,11 +42,7 @@ def kernel_from_distances(d: Float[Array, "n m"], alpha: float | Array = 1.0) ->
 
 
 def kernel(
-    x: Points,
-    z: OtherPoints | None = None,
-    *,
-    alpha: float | Array = 1.0,
-    beta: float | Float[Array, " #dims"] = 1.0,
+    x: Points, z: OtherPoints | None = None, *, alpha: float | Array = 1.0, beta: float | Float[Array, " #dims"] = 1.0
 ) -> Float[Array, "n m"]:
     """Kᵢⱼ = α exp(−Σₖ (xᵢₖ − zⱼₖ)² / 2βₖ): Eq. 2 for a scalar β, Eq. 18 (ARD) for a vector; z defaults to x.
 

@@ -75,10 +75,7 @@ def _jittered_jvp(
     L, jitter = _jittered(*primals)
     dK = (tangents[0] + tangents[0].T) / 2
     inner = solve_triangular(L, solve_triangular(L, dK, lower=True).T, lower=True)
-    return (L, jitter), (
-        matmul(L, jnp.tril(inner) - jnp.diag(jnp.diagonal(inner)) / 2),
-        jnp.zeros_like(jitter),
-    )
+    return (L, jitter), (matmul(L, jnp.tril(inner) - jnp.diag(jnp.diagonal(inner)) / 2), jnp.zeros_like(jitter))
 
 
 def invert_lower(L: Square) -> Square:

@@ -16,18 +16,7 @@ from drbm_gp.io.idx import is_idx, read_idx
 from drbm_gp.io.names import listing, suggest
 from drbm_gp.io.text import read_bytes, read_text
 
-_SPARSE_KEYS = {
-    "data",
-    "indices",
-    "indptr",
-    "format",
-    "shape",
-    "row",
-    "col",
-    "coords",
-    "offsets",
-    "_is_array",
-}
+_SPARSE_KEYS = {"data", "indices", "indptr", "format", "shape", "row", "col", "coords", "offsets", "_is_array"}
 _SVMLIGHT = re.compile(rb"^[-+.\deE]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\deE]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
 _USUAL_NAMES = ("X", "x", "data", "features")
 

@@ -107,13 +107,8 @@ class Reader:
             schema = schema if inherited else widen(schema, other)
             columns = _features(schema, other, _known_columns(other, [*self.ignore, groups]))
             extra.append(self._encode(schema, other, columns)[0])
-        X, kept = self._encode(schema, source, schema.positions, labelled)
-        if not (known := labelled[kept]).all():
-            logger.info("%s: %d of %d rows have no target and are unlabelled", path, *_missing(known))
-            X, extra = X[known], [X[~known], *extra]
-        return Examples(
-            schema, X, y[labelled & kept], _stack(extra), None if members is None else members[labelled & kept]
-        )
+        X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled")
+        return Examples(schema, X, y[rows], _stack(rest + extra), None if members is None else members[rows])
 
     def features(self, path: File, schema: Schema) -> Any:
         """The features of the rows of a file, as a model with this schema takes them."""
@@ -138,20 +133,27 @@ class Reader:
         if target is None and labels is None:
             target = schema.targets or _usual_target(schema, source)
         (y, labelled), taken, _ = self._targets(source, target, labels, numeric)
-        X, kept = self._encode(
-            schema, source, _features(schema, source, _columns(source, self.ignore) | taken), labelled
-        )
-        if not (known := labelled[kept]).all():
-            logger.info("%s: %d of %d rows have no target and are left out", path, *_missing(known))
-            X = X[known]
-        return Examples(schema, X, y[labelled & kept])
+        columns = _features(schema, source, _columns(source, self.ignore) | taken)
+        X, rows, _ = self._split(schema, source, columns, labelled, "are left out")
+        return Examples(schema, X, y[rows])
+
+    def _split(
+        self, schema: Schema, source: Source, columns: list[int], labelled: np.ndarray, fate: str
+    ) -> tuple[Any, np.ndarray, list[Any]]:
+        """The features of the labelled rows that are kept, which those are, and a list with those of any others."""
+        X, kept = self._encode(schema, source, columns, labelled)
+        if (known := labelled[kept]).all():
+            return X, kept, []
+        logger.info("%s: %d of %d rows have no target and %s", source.path, *_missing(known), fate)
+        return X[known], labelled & kept, [X[~known]]
 
     def _encode(
         self, schema: Schema, source: Source, columns: list[int], needed: np.ndarray | bool = True
     ) -> tuple[Any, np.ndarray]:
         """The features of the rows that are kept, and which those are. One of the rows `needed` must be among them."""
         X = encode(schema, source, columns, self.drop_incomplete)
-        if isinstance(source, Matrix) or (kept := ~np.isnan(np.asarray(X)).any(axis=1)).all():
+        may_lack = self.drop_incomplete and not isinstance(source, Matrix)
+        if not may_lack or (kept := ~np.isnan(np.asarray(X)).any(axis=1)).all():
             return X, np.ones(source.shape[0], bool)
         if not (kept & needed).any():
             raise ValueError(f"{source.path}: every usable row lacks a feature; leave out sparse columns with --ignore")

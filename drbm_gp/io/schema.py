@@ -207,8 +207,7 @@ def _select(matrix: Matrix, columns: list[int]) -> Any:
         values.resize(values.shape[0], max(values.shape[1], max(columns) + 1))
         if unknown := np.count_nonzero((values.indices < min(columns)) | (values.indices > max(columns))):
             warnings.warn(
-                f"{matrix.path}: left out {unknown:,} values of features that the model does not have",
-                stacklevel=2,
+                f"{matrix.path}: left out {unknown:,} values of features that the model does not have", stacklevel=2
             )
     if columns != list(range(columns[0], columns[0] + len(columns))):
         values = values[:, columns]

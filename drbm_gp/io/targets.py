@@ -36,7 +36,7 @@ def array_targets(array: Any, rows: int, numeric: bool, where: object) -> Target
     """The targets in a vector. NaN and the empty string are missing; whole-number labels become integers."""
     if array.shape not in ((rows,), (rows, 1), (1, rows)):
         raise ValueError(f"{where} has shape {array.shape}, but one target for each of {rows:,} rows is needed")
-    values = np.array(array.toarray() if scipy.sparse.issparse(array) else array).ravel()
+    values = _dense(array).ravel()
     if values.dtype == object:  # a MATLAB cell array
         values = np.array(["".join(map(str, np.ravel(cell))) for cell in values])
     if values.dtype.kind in "SU" and not numeric:
@@ -60,7 +60,7 @@ def label_set_targets(source: Source, names: Sequence[str]) -> tuple[Targets, se
         array, columns = source.others[names[0]], []
         if array.ndim != 2 or array.shape[0] != source.shape[0] or array.dtype.kind not in "biuf":
             raise ValueError(f"{source.path}, array {names[0]!r} must hold a row of labels for each example")
-        y = pd.DataFrame(array.toarray() if scipy.sparse.issparse(array) else array, dtype=float)
+        y = pd.DataFrame(_dense(array), dtype=float)
     else:
         columns = [find_column(name, source.names, source.shape[1], source.path) for name in names]
         titles = [j if source.names is None else source.names[j] for j in columns]
@@ -100,6 +100,11 @@ def as_classes(labels: np.ndarray, classes: np.ndarray, where: object) -> np.nda
             raise ValueError(f"{where} has the label {label!r}, but the model's classes are {listing(texts)}")
         indices.append(texts.index(label) if label in texts else equal[0])
     return classes[np.array(indices)[inverse]]
+
+
+def _dense(array: Any) -> np.ndarray:
+    """A copy in memory, also of a sparse or memory-mapped array."""
+    return array.toarray() if scipy.sparse.issparse(array) else np.array(array)
 
 
 def _read_lines(path: Path, rows: int, dialect: Dialect) -> Table:

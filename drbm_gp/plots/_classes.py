@@ -67,15 +67,7 @@ def influential_words(scores: Float[np.ndarray, "classes words"], words: _Names,
     for ax, label, row, top in zip(axes, labels, scores, best, strict=True):
         ax.barh(range(len(top)), row[top], color=colour(0), alpha=0.25)
         for rank, word in enumerate(top):
-            ax.text(
-                0.02,
-                rank,
-                str(words[word]),
-                transform=ax.get_yaxis_transform(),
-                va="center",
-                size=9,
-                **LITERAL,
-            )
+            ax.text(0.02, rank, str(words[word]), transform=ax.get_yaxis_transform(), va="center", size=9, **LITERAL)
         ax.set_title(label, size=9, weight="bold", loc="left", **LITERAL)
         ax.set_ylim(len(top) - 0.5, -0.5)
         ax.set_axis_off()

@@ -43,11 +43,7 @@ def colour(index: int) -> str:
 
 def line_style(index: int) -> dict[str, Any]:
     """The look of the `index`-th line of a plot; dashes tell lines apart once the colours run out."""
-    return {
-        "color": colour(index),
-        "linestyle": ("-", "--", ":")[index // len(_COLOURS) % 3],
-        "linewidth": 1.6,
-    }
+    return {"color": colour(index), "linestyle": ("-", "--", ":")[index // len(_COLOURS) % 3], "linewidth": 1.6}
 
 
 def panels(count: int, size: tuple[float, float], columns: int = 4) -> tuple[Figure, list[Axes]]:

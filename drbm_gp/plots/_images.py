@@ -64,9 +64,7 @@ def filters(W: Float[np.ndarray, "hidden visible"], shape: tuple[int, int], n: i
 
 
 def feature_scatter(
-    features: Float[np.ndarray, "images 2"],
-    images: Float[np.ndarray, "images pixels"],
-    shape: tuple[int, int],
+    features: Float[np.ndarray, "images 2"], images: Float[np.ndarray, "images pixels"], shape: tuple[int, int]
 ) -> Figure:
     """Images drawn at their two features (Figure 3, left); a dot where one would overlap an earlier one."""
     features, tiles = np.asarray(features, dtype=float), _unflatten(images, shape)

@@ -33,13 +33,7 @@ def emit(key: PRNGKeyArray, params: Params, h: Hidden, units: Units, like: Visib
 
 
 def gibbs_chain(
-    key: PRNGKeyArray,
-    params: Params,
-    x: Visible,
-    units: Units = BERNOULLI,
-    *,
-    k: int = 1,
-    mean_field: bool = False,
+    key: PRNGKeyArray, params: Params, x: Visible, units: Units = BERNOULLI, *, k: int = 1, mean_field: bool = False
 ) -> Visible:
     """The state after k ≥ 1 Gibbs steps from x."""
     return repeat(key, lambda key, x: gibbs_step(key, params, x, units, mean_field=mean_field), x, k)

@@ -91,11 +91,7 @@ class Feed:
     """
 
     def __init__(
-        self,
-        sources: Sequence[PyTree],
-        batch_size: int,
-        steps: int | None = None,
-        put: Callable = jax.device_put,
+        self, sources: Sequence[PyTree], batch_size: int, steps: int | None = None, put: Callable = jax.device_put
     ) -> None:
         self._put = put
         self._batch_size = batch_size

@@ -14,7 +14,7 @@ from drbm_gp.training.batches import Batch
 from drbm_gp.training.hyperparameters import Hyperparameters
 from drbm_gp.training.observations import Observations
 from drbm_gp.training.optimizers import Rate, adam
-from drbm_gp.training.perturbations import perturb, redraw
+from drbm_gp.training.perturbations import Redraw, perturb
 
 # Log hyperparameters have much further to go than weights, so they take steps this many times larger.
 _HYPER_RATE = 30.0
@@ -39,16 +39,15 @@ class DeepKernel(NamedTuple):
 class Evidence:
     """Minus the log evidence per label of a mini-batch of (x, y, row number).
 
-    x is first redrawn by `gibbs_steps` of the `pretrained` network, if there is one, and then perturbed by dropout
-    and an adversarial step. The carry holds each row's warm start.
+    x is first redrawn, if that is asked for, and then perturbed by dropout and an adversarial step. The carry holds
+    each row's warm start.
     """
 
     observations: Observations
     units: rbm.Units
     dropout: float = 0.0
     adversarial: float | None = None
-    pretrained: rbm.Stack | None = None
-    gibbs_steps: int = dataclasses.field(default=0, metadata={"static": True})
+    redraw: Redraw | None = None
 
     def __call__(
         self, key: PRNGKeyArray, params: DeepKernel, carry: Any, *batches: Batch
@@ -64,8 +63,8 @@ class Evidence:
             log_evidence, warm = self.observations.log_evidence(K, noise, y, warm)
             return -log_evidence / real.sum(), warm
 
-        if self.pretrained is not None:
-            x = redraw(jax.random.fold_in(key, 1), self.pretrained, x, self.gibbs_steps)
+        if self.redraw is not None:
+            x = self.redraw(jax.random.fold_in(key, 1), x)
         x = perturb(key, x, lambda x: jax.grad(loss, 1, has_aux=True)(params, x)[0], self.dropout, self.adversarial)
         (value, warm), gradient = jax.value_and_grad(loss, has_aux=True)(params, x)
         carry = jax.tree.map(

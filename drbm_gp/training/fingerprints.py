@@ -19,10 +19,7 @@ class Fingerprints:
         if isinstance(data, Rows):
             for part in data.parts:
                 if id(part) not in self._known:
-                    self._known[id(part)] = (
-                        part,
-                        self(part),
-                    )  # Holding the part keeps its id from being reused.
+                    self._known[id(part)] = part, self(part)  # Holding the part keeps its id from being reused.
             parts = [self._known[id(part)][1] for part in data.parts]
             return _digest(parts, data.shift, data.scale, data.subset, np.dtype(data.dtype).name)
         if scipy.sparse.issparse(data):

@@ -1,5 +1,6 @@
 """Changes to the inputs of a training step that should leave their labels true."""
 
+import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -28,11 +29,18 @@ def perturb(
     return noisy + length * g / (jnp.linalg.norm(g, axis=1, keepdims=True) + 1e-12)
 
 
-def redraw(key: PRNGKeyArray, stack: rbm.Stack, x: Rows, k: int) -> Rows:
-    """x with most rows replaced by what the deep belief net draws k Gibbs steps away from them.
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Redraw:
+    """Replaces most rows by what the deep belief net `stack` draws k Gibbs steps away from them.
 
     The chain moves as the unlabelled data varies, and in a few steps seldom leaves its class.
     """
-    chain_key, choice_key = jax.random.split(key)
-    chosen = jax.random.bernoulli(choice_key, jnp.float32(_REDRAWN_SHARE), (len(x), 1))
-    return jnp.where(chosen, rbm.sample(chain_key, stack, x, k=k, mean_field=True), x)
+
+    stack: rbm.Stack
+    k: int = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, key: PRNGKeyArray, x: Rows) -> Rows:
+        chain_key, choice_key = jax.random.split(key)
+        chosen = jax.random.bernoulli(choice_key, jnp.float32(_REDRAWN_SHARE), (len(x), 1))
+        return jnp.where(chosen, rbm.sample(chain_key, self.stack, x, k=self.k, mean_field=True), x)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -94,14 +94,36 @@ def reuters() -> str:
     return table(["Kernel", "Labels", *_MODELS.values(), "fine / standard", "The same with `DBN()`"], rows)
 
 
-def _columns(experiment: str, panel: str, metric: str, names: dict[str, str]) -> str:
-    def cell(name: str) -> str:
-        honest = _honesty(experiment, name, metric, 0.88 if "grouped" in name else 0.8)
-        double = values(experiment, name.replace("float32", "fine"), metric).mean() if "float32" in name else np.inf
-        return f"{show(values(experiment, name, metric), _STYLES[metric], 1.05 * double)}; {honest}"
+def _summary(experiment: str, name: str, metric: str, at_most: float = np.inf, coverage: float = 0.0) -> str:
+    """A metric and the two measures of uncertainty, with the targets for it and for coverage."""
+    score = show(values(experiment, name, metric), _STYLES[metric], at_most)
+    return score if score == ABSENT else f"{score}; {_honesty(experiment, name, metric, coverage)}"
 
-    rows = [[title, *(cell(f"{panel}/{name}/spherical/{n}") for n in _LABELS)] for name, title in names.items()]
+
+def _by_labels(rows: Iterable[Sequence[str]]) -> str:
     return table(["", *(f"{n:,} labels" for n in _LABELS)], rows)
+
+
+def faces_variants() -> str:
+    def single(n: int) -> str:
+        double = values("faces", f"clean/fine/spherical/{n}", "rmse").mean()
+        return _summary("faces", f"clean/float32/spherical/{n}", "rmse", 1.05 * double, coverage=0.8)
+
+    grouped = (_summary("faces", f"clean/grouped/spherical/{n}", "rmse", coverage=0.88) for n in _LABELS)
+    return _by_labels([["With `groups`", *grouped], ["In float32", *map(single, _LABELS)]])
+
+
+def parity_rivals() -> str:
+    rivals = {
+        "rbm_network": "GP fine-tuned on an `RBMClassifier`",
+        "svm": "SVM on DBN features",
+        "kernel_regression": "Kernel regression on DBN features",
+        "label_spreading": "Label spreading",
+    }
+    return _by_labels(
+        [title, *(_summary("digits", f"parity/{name}/spherical/{n}", "one_minus_auroc") for n in _LABELS)]
+        for name, title in rivals.items()
+    )
 
 
 def end_to_end() -> str:
@@ -112,27 +134,15 @@ def end_to_end() -> str:
 
 def remedies() -> str:
     tasks = {"faces": "rmse", "magnitude": "rmse", "parity": "one_minus_auroc"}
-    rows = []
-    for name in dict.fromkeys(key.partition("/")[2] for key in cells("uncertainty") if not key.startswith("rates/")):
-        row = [name]
-        for task, metric in tasks.items():
-            score = show(values("uncertainty", f"{task}/{name}", metric), _STYLES[metric])
-            row.append(score if score == ABSENT else f"{score}; {_honesty('uncertainty', f'{task}/{name}', metric)}")
-        rows.append(row)
+    names = dict.fromkeys(key.partition("/")[2] for key in cells("uncertainty") if not key.startswith("rates/"))
+    rows = [[name, *(_summary("uncertainty", f"{t}/{name}", metric) for t, metric in tasks.items())] for name in names]
     return table(["", "Faces, 1,000 labels", "Digit magnitude, 100", "Odd against even, 100"], rows)
 
 
-_VARIANTS = {"grouped": "With `groups`", "float32": "In float32"}
-_RIVALS = {
-    "rbm_network": "GP fine-tuned on an `RBMClassifier`",
-    "svm": "SVM on DBN features",
-    "kernel_regression": "Kernel regression on DBN features",
-    "label_spreading": "Label spreading",
-}
 TABLES: dict[str, Callable[[], str]] = {
     "faces end to end": end_to_end,
-    "faces variants": functools.partial(_columns, "faces", "clean", "rmse", _VARIANTS),
-    "parity rivals": functools.partial(_columns, "digits", "parity", "one_minus_auroc", _RIVALS),
+    "faces variants": faces_variants,
+    "parity rivals": parity_rivals,
     "reuters": reuters,
     "reuters uncertainty": functools.partial(honesty, "reuters", _REUTERS, "one_minus_auroc"),
     "remedies": remedies,

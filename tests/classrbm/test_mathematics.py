@@ -59,10 +59,7 @@ def test_exact_gradient_of_a_batch_is_the_mean_even_for_huge_weights(w_scale, u_
 
 
 def test_factored_expectations_equal_the_plain_ones_for_many_classes():
-    p, a = (
-        tiny.random_classrbm(hidden=5, classes=40, scale=3),
-        30 * np.random.default_rng(0).normal(size=(4, 5)),
-    )
+    p, a = (tiny.random_classrbm(hidden=5, classes=40, scale=3), 30 * np.random.default_rng(0).normal(size=(4, 5)))
     tiny.assert_trees_close(
         *(f(p, a, np.arange(4.0)) for f in (posterior.factored_expectations, posterior.plain_expectations))
     )

@@ -101,10 +101,7 @@ def test_undefined_scores_are_null(cli, monkeypatch):
 
 @pytest.mark.parametrize(
     "model",
-    [
-        "gp_classifier --train=train.csv",
-        "rbm_classifier --train=partial.csv --validation=train.csv --n_hidden=8",
-    ],
+    ["gp_classifier --train=train.csv", "rbm_classifier --train=partial.csv --validation=train.csv --n_hidden=8"],
 )
 def test_classification(cli, model):
     cli(f"fit --model={model} --target=kind --ignore=y --noverbose --out=classifier")

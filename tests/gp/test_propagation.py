@@ -45,11 +45,7 @@ def sequential_ep(K, y, likelihood):
         tau[i], nu[i] = 1 / variance - 1 / v[i], mean / variance - m[i] / v[i]
         cov = np.linalg.solve(np.eye(len(y)) + K * tau, K)
     evidence = stats.multivariate_normal(cov=K + np.diag(1 / tau)).logpdf(nu / tau)
-    return (
-        evidence + (log_z - stats.norm.logpdf(nu / tau, m, np.sqrt(v + 1 / tau))).sum(),
-        cov @ nu,
-        np.diag(cov),
-    )
+    return (evidence + (log_z - stats.norm.logpdf(nu / tau, m, np.sqrt(v + 1 / tau))).sum(), cov @ nu, np.diag(cov))
 
 
 @pytest.mark.parametrize("likelihood", LOG_LINK)

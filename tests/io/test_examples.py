@@ -53,14 +53,7 @@ def test_training_table(file, caplog):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "colour,size\nred,9\n",
-        "Y,COLOUR,note,Size\nx,Red,hello,9\n",
-        "7,9,red,x\n",
-        "7,9,red\n",
-        "9,red\n",
-    ],
+    "text", ["colour,size\nred,9\n", "Y,COLOUR,note,Size\nx,Red,hello,9\n", "7,9,red,x\n", "7,9,red\n", "9,red\n"]
 )
 def test_columns_match_by_name_or_else_by_position(file, schema, text):
     X = Reader().features(file(text), schema)

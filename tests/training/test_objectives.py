@@ -12,21 +12,12 @@ from drbm_gp.training.classification import ClassifierObjective, ValidationError
 from drbm_gp.training.fine_tuning import DeepKernel, Evidence, optimizer
 from drbm_gp.training.hyperparameters import Hyperparameters
 from drbm_gp.training.observations import Classification, Regression
-from drbm_gp.training.perturbations import perturb, redraw
+from drbm_gp.training.perturbations import Redraw, perturb
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("x64")
-KEY, P, X, Y, UNITS = (
-    jax.random.key(0),
-    tiny.random_classrbm(),
-    tiny.states(3),
-    np.arange(8) % 3,
-    rbm.Bernoulli(),
-)
-LABELLED, UNLABELLED = (
-    Batch((jnp.array(X), jnp.array(Y)), jnp.full(8, 1 / 8)),
-    Batch(X[2:6], jnp.full(4, 1 / 4)),
-)
+KEY, P, X, Y, UNITS = (jax.random.key(0), tiny.random_classrbm(), tiny.states(3), np.arange(8) % 3, rbm.Bernoulli())
+LABELLED, UNLABELLED = (Batch((jnp.array(X), jnp.array(Y)), jnp.full(8, 1 / 8)), Batch(X[2:6], jnp.full(4, 1 / 4)))
 
 
 def descent(*terms):
@@ -37,10 +28,7 @@ def descent(*terms):
 def test_each_objective_is_its_weighted_sum_of_the_public_gradients():
     _, gen_key, unsup_key, _ = jax.random.split(KEY, 4)
     disc, gen = classrbm.exact_gradient(P, X, Y), classrbm.cd_gradient(gen_key, P, X, Y)
-    unsup, fewer = (
-        classrbm.unlabeled_gradient(unsup_key, P, X[2:6]),
-        classrbm.cd_gradient(gen_key, P, X[:3], Y[:3]),
-    )
+    unsup, fewer = (classrbm.unlabeled_gradient(unsup_key, P, X[2:6]), classrbm.cd_gradient(gen_key, P, X[:3], Y[:3]))
     cases = [
         ({}, [(1, disc)]),
         ({"gen": 0.0}, [(1, disc)]),
@@ -120,7 +108,7 @@ def test_redrawn_rows_fall_back_to_the_nearest_mode_of_the_network():
     modes = np.repeat(np.eye(2), 4, axis=1)
     stack = rbm.Stack((rbm.Params(W=20 * (2 * modes - 1), b=np.zeros(8), c=np.full(2, -20.0)),))
     flawed = np.tile(modes * [0, 1, 1, 1, 1, 1, 1, 0], (200, 1))
-    found = np.round(redraw(KEY, stack, flawed, 2), 3)
+    found = np.round(Redraw(stack, 2)(KEY, flawed), 3)
     mended, kept = np.all(found == np.tile(modes, (200, 1)), axis=1), np.all(found == flawed, axis=1)
     assert np.all(mended | kept) and 0.6 < mended.mean() < 0.8
 

@@ -9,14 +9,4 @@ from drbm_gp.io.datasets._newsgroups import Newsgroups, newsgroups
 from drbm_gp.io.datasets._reuters import Reuters, reuters
 from drbm_gp.io.datasets._sources import cache_dir
 
-__all__ = [
-    "Faces",
-    "Mnist",
-    "Newsgroups",
-    "Reuters",
-    "cache_dir",
-    "mnist",
-    "newsgroups",
-    "reuters",
-    "rotated_faces",
-]
+__all__ = ["Faces", "Mnist", "Newsgroups", "Reuters", "cache_dir", "mnist", "newsgroups", "reuters", "rotated_faces"]

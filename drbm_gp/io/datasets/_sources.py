@@ -12,16 +12,7 @@ from typing import NamedTuple
 import pooch
 from scipy.io.matlab import MatReadError
 
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    LookupError,
-    MatReadError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_DAMAGE = (OSError, EOFError, ValueError, LookupError, MatReadError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 
 class Source(NamedTuple):

@@ -51,12 +51,7 @@ def test_the_next_mirror_is_tried(server):
 
 @pytest.mark.parametrize(
     ("route", "sha256", "cause"),
-    [
-        ("missing", None, "HTTP"),
-        ("hang-up", None, "Connection"),
-        ("cut", None, ""),
-        ("altered", SHA256, "checksum"),
-    ],
+    [("missing", None, "HTTP"), ("hang-up", None, "Connection"), ("cut", None, ""), ("altered", SHA256, "checksum")],
 )
 def test_a_failed_download_keeps_nothing_and_says_what_to_put_where(server, route, sha256, cause):
     url, path = f"{server.url}/{route}", datasets.cache_dir() / "set/file"
