@@ -17,8 +17,8 @@ from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
 PerClassHidden: TypeAlias = Float[Array, "*batch classes hidden"]
 
-# Past this |U|, exp(U) nears the range of float32.
-_LARGEST_FACTORED_WEIGHT = 40.0
+# Past this |U|, a product of four exp(U) nears the range of float32.
+_LARGEST_FACTORED_WEIGHT = 20.0
 
 
 class Expectations(NamedTuple):
@@ -59,7 +59,8 @@ def expectations(params: Params, a: Float[Array, "rows hidden"], weights: RowWei
 
 def plain_expectations(params: Params, a: Float[Array, "rows hidden"], weights: RowWeights) -> Expectations:
     """`expectations`, as its equations are written."""
-    return _summarise(_log_posterior(params, a), jax.nn.sigmoid(_offsets(params, a)), weights)
+    log_p = _log_posterior(params, a)
+    return _summarise(log_p, jnp.exp(log_p)[..., None] * jax.nn.sigmoid(_offsets(params, a)), weights)
 
 
 def factored_expectations(params: Params, a: Float[Array, "rows hidden"], weights: RowWeights) -> Expectations:
@@ -68,16 +69,21 @@ def factored_expectations(params: Params, a: Float[Array, "rows hidden"], weight
     With t = sigm(−a) + sigm(a) eᵁ, softplus(a + U) − softplus(a) = log t and sigm(a + U) = sigm(a) eᵁ / t.
     As t lies between 1 and eᵁ, this is exact for any a.
     """
-    # The barrier stops the compiler from fusing the exponentials back into the large array.
+    # The barriers stop the compiler from fusing the exponentials back into the large array.
     on, off, e = jax.lax.optimization_barrier((jax.nn.sigmoid(a), jax.nn.sigmoid(-a), jnp.exp(params.U.T)))
-    t = off[:, None] + on[:, None] * e
-    log_p = jax.nn.log_softmax(params.d + jnp.sum(jnp.log(t), axis=-1))
-    on, off, e, log_p = jax.lax.optimization_barrier((on, off, e, log_p))
-    return _summarise(log_p, on[:, None] * e / (off[:, None] + on[:, None] * e), weights)
+    log_p = jax.nn.log_softmax(params.d + _sum_of_logs(off[:, None] + on[:, None] * e))
+    on, off, e, p = jax.lax.optimization_barrier((on, off, e, jnp.exp(log_p)))
+    return _summarise(log_p, p[..., None] * on[:, None] * e / (off[:, None] + on[:, None] * e), weights)
 
 
-def _summarise(log_p: PerClass, h_given_y: PerClassHidden, weights: RowWeights) -> Expectations:
-    joint = jnp.exp(log_p)[..., None] * h_given_y
+def _sum_of_logs(t: Float[Array, "rows classes hidden"]) -> Float[Array, "rows classes"]:
+    """Σⱼ log tⱼ, with one logarithm for every four factors."""
+    t = jnp.pad(t, ((0, 0), (0, 0), (0, -t.shape[2] % 4)), constant_values=1)
+    return jnp.sum(jnp.log(functools.reduce(jnp.multiply, jnp.split(t, 4, axis=2))), axis=2)
+
+
+def _summarise(log_p: PerClass, joint: PerClassHidden, weights: RowWeights) -> Expectations:
+    """The expectations, given p(y, hⱼ = 1 | x)."""
     rows, classes, hidden = joint.shape
     # On CPU, adding a few slices is twice as fast as reducing over a middle axis.
     h = functools.reduce(jnp.add, jnp.unstack(joint, axis=1)) if classes <= 32 else joint.sum(axis=1)

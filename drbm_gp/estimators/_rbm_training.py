@@ -14,7 +14,7 @@ from drbm_gp.estimators._settings import enough_epochs, random_key, random_rng
 from drbm_gp.training.batches import batch_rows, steps_per_epoch
 from drbm_gp.training.classification import ClassifierObjective, MultiLabelObjective, ValidationError, sparse
 from drbm_gp.training.column_sampling import ColumnSampling, transposed
-from drbm_gp.training.job import Job, Progress
+from drbm_gp.training.job import Execution, Job, Progress
 from drbm_gp.training.optimizers import OPTIMIZERS
 from drbm_gp.training.rows import Rows, thin
 
@@ -68,6 +68,7 @@ def make_job(model: Any, data: Data, exact: bool | None) -> Job:
     params = classrbm.init(init_key, sample.mean(axis=0), model.n_hidden, n_outputs, units, float(model.hidden_bias))
     rows = [batch_rows(source, model.batch_size) for source in (sources[0], sources[-1])]
     rows[0] = min(rows[0], objective.gen_rows or rows[0])
+    workspace = 16 * max(model.batch_size, 250) * (model._inference_size + 2 * inputs.shape[1])
     return Job(
         train_key,
         jax.device_get(transposed(params) if sampling else params),
@@ -80,8 +81,7 @@ def make_job(model: Any, data: Data, exact: bool | None) -> Job:
         patience=model.patience,
         averaging=None if sampling else float(model.averaging) or None,
         carry=tuple(np.zeros((n, model.n_hidden), np.float32) for n in rows) if model.persistent else None,
-        window=ColumnSampling(model.sampled_columns) if sampling else None,
-        workspace=16 * max(model.batch_size, 250) * (model._inference_size + 2 * inputs.shape[1]),
+        execution=Execution(workspace, ColumnSampling(model.sampled_columns) if sampling else None),
         progress=Progress("RBM", "log loss", "validation error") if model.verbose else None,
     )
 

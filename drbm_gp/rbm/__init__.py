@@ -4,7 +4,6 @@ from drbm_gp.rbm.contrastive import cd_gradient, gibbs_chain, gibbs_step, persis
 from drbm_gp.rbm.likelihood import Estimate, ais, log_partition, pseudo_log_likelihood, reverse_ais
 from drbm_gp.rbm.model import Params, energy, free_energy, hidden_mean, init, visible_mean
 from drbm_gp.rbm.stack import Stack, features, reconstruct, sample
-from drbm_gp.rbm.subsampling import Subsampled
 from drbm_gp.rbm.units import Bernoulli, Gaussian, Poisson, Units
 
 __all__ = [
@@ -14,7 +13,6 @@ __all__ = [
     "Params",
     "Poisson",
     "Stack",
-    "Subsampled",
     "Units",
     "ais",
     "cd_gradient",

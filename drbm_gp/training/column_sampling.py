@@ -13,13 +13,16 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from drbm_gp import classrbm, rbm
+from drbm_gp import classrbm
+from drbm_gp.rbm.subsampling import Subsampled
 from drbm_gp.training import epoch
 from drbm_gp.training.batches import Batch, Block, epoch_plans, steps_per_epoch
 from drbm_gp.training.epoch import Learner, State
 from drbm_gp.training.rows import Rows
 
 _TRIAL_STEPS = 20
+# Each call maps its working memory afresh, which costs about half a step, so that a block should hold several.
+_BLOCK_BYTES = 2**26
 
 
 def sample_columns(
@@ -54,20 +57,26 @@ class ColumnFeed:
         trial = zip(*epoch_plans([0], sources, batch_size, _TRIAL_STEPS), strict=True)
         typical = np.mean([len(self._used(self._read(indices))) for indices in trial])
         self._size, self._spare = min(int(typical) + extra, self._width), max(extra // 4, 1)
+        self._block_steps = max(1, _BLOCK_BYTES // (4 * self._size * batch_size * len(sources)))
 
     def epoch(self, seed: Sequence[int]) -> Iterator[tuple[Block, ...]]:
         rng = np.random.default_rng([*seed, len(self._sources)])
-        for indices in zip(*epoch_plans(seed, self._sources, self._batch_size, self._steps), strict=True):
-            matrices = self._read(indices)
-            columns, weights = sample_columns(rng, self._used(matrices), self._width, self._size, self._spare)
-            blocks = []
-            for source, index, x in zip(self._sources, indices, matrices, strict=True):
-                (_, *targets), structure = jax.tree.flatten(source)
-                data = jax.tree.unflatten(
-                    structure, [x[:, columns].toarray(), *(y[np.maximum(index, 0)] for y in targets)]
-                )
-                blocks.append(Block.in_order(data, index[None]))
-            yield self._put((*blocks, Block((columns[None], weights[None]), np.zeros((1, 1), np.int32))))
+        plans = epoch_plans(seed, self._sources, self._batch_size, self._steps)
+        for start in range(0, self._steps, self._block_steps):
+            indices = [plan[start : start + self._block_steps] for plan in plans]
+            steps = [self._step(rng, rows) for rows in zip(*indices, strict=True)]
+            data = jax.tree.map(lambda *leaves: np.concatenate(leaves), *steps)
+            yield self._put(tuple(map(Block.in_order, data, [*indices, np.zeros((len(steps), 1), int)])))
+
+    def _step(self, rng: np.random.Generator, indices: Sequence[Int[np.ndarray, " rows"]]) -> list[PyTree]:
+        """One step's part of each source."""
+        matrices, parts = self._read(indices), []
+        columns, weights = sample_columns(rng, self._used(matrices), self._width, self._size, self._spare)
+        for source, index, x in zip(self._sources, indices, matrices, strict=True):
+            (_, *targets), structure = jax.tree.flatten(source)
+            leaves = [x[:, columns].toarray(), *(y[np.maximum(index, 0)] for y in targets)]
+            parts.append(jax.tree.unflatten(structure, leaves))
+        return [*parts, (columns[None], weights[None])]
 
     def _read(self, indices: Sequence[Int[np.ndarray, " rows"]]) -> list[Any]:
         return [rows.sparse(np.maximum(index, 0)) for rows, index in zip(self._inputs, indices, strict=True)]
@@ -92,7 +101,7 @@ class ColumnSampling:
     ) -> tuple[State, Float[Array, ""]]:
         columns, weights = (part[0] for part in batches[-1].data)
         full: Any = learner.objective
-        sampled = dataclasses.replace(full, units=rbm.Subsampled(full.units, weights))
+        sampled = dataclasses.replace(full, units=Subsampled(full.units, weights))
 
         def objective(key: PRNGKeyArray, params: Any, carry: Any, *batches: Batch) -> tuple[Any, Any, Array]:
             gradient, carry, metric = sampled(key, transposed(params), carry, *batches)

@@ -19,7 +19,7 @@ from drbm_gp.gp.linalg import Scalar
 from drbm_gp.training.calibration import Calibration, calibrate
 from drbm_gp.training.conditioning import ROWS_PER_INDUCING_POINT
 from drbm_gp.training.fine_tuning import DeepKernel, Evidence, optimizer
-from drbm_gp.training.job import Job, Plan, Progress, Result
+from drbm_gp.training.job import Execution, Job, Plan, Progress, Result
 from drbm_gp.training.memory import gp_bytes
 from drbm_gp.training.observations import Observations
 from drbm_gp.training.rows import Rows, thin
@@ -82,7 +82,7 @@ def fine_tune(
             steps=per_round,
             validate=validate,
             carry=jax.device_get(observations.cold(jax.device_put(y))),
-            workspace=gp_bytes(y[: max(len(known), min(schedule.batch_size, len(rows)))]),
+            execution=Execution(gp_bytes(y[: max(len(known), min(schedule.batch_size, len(rows)))])),
             progress=Progress(title, "-log evidence per label", "held-out loss") if verbose else None,
         )
         if result.diverged:

@@ -42,6 +42,20 @@ class Result(NamedTuple):
     diverged: bool = False
 
 
+class Execution(NamedTuple):
+    """How to run a job cheaply.
+
+    Attributes:
+      workspace: roughly the bytes that a step or validation needs besides the parameters, to size a sweep by.
+      window: confines each step to part of the parameters.
+      alone: builds a cheaper equivalent of the job, for when it runs by itself.
+    """
+
+    workspace: int = 0
+    window: Window | None = None
+    alone: Callable[["Job"], "Job"] | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     """One model to train by mini-batches.
@@ -59,12 +73,10 @@ class Job:
       patience: stop after this many epochs without a lower validation loss.
       averaging: the decay of a moving average of the parameters, which is then what is validated and returned.
       carry: the objective's initial carry.
-      window: confines each step to part of the parameters.
       limit: an epoch whose metric is above this, or not finite, has diverged.
-      workspace: roughly the bytes that a step or validation needs besides the parameters, to size a sweep by.
       data_parallel: split each mini-batch over all devices, when the job runs by itself.
-      alone: builds a cheaper equivalent of the job, for when it runs by itself.
       progress: draws a bar on stderr.
+      execution: for the estimators' own use.
     """
 
     key: PRNGKeyArray
@@ -80,40 +92,41 @@ class Job:
     patience: int | None = None
     averaging: float | None = None
     carry: PyTree = None
-    window: Window | None = None
     limit: float = math.inf
-    workspace: int = 0
     data_parallel: bool = False
-    alone: Callable[["Job"], "Job"] | None = None
     progress: Progress | None = None
+    execution: Execution = dataclasses.field(default_factory=Execution)
 
-    def learner(self) -> Learner:
-        """The objective and optimiser as one pytree, with their rates as float32 leaves."""
-        optimizer: Any = self.optimizer
-        if isinstance(optimizer, optax.GradientTransformation):
-            optimizer = Partial(optax.GradientTransformation, Partial(optimizer.init), Partial(optimizer.update))
-        learner = Learner(as_pytree(self.objective), as_pytree(optimizer), self.averaging, self.window)
-        return jax.tree.map(lambda leaf: np.float32(leaf) if isinstance(leaf, float) else leaf, learner)
 
-    def finished(self, result: Result) -> bool:
-        """Whether to stop at this result."""
-        done = len(result.metrics)
-        stalled = self.patience is not None and done - result.epoch >= self.patience
-        return result.diverged or stalled or done >= self.epochs
+def learner_of(job: Job) -> Learner:
+    """The objective and optimiser as one pytree, with their rates as float32 leaves."""
+    optimizer: Any = job.optimizer
+    if isinstance(optimizer, optax.GradientTransformation):
+        optimizer = Partial(optax.GradientTransformation, Partial(optimizer.init), Partial(optimizer.update))
+    learner = Learner(as_pytree(job.objective), as_pytree(optimizer), job.averaging, job.execution.window)
+    return jax.tree.map(lambda leaf: np.float32(leaf) if isinstance(leaf, float) else leaf, learner)
 
-    def advance(self, result: Result, metric: float | None, validation: Any, model: Callable[[], PyTree]) -> Result:
-        """The result after an epoch with this metric, or before the first epoch if there is none."""
-        updated = result if metric is None else result._replace(metrics=(*result.metrics, metric))
-        if validation is not None:
-            loss, record = validation if isinstance(validation, tuple) else (validation, None)
-            updated = updated._replace(validation=(*result.validation, float(loss)), records=(*result.records, record))
-        if metric is None:
-            return updated
-        if not (math.isfinite(metric) and metric <= self.limit) or np.isnan(updated.validation[-1:]).any():
-            return result._replace(diverged=True)
-        if validation is not None and updated.validation[-1] >= updated.validation[result.epoch]:
-            return updated
-        return updated._replace(params=model(), epoch=len(updated.metrics))
+
+def finished(job: Job, result: Result) -> bool:
+    """Whether to stop at this result."""
+    done = len(result.metrics)
+    stalled = job.patience is not None and done - result.epoch >= job.patience
+    return result.diverged or stalled or done >= job.epochs
+
+
+def advance(job: Job, result: Result, metric: float | None, validation: Any, model: Callable[[], PyTree]) -> Result:
+    """The result after an epoch with this metric, or before the first epoch if there is none."""
+    updated = result if metric is None else result._replace(metrics=(*result.metrics, metric))
+    if validation is not None:
+        loss, record = validation if isinstance(validation, tuple) else (validation, None)
+        updated = updated._replace(validation=(*result.validation, float(loss)), records=(*result.records, record))
+    if metric is None:
+        return updated
+    if not (math.isfinite(metric) and metric <= job.limit) or np.isnan(updated.validation[-1:]).any():
+        return result._replace(diverged=True)
+    if validation is not None and updated.validation[-1] >= updated.validation[result.epoch]:
+        return updated
+    return updated._replace(params=model(), epoch=len(updated.metrics))
 
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from drbm_gp.training import placement as on
 from drbm_gp.training.batches import Feed
 from drbm_gp.training.epoch import State
-from drbm_gp.training.job import Job, Progress, Result, as_pytree
+from drbm_gp.training.job import Job, Progress, Result, advance, as_pytree, finished, learner_of
 from drbm_gp.training.placement import Placement
 from drbm_gp.training.rows import materialize
 
@@ -32,9 +32,9 @@ class Checkpoint(Protocol):
         """Replaces what was saved, atomically."""
 
 
-def train(job: Job, checkpoint: Checkpoint | None = None) -> Result:
+def train(job: Job) -> Result:
     """Trains a job, each epoch one compiled scan."""
-    return train_together([job], checkpoint)[0]
+    return train_together([job])[0]
 
 
 def train_together(jobs: Sequence[Job], checkpoint: Checkpoint | None = None) -> list[Result]:
@@ -49,24 +49,24 @@ def train_together(jobs: Sequence[Job], checkpoint: Checkpoint | None = None) ->
             )
         if saved and saved["state"] is None:
             return _restore(jobs, saved)
-        if len(jobs) == 1 and jobs[0].alone is not None:
-            jobs = [jobs[0].alone(jobs[0])]
+        if len(jobs) == 1 and (alone := jobs[0].execution.alone):
+            jobs = [alone(jobs[0])]
         return _train(jobs, checkpoint, saved)
 
 
 def _train(jobs: Sequence[Job], checkpoint: Checkpoint | None, saved: Any) -> list[Result]:
-    lead = jobs[0]
+    lead, window = jobs[0], jobs[0].execution.window
     where = Placement.choose(len(jobs), lead.data_parallel)
-    feed = (Feed if lead.window is None else lead.window.feed)(lead.sources, lead.batch_size, lead.steps, where.put)
+    feed = (Feed if window is None else window.feed)(lead.sources, lead.batch_size, lead.steps, where.put)
     validate = where.put(materialize(as_pytree(lead.validate)))
-    inputs = where.stack([(job.learner(), job.params, job.carry) for job in jobs])
+    inputs = where.stack([(learner_of(job), job.params, job.carry) for job in jobs])
     learner, params, carry = where.put(inputs, per_trial=True)
     state = on.init(where, learner, params, carry)
     # Steps and shuffles fold their number into these keys, so the keys themselves never change.
     keys = saved["keys"] if saved else np.asarray(jax.random.bits(lead.key, (2, 2), jnp.uint32))
     step_key = where.put(keys[0])
 
-    def advance(results: list[Result], metrics: np.ndarray | None) -> list[Result]:
+    def review(results: list[Result], metrics: np.ndarray | None) -> list[Result]:
         finite, validation = where.get(on.assess(where, validate, state.model))
         model = functools.cache(lambda: where.get(state.model))
 
@@ -74,22 +74,22 @@ def _train(jobs: Sequence[Job], checkpoint: Checkpoint | None, saved: Any) -> li
             metric = None
             if metrics is not None:
                 metric = float(where.unstack(metrics, i).mean()) if where.unstack(finite, i) else math.nan
-            return jobs[i].advance(results[i], metric, where.unstack(validation, i), lambda: where.unstack(model(), i))
+            return advance(jobs[i], results[i], metric, where.unstack(validation, i), lambda: where.unstack(model(), i))
 
-        return [r if metrics is not None and jobs[i].finished(r) else one(i) for i, r in enumerate(results)]
+        return [r if metrics is not None and finished(jobs[i], r) else one(i) for i, r in enumerate(results)]
 
     if saved:
         results, epoch = _restore(jobs, saved), saved["epoch"]
         states = [jax.tree.unflatten(jax.tree.structure(state), leaves) for leaves in saved["state"]]
         state = where.put(where.stack(states), per_trial=True)
     else:
-        results, epoch = advance([Result(jax.device_get(job.params)) for job in jobs], None), 0
+        results, epoch = review([Result(jax.device_get(job.params)) for job in jobs], None), 0
 
     words = lead.progress or Progress()
     title = words.title if len(jobs) == 1 else f"{words.title} ×{len(jobs)}"
     quiet = lead.progress is None or jax.process_index() > 0
     with tqdm(total=max(job.epochs for job in jobs), initial=epoch, desc=title, unit="epoch", disable=quiet) as bar:
-        while not all(map(Job.finished, jobs, results)):
+        while not all(map(finished, jobs, results)):
             if checkpoint and epoch and checkpoint.due():
                 checkpoint.save(_snapshot(results, epoch, keys, where, state))
             metrics = []
@@ -97,7 +97,7 @@ def _train(jobs: Sequence[Job], checkpoint: Checkpoint | None, saved: Any) -> li
                 # Waiting for the previous block keeps the host from reading ahead without bound.
                 state, metric = on.scan(where, step_key, learner, jax.block_until_ready(state), blocks)
                 metrics.append(metric)
-            results, epoch = advance(results, np.concatenate(where.get(metrics), axis=-1)), epoch + 1
+            results, epoch = review(results, np.concatenate(where.get(metrics), axis=-1)), epoch + 1
             bar.set_postfix(_postfix(words, results), refresh=False)
             bar.update()
     if checkpoint:

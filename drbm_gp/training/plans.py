@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from drbm_gp.training.fingerprints import Fingerprints
-from drbm_gp.training.job import Job, Plan, Result, T, as_pytree
+from drbm_gp.training.job import Job, Plan, Result, T, as_pytree, learner_of
 from drbm_gp.training.loop import Checkpoint, train_together
 from drbm_gp.training.memory import available_bytes
 
@@ -77,7 +77,7 @@ def within(context: Callable[[], contextlib.AbstractContextManager], plan: Plan[
 
 def _describe(job: Job, fingerprint: Fingerprints) -> tuple[Hashable, Hashable]:
     """What jobs must share to be trained together, and what else tells them apart."""
-    own, structure = jax.tree.flatten((job.learner(), job.params, job.carry))
+    own, structure = jax.tree.flatten((learner_of(job), job.params, job.carry))
     shared, shared_structure = jax.tree.flatten((jax.random.key_data(job.key), job.sources, as_pytree(job.validate)))
     shapes = tuple((np.shape(leaf), np.result_type(leaf)) for leaf in own)
     kind = structure, shapes, shared_structure, tuple(map(fingerprint, shared)), job.batch_size, job.steps
@@ -88,7 +88,7 @@ def _fit_in_memory(job: Job) -> int:
     """How many such jobs fit in half the memory of the devices."""
     each = _COPIES_OF_PARAMS * sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves((job.params, job.carry)))
     sharing = jax.process_count() if jax.default_backend() == "cpu" else jax.device_count()
-    return max(1, sharing * ((available_bytes() or 2**33) // 2 // (each + job.workspace)))
+    return max(1, sharing * ((available_bytes() or 2**33) // 2 // (each + job.execution.workspace)))
 
 
 def _chunks(items: list[Any], most: int) -> list[list[Any]]:

@@ -14,7 +14,7 @@ from drbm_gp import rbm
 from drbm_gp.rbm.contrastive import contrast
 from drbm_gp.training import batches
 from drbm_gp.training.batches import Batch
-from drbm_gp.training.job import Job, Plan, Progress, Result
+from drbm_gp.training.job import Execution, Job, Plan, Progress, Result
 from drbm_gp.training.plans import run
 from drbm_gp.training.rows import Rows
 
@@ -135,9 +135,8 @@ def pretraining(
             batch_size,
             carry=chains if layer.persistent else None,
             limit=_DIVERGED,
-            workspace=32 * batch_size * (len(mean) + layer.n_hidden),
             data_parallel=data_parallel,
-            alone=_with_activations,
+            execution=Execution(32 * batch_size * (len(mean) + layer.n_hidden), alone=_with_activations),
             progress=Progress(f"layer {i + 1}/{len(layers)}", metric) if verbose else None,
         )
         if result.diverged:

@@ -65,6 +65,15 @@ def test_factored_expectations_equal_the_plain_ones_for_many_classes():
     )
 
 
+@pytest.mark.parametrize("weight", [19.9, 25.0])
+def test_expectations_stay_exact_in_float32_where_the_factored_route_ends(weight):
+    U = np.tile(np.float32([weight, -weight, 0]), (8, 1))
+    p = classrbm.Params(None, U, None, None, np.float32([-8 * weight, 8 * weight, 0]))
+    a, weights = np.repeat(np.float32([[100], [30], [-100]]), 8, axis=1), np.ones(3, np.float32)
+    found, expected = (f(p, a, weights) for f in (posterior.expectations, posterior.plain_expectations))
+    tiny.assert_trees_close(found, expected, atol=1e-3)
+
+
 def test_compiled_and_mapped_equal_eager():
     models, y = [P, P._replace(U=1000 * P.U)], np.arange(8) % 3
 

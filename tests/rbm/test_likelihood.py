@@ -4,6 +4,7 @@ import pytest
 from scipy.special import logsumexp
 
 from drbm_gp import rbm
+from drbm_gp.rbm.subsampling import Subsampled
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -64,7 +65,7 @@ def test_persistent_chains_reach_the_exact_gradient_in_single_steps():
 def test_a_weighted_unit_stands_for_identical_copies(family):
     units, copies, h = tiny.units(family), [0, 1, 1, 1, 2], np.array([1.0, 0.0])
     whole, x = rbm.Params(P.W[:, copies], P.b[copies], P.c), np.array([1.0, 1, 0])
-    sampled = rbm.Subsampled(units, np.array([1.0, 3, 1]))
+    sampled = Subsampled(units, np.array([1.0, 3, 1]))
     np.testing.assert_allclose(rbm.free_energy(P, x, sampled), rbm.free_energy(whole, x[copies], units))
     np.testing.assert_allclose(rbm.log_partition(P, sampled, 4.0), rbm.log_partition(whole, units, 4.0))
     np.testing.assert_allclose(

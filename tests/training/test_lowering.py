@@ -12,7 +12,7 @@ from drbm_gp import gp, rbm
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.training import epoch
 from drbm_gp.training.batches import Feed
-from drbm_gp.training.job import Result
+from drbm_gp.training.job import Result, learner_of
 from drbm_gp.training.rows import materialize
 from tests import tiny
 
@@ -49,8 +49,10 @@ def test_an_epoch_and_its_validation_lower_in_float32(name):
     job = next(plan)
     if hasattr(model, "network"):
         job = plan.send(Result(job.params))
-    learner = job.learner()
-    blocks = next((job.window.feed if job.window else Feed)(job.sources, job.batch_size, 2, jax.device_put).epoch([0]))
+    learner = learner_of(job)
+    blocks = next(
+        (learner.window.feed if learner.window else Feed)(job.sources, job.batch_size, 2, jax.device_put).epoch([0])
+    )
 
     def run(key, learner, params, carry, blocks, validate):
         state, metrics = epoch.scan(key, learner, epoch.init(learner, params, carry), blocks)
