@@ -46,7 +46,7 @@ ARGUMENTS = """
       ard_spread: The standard deviation of a prior on the log length scales about their mean. None is no prior.
       standardize: Without a network, scale the inputs as a `DBN` would: real-valued columns to unit variance.
       max_iter: The most L-BFGS iterations for the hyperparameters.
-      fine_tune_steps: The most Adam steps. None grows with the labels: 60 for a few, 200 for 1,000, 3,750 for 60,000.
+      fine_tune_steps: The most Adam steps. None grows with the labels: 60 for a few, 200 for 1,000, 2,250 for 60,000.
       fine_tune_rate: Adam's rate. It falls to zero over the second half of the steps.
       fine_tune_batch_size: The labels whose evidence each step follows. None is all of them, as in the paper.
       fine_tune_dropout: The fraction of inputs dropped in each step. The paper has none.
@@ -215,9 +215,9 @@ class BaseGP(Estimator):
         hyper = self._fit_kernel(stack, x.select(rows), y[rows], None, ard=False)
         start = DeepKernel(stack.layers, hyper.per_dimension(len(stack.layers[-1].c)) if self.ard else hyper)
         schedule = Schedule(
-            self.fine_tune_steps or max(60, min(len(y) // 5, 750 + len(y) // 20)),
+            self.fine_tune_steps or max(60, min(len(y) // 5, 750 + len(y) // 40)),
             float(self.fine_tune_rate),
-            self.fine_tune_batch_size or len(y),
+            self.fine_tune_batch_size,
         )
         return fine_tune(random_key(self.random_state), start, evidence, x, y, schedule, held, z, self.verbose)
 

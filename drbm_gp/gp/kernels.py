@@ -1,12 +1,14 @@
 """The Gaussian kernel, spherical or with one length scale to a dimension."""
 
-from typing import TypeAlias
+import functools
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from drbm_gp.gp.linalg import gram, matmul
+from drbm_gp.gp.linalg import Square, matmul, symmetric_product
 
 Points: TypeAlias = Float[Array, "n dims"]
 OtherPoints: TypeAlias = Float[Array, "m dims"]
@@ -22,11 +24,7 @@ def squared_distances(
     """
     centre = jax.lax.stop_gradient(jnp.mean(x, axis=0))
     if z is None:
-        # β is spread over the rows by a product, so that its gradient is a product too. As a sum, the CPU compiler
-        # fuses it with the large product before it, and slows that down.
-        scale = jnp.broadcast_to(beta**-0.5, centre.shape)
-        x = (x - centre) * matmul(jnp.ones((len(x), 1), centre.dtype), scale[None])
-        products = gram(x)
+        products = _gram(x - centre, jnp.broadcast_to(beta, centre.shape).astype(jnp.result_type(centre, beta)))
         norms = jnp.diagonal(products)
         d = norms[:, None] + norms - 2 * products
     else:
@@ -49,3 +47,24 @@ def kernel(
     On the features of a network it is Eq. 15.
     """
     return kernel_from_distances(squared_distances(x, z, beta), alpha)
+
+
+@jax.custom_jvp
+def _gram(x: Points, beta: Float[Array, " dims"]) -> Square:
+    """u uᵀ for u = x / √β."""
+    u = x * beta**-0.5
+    return symmetric_product(u, u)
+
+
+@functools.partial(_gram.defjvp, symbolic_zeros=True)
+def _gram_jvp(primals: tuple[Points, Float[Array, " dims"]], tangents: tuple[Any, Any]) -> tuple[Square, Square]:
+    """d(u uᵀ) = du uᵀ + (du uᵀ)ᵀ: one product where autodiff takes two. For a fixed x, du uᵀ is itself symmetric."""
+    (x, beta), (dx, dbeta) = primals, tangents
+    u, dbeta = x * beta**-0.5, jnp.zeros_like(beta) if isinstance(dbeta, SymbolicZero) else dbeta
+    # dβ is spread over the rows by a product, so that its gradient is a product too. As a sum, the CPU compiler
+    # fuses it with the large product before it, and slows that down.
+    shrinkage = u * matmul(jnp.ones((len(x), 1), u.dtype), -(dbeta / beta)[None])
+    if isinstance(dx, SymbolicZero):
+        return _gram(x, beta), symmetric_product(shrinkage, u)
+    half = matmul(dx * beta**-0.5 + shrinkage / 2, u.T)
+    return _gram(x, beta), half + half.T

@@ -97,18 +97,10 @@ def lower_gram(M: Square) -> Square:
     return jnp.block([[lower_gram(M[:m, :m]) + matmul(C.T, C), corner.T], [corner, lower_gram(D)]])
 
 
-@jax.custom_jvp
-def gram(x: Float[Array, "n dims"]) -> Square:
-    """x xᵀ. For a large x, each block below the diagonal is computed once and mirrored."""
-    m = len(x) // 2
-    if len(x) <= 2 * _BLOCK or x.shape[1] <= _BLOCK:
-        return matmul(x, x.T)
-    corner = matmul(x[m:], x[:m].T)
-    return jnp.block([[gram(x[:m]), corner.T], [corner, gram(x[m:])]])
-
-
-@gram.defjvp
-def _gram_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Square, Square]:
-    """d(x xᵀ) = dx xᵀ + (dx xᵀ)ᵀ: one product where autodiff would take two."""
-    half = matmul(tangents[0], primals[0].T)
-    return gram(*primals), half + half.T
+def symmetric_product(a: Float[Array, "n dims"], b: Float[Array, "n dims"]) -> Square:
+    """a bᵀ, which must be symmetric. If it is large, each block below the diagonal is computed once and mirrored."""
+    m = len(a) // 2
+    if len(a) <= 2 * _BLOCK or a.shape[1] <= _BLOCK:
+        return matmul(a, b.T)
+    corner = matmul(a[m:], b[:m].T)
+    return jnp.block([[symmetric_product(a[:m], b[:m]), corner.T], [corner, symmetric_product(a[m:], b[m:])]])

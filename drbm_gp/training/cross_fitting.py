@@ -19,6 +19,7 @@ from drbm_gp.gp.linalg import Scalar
 from drbm_gp.training.calibration import Calibration, calibrate
 from drbm_gp.training.conditioning import ROWS_PER_INDUCING_POINT
 from drbm_gp.training.fine_tuning import DeepKernel, Evidence, optimizer
+from drbm_gp.training.hyperparameters import box
 from drbm_gp.training.job import Execution, Job, Plan, Progress, Result
 from drbm_gp.training.memory import gp_bytes
 from drbm_gp.training.observations import Observations
@@ -28,14 +29,16 @@ from drbm_gp.training.rows import Rows, thin
 ROUNDS = 10
 # Held-out labels are predicted from at most this many others, and at most this many of them are used.
 _VALIDATION_ROWS = 2000
+# Most mini-batches have no outlier and ask for less noise. With clipped gradients they outvote the rest, without end.
+_LEAST_MINI_BATCH_NOISE = 1e-3
 
 
 class Schedule(NamedTuple):
-    """The most steps, their rate, and the rows in each."""
+    """The most steps, their rate, and the rows in each; None is all of them."""
 
     steps: int
     rate: float
-    batch_size: int
+    batch_size: int | None
 
 
 class FineTuned(NamedTuple):
@@ -63,6 +66,8 @@ def fine_tune(
     per_round = math.ceil(schedule.steps / ROUNDS)
     rounds = schedule.steps // per_round
     most_known = max(_VALIDATION_ROWS, 0 if inducing is None else ROWS_PER_INDUCING_POINT * len(inducing))
+    batch_size = schedule.batch_size or len(y)
+    bounds = box(start.hyper, _LEAST_MINI_BATCH_NOISE if schedule.batch_size else 0.0)
     judged = [thin(held, _VALIDATION_ROWS) for held in folds]
 
     def run(title: str, rows: Int[np.ndarray, " rows"], length: int, held: np.ndarray | None = None) -> Plan[Result]:
@@ -75,14 +80,14 @@ def fine_tune(
             key,
             jax.device_get(start),
             objective,
-            Partial(optimizer, schedule.rate, 0.5, float(rounds * per_round)),
+            Partial(optimizer, schedule.rate, 0.5, float(rounds * per_round), *bounds),
             ((x.select(rows), y[rows], rows),),
             length,
-            schedule.batch_size,
+            batch_size,
             steps=per_round,
             validate=validate,
             carry=jax.device_get(observations.cold(jax.device_put(y))),
-            execution=Execution(gp_bytes(y[: max(len(known), min(schedule.batch_size, len(rows)))])),
+            execution=Execution(gp_bytes(y[: max(len(known), min(batch_size, len(rows)))])),
             progress=Progress(title, "-log evidence per label", "held-out loss") if verbose else None,
         )
         if result.diverged:

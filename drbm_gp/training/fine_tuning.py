@@ -73,11 +73,16 @@ class Evidence:
         return gradient, carry, value
 
 
-def optimizer(rate: Rate, anneal: Rate, steps: Rate) -> optax.GradientTransformation:
-    """Adam on gradients clipped to one length, with larger steps for the hyperparameters."""
+def optimizer(
+    rate: Rate, anneal: Rate, steps: Rate, lower: Hyperparameters, upper: Hyperparameters
+) -> optax.GradientTransformation:
+    """Adam on gradients clipped to one length. The hyperparameters take larger steps, within their bounds."""
+
+    def hyper_step(update: Array, value: Array, low: Array, high: Array) -> Array:
+        return jnp.clip(_HYPER_RATE * update, low - value, high - value)
 
     def boost(updates: DeepKernel, params: DeepKernel) -> DeepKernel:
-        return updates._replace(hyper=optax.tree.scale(_HYPER_RATE, updates.hyper))
+        return updates._replace(hyper=jax.tree.map(hyper_step, updates.hyper, params.hyper, lower, upper))
 
     return optax.chain(
         optax.clip_by_global_norm(_GRADIENT_LENGTH), adam(rate, 0.0, anneal, steps), optax.stateless(boost)

@@ -70,6 +70,15 @@ def initial(x: Float[np.ndarray, "n dims"]) -> Hyperparameters:
     return Hyperparameters(*(jnp.asarray(math.log(v), x.dtype) for v in (1.0, spread or 1.0, 0.1)))
 
 
+def box(start: Hyperparameters, least_noise: float = 0.0) -> tuple[Hyperparameters, Hyperparameters]:
+    """Lower and upper bounds that keep α/σ², and with it the condition number, within what the dtype can factor."""
+    most_alpha, resolvable = (1e4, 1e-6) if start.log_alpha.dtype == jnp.float64 else (1e2, 1e-4)
+    log_beta = float(np.mean(np.asarray(start.log_beta)))
+    lower: Any = math.log(1e-4), log_beta - 14, math.log(max(least_noise, resolvable))
+    upper: Any = math.log(most_alpha), log_beta + 14, math.log(10)
+    return Hyperparameters(*lower), Hyperparameters(*upper)
+
+
 def fit_hyperparameters(
     observations: Observations,
     x: Float[np.ndarray, "n dims"],
@@ -86,10 +95,7 @@ def fit_hyperparameters(
     `ard_spread` is the standard deviation of a normal prior on each log β about their mean.
     """
     start, warm, evaluations = initial(x), observations.cold(jnp.asarray(y)), 0
-    # The box keeps α/σ², and with it the condition number, within what the dtype can factor.
-    most_alpha, least_noise = (1e4, 1e-6) if x.dtype == jnp.float64 else (1e2, 1e-4)
-    lower = math.log(1e-4), start.log_beta - 14, math.log(least_noise)
-    upper = math.log(most_alpha), start.log_beta + 14, math.log(10)
+    lower, upper = box(start)
 
     def value_and_grad(prior: Callable, inputs: Any, hyper: Hyperparameters) -> tuple[Scalar, Hyperparameters]:
         nonlocal warm, evaluations

@@ -64,6 +64,12 @@ def test_fine_tuning_improves_on_the_greedy_network_and_leaves_it_alone():
     assert paper.log_evidence_ > greedy.log_evidence_
 
 
+def test_long_fine_tuning_on_whole_numbers_keeps_its_noise():
+    settings = {"fine_tune_steps": 600, "fine_tune_rate": 0.02, "fine_tune_dropout": 0, "validation_fraction": 0}
+    model = GPRegressor(DBN((8,), epochs=50), fine_tune_batch_size=20, **settings).fit(BITS, CLASSES)
+    assert model.hyperparameters_.noise == pytest.approx(1e-3, rel=0.01)
+
+
 def test_fine_tuning_stops_at_the_last_round_as_good_as_the_best():
     noise = np.tile([1.0, -1.0], 50)
     assert choose_round(np.array([5 + noise, 3 + noise, 3.1 - noise, 3.5 - noise])) == 2

@@ -75,11 +75,19 @@ def test_blocked_inverse_matches_numpy():
     np.testing.assert_allclose(inverse, np.linalg.inv(K), atol=1e-9)
 
 
-def test_the_blocked_gram_matrix_and_its_gradient_match_the_plain_product():
+@pytest.mark.parametrize("varied", [(0,), (1,), (0, 1)], ids=["x", "beta", "both"])
+def test_blocked_distances_and_their_gradients_match_the_plain_product(varied):
     x, weights = np.random.default_rng(0).normal(size=(2, 601, 601))
-    np.testing.assert_allclose(jax.jit(linalg.gram)(x), x @ x.T, atol=1e-9)
-    gradient = jax.jit(jax.grad(lambda x: (weights * linalg.gram(x)).sum()))(x)
-    np.testing.assert_allclose(gradient, (weights + weights.T) @ x, atol=1e-9)
+
+    def plain(x, beta):
+        norms = (x**2 / beta).sum(axis=1)
+        return norms[:, None] + norms - 2 * (x / beta) @ x.T
+
+    found, expected = (
+        jax.jit(jax.value_and_grad(lambda *a, f=f: (weights * f(*a)).sum(), varied))(x, np.linspace(1, 2, 601))
+        for f in (lambda x, beta: gp.squared_distances(x, beta=beta), plain)
+    )
+    tiny.assert_trees_close(found, expected, atol=1e-7)
 
 
 def test_a_sound_matrix_gets_no_jitter_and_a_wrong_shape_is_named():

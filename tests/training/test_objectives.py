@@ -10,7 +10,7 @@ from drbm_gp.training import Batch
 from drbm_gp.training.calibration import calibrate
 from drbm_gp.training.classification import ClassifierObjective, ValidationError, sparse
 from drbm_gp.training.fine_tuning import DeepKernel, Evidence, optimizer
-from drbm_gp.training.hyperparameters import Hyperparameters
+from drbm_gp.training.hyperparameters import Hyperparameters, box
 from drbm_gp.training.observations import Classification, Regression
 from drbm_gp.training.perturbations import Redraw, perturb
 from tests import tiny
@@ -97,7 +97,7 @@ def test_adversarial_fine_tuning_follows_the_evidence_where_it_falls_fastest():
 
 def test_one_huge_gradient_does_not_stall_fine_tuning():
     model = DeepKernel((tiny.random_rbm(),), Hyperparameters(*jnp.zeros(3)))
-    adam = optimizer(0.01, 0.0, 100.0)
+    adam = optimizer(0.01, 0.0, 100.0, *box(model.hyper))
     state, update = adam.init(model), jax.jit(adam.update)
     for size in [1e6] + [1.0] * 50:
         updates, state = update(optax.tree.full_like(model, size), state, model)
