@@ -82,15 +82,22 @@ class Rows:
     def _read(self, index: Int[np.ndarray, " rows"]) -> Float[np.ndarray, "rows columns"]:
         # Scale in the wider dtype: float32 would lose small differences between large raw values.
         wide = np.result_type(self.dtype, *(part.dtype for part in self.parts))
-        out, offset = np.empty((len(index), self.shape[1]), wide), 0
-        for part in self.parts:
-            here = (offset <= index) & (index < offset + part.shape[0])
-            out[here] = as_dense(part[index[here] - offset])
-            offset += part.shape[0]
+        out = self._gather(index, wide)
         if self.shift is not None:
             out -= self.shift.astype(wide)
         if self.scale is not None:
             out /= self.scale.astype(wide)
+        return out
+
+    def _gather(self, index: Int[np.ndarray, " rows"], dtype: np.dtype) -> Float[np.ndarray, "rows columns"]:
+        """A copy of these rows of the parts."""
+        if len(self.parts) == 1:
+            return np.require(as_dense(self.parts[0][index]), dtype, "W")
+        out, offset = np.empty((len(index), self.shape[1]), dtype), 0
+        for part in self.parts:
+            here = (offset <= index) & (index < offset + part.shape[0])
+            out[here] = as_dense(part[index[here] - offset])
+            offset += part.shape[0]
         return out
 
 

@@ -27,6 +27,24 @@ def products(x: np.ndarray, epochs: int) -> Work:
     return work
 
 
+def batch_products(x: np.ndarray, epochs: int) -> Work:
+    """CD-1's own products and its update of W, in their real shapes and with nothing between them."""
+
+    def step(W: jax.Array, x: jax.Array) -> tuple[jax.Array, None]:
+        h = jnp.inner(x, W)
+        recon = h @ W
+        return W + 1e-12 * jnp.concatenate([h, jnp.inner(recon, W)]).T @ jnp.concatenate([x, recon]), None
+
+    epoch, batches = jax.jit(lambda W, xs: jax.lax.scan(step, W, xs)[0]), jnp.reshape(x, (-1, 100, x.shape[1]))
+
+    def work() -> dict[str, Any]:
+        for _ in range(epochs):
+            epoch(jnp.full((1000, x.shape[1]), 1e-3), batches).block_until_ready()
+        return {}
+
+    return work
+
+
 def cd(x: np.ndarray, epochs: int, defaults: bool = False) -> Work:
     model = DBN((1000,), "bernoulli", epochs).set_params(**({} if defaults else _PLAIN_SGD | {"sparsity": 0.0}))
     return lambda: {"unexplained": model.fit(x).history_[0][-1]}

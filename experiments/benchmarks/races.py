@@ -86,6 +86,7 @@ RACES = {
             "ours": ("ours.cd", {"epochs": 8}),
             "ours, defaults": ("ours.cd", {"epochs": 8, "defaults": True}),
             "matrix products": ("ours.products", {"epochs": 8}),
+            "CD's products alone": ("ours.batch_products", {"epochs": 8}),
             "scikit-learn": ("peers.sklearn_cd", {"epochs": 8}),
         },
         title="CD-1, 784×1000",
