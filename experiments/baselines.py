@@ -1,18 +1,19 @@
 """The rival methods, each with the grid on which it is tuned."""
 
-import functools
 import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
+from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
+from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
+from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold, cross_val_predict
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import Pipeline
 from sklearn.semi_supervised import LabelSpreading
@@ -40,6 +41,32 @@ def rbf_svm(x: Any) -> Method:
     return Method(SVC(cache_size=2000), {"C": [1, 5, 30], "gamma": gammas})
 
 
+class SoftmaxSVM(ClassifierMixin, BaseEstimator):
+    """An SVM for each class against the rest, and a softmax of their margins at a cross-fitted temperature."""
+
+    def __init__(self, C: float = 1.0, gamma: float = 1.0) -> None:
+        self.C, self.gamma = C, gamma
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
+        svms, K = OneVsRestClassifier(SVC(C=self.C, kernel="precomputed")), rbf_kernel(X, gamma=self.gamma)
+        self.classes_, self.x_, self.svms_ = np.unique(y), X, svms.fit(K, y)
+        margins = cross_val_predict(svms, K, y, cv=_folds(5), method="decision_function")
+        right = y[:, None] == self.classes_
+        self.sharpness_ = min(np.geomspace(0.5, 50, 200), key=lambda s: -log_softmax(s * margins, 1)[right].sum())
+        return self
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        return softmax(self.sharpness_ * self.svms_.decision_function(rbf_kernel(X, self.x_, self.gamma)), 1)
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+
+def softmax_svm(x: Any) -> Method:
+    """`rbf_svm` with probabilities for more than two classes."""
+    return rbf_svm(x)._replace(estimator=SoftmaxSVM())
+
+
 def tfidf_svm() -> Method:
     """A linear SVM on tf-idf."""
     pipeline = Pipeline([("tfidf", TfidfTransformer()), ("svm", LinearSVC(random_state=0))])
@@ -59,7 +86,8 @@ class KernelRegression(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         d = euclidean_distances(X, self.x_, squared=True).astype(float)
         weights = np.exp((d.min(axis=1, keepdims=True) - d) / (2 * self.width * _variance(self.x_)))
-        return weights @ (self.y_[:, None] == self.classes_) / weights.sum(axis=1, keepdims=True)
+        votes = weights @ (self.y_[:, None] == self.classes_)
+        return votes / votes.sum(axis=1, keepdims=True)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
@@ -130,12 +158,14 @@ def validated(method: Method, x: Any, y: np.ndarray, x_val: Any, y_val: np.ndarr
 
 def cross_validated(method: Method, x: Any, y: np.ndarray, x_test: Any, y_test: np.ndarray) -> dict[str, Any]:
     """Test metrics after tuning on the labels alone, by three folds. An SVM's probabilities are cross-fitted."""
-    scoring = "roc_auc" if len(np.unique(y)) == 2 else "accuracy"
-    # The labels come sorted by digit, so that folds in order would each hold out whole digits.
-    folds = functools.partial(StratifiedKFold, shuffle=True, random_state=0)
-    search = GridSearchCV(method.estimator, method.grid, scoring=scoring, cv=folds(3)).fit(x, y)
+    scoring = "roc_auc" if len(np.unique(y)) == 2 else "neg_log_loss"
+    search = GridSearchCV(method.estimator, method.grid, scoring=scoring, cv=_folds(3), error_score="raise").fit(x, y)
     model = search.best_estimator_
     if not hasattr(model, "predict_proba"):
-        calibration = "sigmoid" if scoring == "roc_auc" else "temperature"
-        model = CalibratedClassifierCV(model, method=calibration, cv=folds(5), ensemble=False).fit(x, y)
+        model = CalibratedClassifierCV(model, cv=_folds(5), ensemble=False).fit(x, y)
     return metrics.classification(y_test, model.predict_proba(x_test)) | {"chosen": search.best_params_}
+
+
+def _folds(n: int) -> StratifiedKFold:
+    """The labels come sorted by digit, so that folds in order would each hold out whole digits."""
+    return StratifiedKFold(n, shuffle=True, random_state=0)

@@ -26,7 +26,7 @@ from drbm_gp.training.fine_tuning import DeepKernel, Evidence
 from drbm_gp.training.hyperparameters import Hyperparameters, fit_hyperparameters
 from drbm_gp.training.job import Plan
 from drbm_gp.training.memory import check_gp_fits
-from drbm_gp.training.observations import Observations
+from drbm_gp.training.observations import Diagnostics, Observations
 from drbm_gp.training.plans import within
 from drbm_gp.training.rows import Rows, map_blocks, thin
 
@@ -120,6 +120,10 @@ class BaseGP(Estimator):
     def _observations(self) -> Observations:
         raise NotImplementedError
 
+    def _calibration(self, diagnostics: Diagnostics, y: np.ndarray, fine_tuned: bool) -> Calibration:
+        """The calibration when no labels were held out."""
+        raise NotImplementedError
+
     def _plan_gp(
         self, X: Any, targets: np.ndarray, classes: np.ndarray | None, X_unlabeled: Any = None, groups: Any = None
     ) -> Plan[None]:
@@ -156,10 +160,9 @@ class BaseGP(Estimator):
         hyper = tuned.model.hyper if tuned and tuned.steps else self._fit_kernel(stack, x, y, z, self.ard)
         f, posterior, diagnostics = condition(observations, stack, hyper, x, y, z)
 
-        noise = float(hyper.noise + diagnostics.jitter) if observations.noisy else 0.0
         self.stack_, self.hyperparameters_ = stack, jax.device_get(hyper)
         self.features_, self.posterior_ = f, posterior
-        self.calibration_ = tuned.calibration if tuned and tuned.calibration else Calibration(noise=noise)
+        self.calibration_ = (tuned and tuned.calibration) or self._calibration(diagnostics, y, tuned is not None)
         self.log_evidence_, self.jitter_ = float(diagnostics.log_evidence), float(diagnostics.jitter)
         self.n_steps_ = tuned.steps if tuned else 0
         self.held_out_loss_ = tuned.held_out_loss if tuned else np.empty(0)

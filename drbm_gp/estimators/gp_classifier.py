@@ -16,9 +16,10 @@ from drbm_gp.estimators._targets import encode_classes
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.gp.likelihoods import Likelihood
+from drbm_gp.training.calibration import Calibration, calibrate
 from drbm_gp.training.fine_tuning import Evidence
 from drbm_gp.training.job import Plan
-from drbm_gp.training.observations import Classification, OneAgainstRest
+from drbm_gp.training.observations import Classification, Diagnostics, OneAgainstRest
 from drbm_gp.training.perturbations import Redraw
 
 
@@ -80,6 +81,12 @@ class GPClassifier(ClassifierMixin, BaseGP):
 
     def _observations(self) -> Classification:
         return (Classification if len(self.classes_) == 2 else OneAgainstRest)(self.likelihood)
+
+    def _calibration(self, diagnostics: Diagnostics, y: np.ndarray, fine_tuned: bool) -> Calibration:
+        """Many classes are calibrated on EP's leave-one-out predictions, unless the features have seen the labels."""
+        if y.ndim == 1 or fine_tuned or isinstance(self.network, RBMClassifier):
+            return Calibration()
+        return calibrate(self._observations(), *jax.device_put((diagnostics.left_out, y)))
 
     def _evidence(self, stack: rbm.Stack, kind: str) -> Evidence:
         usual = 3 if isinstance(self.network, DBN) and kind in ("images", "words") else 0

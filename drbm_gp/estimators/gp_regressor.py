@@ -9,8 +9,9 @@ from sklearn.base import RegressorMixin
 
 from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
 from drbm_gp.estimators._targets import check_values
+from drbm_gp.training.calibration import Calibration
 from drbm_gp.training.job import Plan
-from drbm_gp.training.observations import Observations, Regression
+from drbm_gp.training.observations import Diagnostics, Observations, Regression
 
 Predictions = Float[np.ndarray, " rows"]
 
@@ -22,6 +23,9 @@ class GPRegressor(RegressorMixin, BaseGP):
 
     def _observations(self) -> Observations:
         return Regression()
+
+    def _calibration(self, diagnostics: Diagnostics, y: np.ndarray, fine_tuned: bool) -> Calibration:
+        return Calibration(noise=float(self.hyperparameters_.noise + diagnostics.jitter))
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Pretrains the network on X and `X_unlabeled` unless it is fitted, then fits the GP to y.

@@ -1,4 +1,4 @@
-"""Rescaling a fine-tuned GP's predictions on labels that it did not train on."""
+"""Rescaling a GP's predictions on labels that it did not train on."""
 
 import math
 from typing import NamedTuple

@@ -31,6 +31,8 @@ ROUNDS = 10
 _VALIDATION_ROWS = 2000
 # Most mini-batches have no outlier and ask for less noise. With clipped gradients they outvote the rest, without end.
 _LEAST_MINI_BATCH_NOISE = 1e-3
+# Weights that have moved this far on average saturate their units, though the evidence may stay finite.
+_DIVERGED = 10.0
 
 
 class Schedule(NamedTuple):
@@ -90,10 +92,10 @@ def fine_tune(
             execution=Execution(gp_bytes(y[: max(len(known), min(batch_size, len(rows)))])),
             progress=Progress(title, "-log evidence per label", "held-out loss") if verbose else None,
         )
-        if result.diverged:
-            raise FloatingPointError(
-                f"fine-tuning diverged within {per_round * (len(result.metrics) + 1)} steps: lower fine_tune_rate"
-            )
+        moved = max(np.abs(new.W - old.W).mean() for new, old in zip(result.params.layers, start.layers, strict=True))
+        if result.diverged or moved > _DIVERGED:
+            steps = per_round * (len(result.metrics) + result.diverged)
+            raise FloatingPointError(f"fine-tuning diverged within {steps} steps: lower fine_tune_rate")
         return result._replace(params=None) if held is not None else result
 
     everything, calibration, loss, best = np.arange(len(y)), None, np.empty(0), rounds

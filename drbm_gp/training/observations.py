@@ -17,11 +17,12 @@ Prior: TypeAlias = Square | gp.LowRank
 
 
 class Diagnostics(NamedTuple):
-    """What compiled inference has to report."""
+    """What compiled inference has to report. `left_out` predicts each latent value from the other labels, in EP."""
 
     log_evidence: Scalar
     jitter: Scalar
     converged: Bool[Array, ""]
+    left_out: gp.Moments | None = None
 
 
 class Observations(Protocol):
@@ -96,7 +97,8 @@ class Classification(Observations):
 
     def condition(self, K: Prior, noise: Scalar, y: Vector) -> tuple[gp.Posterior, Diagnostics]:
         result = gp.ep(K, y, self.likelihood, tolerance=self.tolerance)
-        return result.posterior, Diagnostics(result.log_evidence, jnp.zeros((), y.dtype), result.converged)
+        cavity = gp.cavity(gp.Moments(result.mean, result.variance), result.sites)
+        return result.posterior, Diagnostics(result.log_evidence, jnp.zeros((), y.dtype), result.converged, cavity)
 
     def log_predictive(self, latent: gp.Moments, noise: Scalar, y: Vector) -> Vector:
         return gp.log_predictive(latent, y, self.likelihood)
@@ -121,7 +123,8 @@ class OneAgainstRest(Classification):
 
     def condition(self, K: Prior, noise: Scalar, y: Array) -> tuple[gp.Posterior, Diagnostics]:
         posterior, each = jax.lax.map(functools.partial(super().condition, K, noise), y.T)
-        return posterior, Diagnostics(each.log_evidence.sum(), each.jitter.max(), each.converged.all())
+        left_out = jax.tree.map(jnp.transpose, each.left_out)
+        return posterior, Diagnostics(each.log_evidence.sum(), each.jitter.max(), each.converged.all(), left_out)
 
     def predict(self, posterior: gp.Posterior, k_star: Float[Array, "n m"], k_star_star: Scalar) -> gp.Moments:
         mean, variance = jax.lax.map(lambda one: gp.predict(one, k_star, k_star_star), posterior)

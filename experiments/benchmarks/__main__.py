@@ -18,7 +18,7 @@ def define_flags() -> None:
     program.define_subset("suites", ("peers", "sweep", "streaming", "growth"), "The benchmarks.")
     program.define_subset("races", tuple(races.RACES), "The races against peers.")
     flags.DEFINE_string("peer_python", ".peers/bin/python", "The Python that has the peers installed.")
-    flags.DEFINE_integer("repeats", 3, "The timed runs of each contestant; thrice as many if short.", lower_bound=1)
+    flags.DEFINE_integer("repeats", 7, "The timed runs of each contestant; thrice as many if short.", lower_bound=1)
 
 
 def main() -> None:

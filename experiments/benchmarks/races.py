@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from drbm_gp.io import datasets
 from experiments.benchmarks import worker
 
-# A contestant whose first run takes this many times as long as ours, and over 5 s, is run just once more.
+# A contestant whose run takes this many times as long as ours, and over 5 s, is timed just once.
 _HOPELESS = 10
 _SHORT_SECONDS = 0.5
 # The last contestant's threads spin for a while after its work is done.
@@ -138,7 +138,7 @@ def run(race: Race, peer_python: str, repeats: int) -> dict[str, Any]:
                 runs[name] = [work()]
                 if race.cold:
                     continue
-                if runs[name][0]["seconds"] > max(5, _HOPELESS * runs["ours"][0]["seconds"]):
+                if _hopeless(runs, name):
                     runs[name].append(work())
                 else:
                     waiting[name] = work
@@ -148,15 +148,25 @@ def run(race: Race, peer_python: str, repeats: int) -> dict[str, Any]:
             if turn >= repeats and runs["ours"][-1]["seconds"] > _SHORT_SECONDS:
                 break
             for name, work in waiting.items():
-                time.sleep(_SETTLING_SECONDS)
-                runs[name].append(work())
+                if turn == 0 or not _hopeless(runs, name):
+                    time.sleep(_SETTLING_SECONDS)
+                    runs[name].append(work())
     for name, (first, *_) in runs.items():
         if "check" in first and not np.allclose(first["check"], runs["ours"][0]["check"], rtol=1e-3):
             raise ValueError(f"{name} computes {first['check']}, and we compute {runs['ours'][0]['check']}")
     return {name: _summary(figures) for name, figures in runs.items()}
 
 
+def _hopeless(runs: dict[str, list[dict[str, Any]]], name: str) -> bool:
+    return runs[name][-1]["seconds"] > max(5, _HOPELESS * runs["ours"][-1]["seconds"])
+
+
 def _summary(runs: list[dict[str, Any]]) -> dict[str, Any]:
     seconds = [run["seconds"] for run in runs[1:] or runs]
     median = statistics.median(seconds)
-    return runs[-1] | {"seconds": median, "runs": len(seconds), "warm_up": max(runs[0]["seconds"] - median, 0.0)}
+    return runs[-1] | {
+        "seconds": median,
+        "runs": len(seconds),
+        "range": [min(seconds), max(seconds)],
+        "warm_up": max(runs[0]["seconds"] - median, 0.0),
+    }

@@ -7,6 +7,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from drbm_gp import gp, rbm
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics
 from drbm_gp.estimators._folds import folds
+from drbm_gp.training.calibration import Calibration
 from drbm_gp.training.cross_fitting import choose_round
 from drbm_gp.training.hyperparameters import minimize
 from tests import tiny
@@ -99,6 +100,14 @@ def test_many_classes_get_calibrated_probabilities(model):
     assert scores["error"] < 0.05 and scores["calibration_error"] < 0.07
     np.testing.assert_allclose(model.predict_proba(BITS).sum(axis=1), 1)
     assert model.predict_latent(BITS).variance.shape == (60, 3)
+
+
+def test_many_classes_are_calibrated_by_leaving_each_label_out():
+    (x, y), test = (tiny.prototypes(rows, seed, classes=6, columns=30, flip=0.2) for rows, seed in [(60, 0), (2000, 1)])
+    model = GPClassifier().fit(x, y)
+    calibrated = metrics.evaluate(model, *test)
+    model.calibration_ = Calibration()
+    assert calibrated["calibration_error"] < min(0.05, metrics.evaluate(model, *test)["calibration_error"] / 2)
 
 
 def test_a_gp_too_large_for_memory_is_refused_before_pretraining():

@@ -54,8 +54,9 @@ def test_a_table_records_its_run_and_resumes_at_the_next_cell(tmp_path, request)
 
 def test_the_baselines_solve_an_easy_task():
     (x, y), (x_test, y_test) = (tiny.prototypes(90, seed, columns=60) for seed in (0, 1))
-    for method in (baselines.rbf_svm(x), baselines.kernel_regression()):
-        assert baselines.cross_validated(method, x, y, x_test, y_test)["error"] == 0
+    for method in (baselines.softmax_svm(x), baselines.kernel_regression()):
+        assert baselines.cross_validated(method, x, y, x_test, y_test)["log_loss"] < 0.05
+    assert baselines.cross_validated(baselines.rbf_svm(x), x, y % 2, x_test, y_test % 2)["error"] == 0
     labelled, test = baselines.row_numbers(range(6)), baselines.row_numbers(range(90, 180))
     assert (
         baselines.validated(baselines.label_spreading(x, x_test), labelled, y[:6], test, y_test)[1]["validation_error"]
