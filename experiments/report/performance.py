@@ -39,13 +39,16 @@ def contestants() -> str:
                     "" if i else f"`{name}`",
                     who,
                     _seconds(found["seconds"]),
+                    "–".join(map(_seconds, found["range"])) if found["runs"] > 1 else "one run",
                     f"{found['seconds'] / cell['ours']['seconds']:.2f}",
                     "included" if race.cold else f"{found['warm_up']:.1f}",
                     f"{found['peak_gib']:.1f}",
                     "".join(text.format(found[key]) for key, text in outcomes.items() if key in found),
                 ]
             )
-    return table(["`--races`", "Contestant", "Seconds", "Over ours", "Warm-up, s", "Peak GiB", "Outcome"], rows)
+    return table(
+        ["`--races`", "Contestant", "Seconds", "Range", "Over ours", "Warm-up, s", "Peak GiB", "Outcome"], rows
+    )
 
 
 def sweep() -> str:
