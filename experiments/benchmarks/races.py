@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from drbm_gp.io import datasets
 from experiments.benchmarks import worker
 
-# A contestant whose run takes this many times as long as ours, and over 5 s, is timed just once.
+# A contestant whose run takes this many times as long as ours, and over 5 s, is not timed again.
 _HOPELESS = 10
 _SHORT_SECONDS = 0.5
 # The last contestant's threads spin for a while after its work is done.

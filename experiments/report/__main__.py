@@ -3,22 +3,17 @@
 import re
 
 from experiments.report import dbn_paper, extensions, performance, poster
-from experiments.report.cells import ROOT, show, table, values
+from experiments.report.cells import ABSENT, ROOT, show, table, values
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def headlines() -> str:
     rows = [
-        (
-            "Face orientation, 1,000 labels: RMSE in degrees",
-            "6.42",
-            "faces",
-            "clean/fine/spherical/1000",
-            "rmse",
-            ".2f",
-        ),
-        ("Digit magnitude, 1,000 labels: RMSE", "1.03", "digits", "magnitude/fine/spherical/1000", "rmse", ".2f"),
+        ("Face orientation in degrees, 1,000 labels: RMSE", 6.42, "faces", "clean/fine/spherical/1000", "rmse", ".2f"),
+        ("Digit magnitude, 1,000 labels: RMSE", 1.03, "digits", "magnitude/fine/spherical/1000", "rmse", ".2f"),
+        ("The same, 60,000 labels, with `n_inducing=1000`", ABSENT, "inducing", "60000", "rmse", ".2f"),
+        ("MNIST, GP on 1,000 labels: test error", ABSENT, "multiclass", "gp/fine", "error", ".1%"),
         ("MNIST, HDRBM: test error", "1.28%", "mnist_classification", "hdrbm", "error", ".2%"),
         ("20 newsgroups, HDRBM: test error", "23.8%", "newsgroups", "hdrbm", "error", ".1%"),
     ]

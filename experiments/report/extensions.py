@@ -37,9 +37,10 @@ def multiclass() -> str:
         "gp/fine": "GP, fine-tuned (the defaults)",
         "svm/fine": "SVM on that GP's features",
     }
-    rival = values("multiclass", "svm/fine", "log_loss")
-    limits = {"error": 0.055, "calibration_error": 0.03, "log_loss": rival.mean() if rival.size else np.inf}
-    return _rows("multiclass", titles, (*_CLASSIFICATION, "seconds"), **{k: {"gp/fine": v} for k, v in limits.items()})
+    greedy, fine = (values("multiclass", f"svm/{name}", "log_loss").mean() for name in ("greedy", "fine"))
+    limits = {k: {"gp/greedy": v, "gp/fine": v} for k, v in {"error": 0.055, "calibration_error": 0.03}.items()}
+    log_loss = {"gp/greedy": greedy, "gp/fine": fine}
+    return _rows("multiclass", titles, (*_CLASSIFICATION, "seconds"), log_loss=log_loss, **limits)
 
 
 def inducing() -> str:
