@@ -30,6 +30,13 @@ class Method(NamedTuple):
     grid: dict[str, list[Any]]
 
 
+class _MostProbable(ClassifierMixin, BaseEstimator):
+    """Predicts the class that a subclass's `predict_proba` ranks first."""
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+
 def _variance(x: Any) -> float:
     """The total variance of the rows."""
     return float(as_dense(x[:2000]).var(axis=0).sum())
@@ -41,7 +48,7 @@ def rbf_svm(x: Any) -> Method:
     return Method(SVC(cache_size=2000), {"C": [1, 5, 30], "gamma": gammas})
 
 
-class SoftmaxSVM(ClassifierMixin, BaseEstimator):
+class SoftmaxSVM(_MostProbable):
     """An SVM for each class against the rest, and a softmax of their margins at a cross-fitted temperature."""
 
     def __init__(self, C: float = 1.0, gamma: float = 1.0) -> None:
@@ -58,9 +65,6 @@ class SoftmaxSVM(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         return softmax(self.sharpness_ * self.svms_.decision_function(rbf_kernel(X, self.x_, self.gamma)), 1)
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
-
 
 def softmax_svm(x: Any) -> Method:
     """`rbf_svm` with probabilities for more than two classes."""
@@ -73,7 +77,7 @@ def tfidf_svm() -> Method:
     return Method(pipeline, {"tfidf__sublinear_tf": [True], "svm__C": [0.03, 0.1, 0.2, 0.3, 0.5, 1, 3]})
 
 
-class KernelRegression(ClassifierMixin, BaseEstimator):
+class KernelRegression(_MostProbable):
     """Nadaraya–Watson: p(y | x) is the Gaussian-weighted vote of the labels. β is `width` times their variance."""
 
     def __init__(self, width: float = 0.1) -> None:
@@ -89,15 +93,12 @@ class KernelRegression(ClassifierMixin, BaseEstimator):
         votes = weights @ (self.y_[:, None] == self.classes_)
         return votes / votes.sum(axis=1, keepdims=True)
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
-
 
 def kernel_regression() -> Method:
     return Method(KernelRegression(), {"width": [0.01, 0.02, 0.03, 0.05, 0.08, 0.12, 0.2]})
 
 
-class Spreading(ClassifierMixin, BaseEstimator):
+class Spreading(_MostProbable):
     """scikit-learn's label spreading on a fixed neighbour graph. Its inputs are row numbers, as a column.
 
     `neighbours` lists the nearest of the first `n_nodes` rows for every row. Those rows form the graph; the
@@ -121,9 +122,6 @@ class Spreading(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         votes = self._edges(X[:, 0]) @ self.distributions_ + 1e-9
         return votes / votes.sum(axis=1, keepdims=True)
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
     def _edges(self, rows: np.ndarray) -> scipy.sparse.csr_array:
         ends = self.neighbours[rows, : self.k].ravel()
