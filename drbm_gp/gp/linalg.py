@@ -1,11 +1,12 @@
 """Linear algebra for Gaussian processes: precise products, a Cholesky factor that reports, fast inverses."""
 
+import warnings
 from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 Square: TypeAlias = Float[Array, "n n"]
 Vector: TypeAlias = Float[Array, " n"]
@@ -14,6 +15,16 @@ Scalar: TypeAlias = Float[Array, ""]
 # Matrices up to this size go to the backend whole; larger ones are halved, so that matrix products, which
 # run several times faster than triangular solves, do most of the work and skip the blocks of zeros.
 _BLOCK = 256
+
+
+def warn_if_narrowed(*arrays: PyTree) -> None:
+    """Warns if a fitted model's float64 arrays are about to be rounded to float32, as they are without x64."""
+    if not jax.enable_x64.value and any(getattr(a, "dtype", None) == jnp.float64 for a in jax.tree.leaves(arrays)):
+        warnings.warn(
+            "this model was fitted in float64, but JAX is rounding it to float32, so the result may be far off: "
+            "enable x64, as in `with jax.enable_x64(True):`",
+            stacklevel=3,
+        )
 
 
 def matmul(a: Array, b: Array) -> Array:
