@@ -18,6 +18,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from drbm_gp.classrbm.model import Labels, Params, PerClass, hidden_mean, input_rbm
 from drbm_gp.classrbm.posterior import expectations
 from drbm_gp.classrbm.sampling import gibbs_chain
+from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.contrastive import Rows, RowWeights, as_rows, statistics
 from drbm_gp.rbm.model import hidden_input
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
@@ -63,6 +64,15 @@ def discriminative(params: Params, x: Rows, y: Labels, weights: RowWeights, unit
     return clamped(params, x, y, weights, units).plus(free), log_p
 
 
+def _labeled_rows(params: Params, x: Visible, y: Labels, weights: RowWeights | None) -> tuple[Rows, Labels, RowWeights]:
+    """`as_rows`, with one class for each row."""
+    with jax.ensure_compile_time_eval():  # Classes that are constants stay so under `jit`, and can be checked.
+        y = jnp.ravel(jnp.asarray(y))
+    x, weights = as_rows(x, weights)
+    check_shapes("hidden classes, classes, rows visible, rows", U=params.U, d=params.d, x=x, y=y)
+    return x, y, weights
+
+
 def exact_gradient(
     params: Params, x: Visible, y: Labels, units: Units = BERNOULLI, *, weights: RowWeights | None = None
 ) -> Params:
@@ -70,8 +80,8 @@ def exact_gradient(
 
     The poster leaves out the class bias, for which it is onehot(y) − p(y | x). The visible bias gets zero.
     """
-    x, weights = as_rows(x, weights)
-    return total(params, units, discriminative(params, x, jnp.ravel(jnp.asarray(y)), weights, units)[0])
+    x, y, weights = _labeled_rows(params, x, y, weights)
+    return total(params, units, discriminative(params, x, y, weights, units)[0])
 
 
 def cd_gradient(
@@ -86,7 +96,7 @@ def cd_gradient(
     weights: RowWeights | None = None,
 ) -> Params:
     """The CD-k estimate of ∂ log p(y, x)/∂θ. For one row, θ + λ·cd_gradient is the poster's update."""
-    (x, weights), y = as_rows(x, weights), jnp.ravel(jnp.asarray(y))
+    x, y, weights = _labeled_rows(params, x, y, weights)
     end = gibbs_chain(key, params, x, y, units, k=k, mean_field=mean_field)
     return total(params, units, clamped(params, x, y, weights, units), clamped(params, *end, -weights, units))
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drbm_gp import rbm
+from drbm_gp.rbm.checks import check_shapes, check_values
 from drbm_gp.rbm.model import Hidden
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
@@ -45,22 +46,34 @@ def init(
 
 def input_rbm(params: Params, y: Labels | None = None) -> rbm.Params:
     """The RBM over x given y, with hidden biases c + U[:, y] for each row; without y, with just c."""
+    check_shapes("hidden visible, hidden classes, ... visible?, ... hidden?, ... classes?", **params._asdict())
     return rbm.Params(params.W, params.b, params.c if y is None else params.c + jnp.asarray(params.U).T[y])
+
+
+def given_class(params: Params, x: Visible, y: Labels) -> rbm.Params:
+    """`input_rbm`, for classes y that must exist and go with the rows of x. JAX would clamp an index silently."""
+    check_shapes("hidden classes, ... visible, ...", U=params.U, x=x, y=y)
+    classes, y_dtype = params.U.shape[1], jnp.asarray(y).dtype
+    if not jnp.issubdtype(y_dtype, jnp.integer):
+        raise ValueError(f"y must hold class indices as integers, not {y_dtype}")
+    check_values(y, lambda y: (y >= 0) & (y < classes), f"y must hold class indices from 0 to {classes - 1}")
+    return input_rbm(params, y)
 
 
 def energy(params: Params, x: Visible, y: Labels, h: Hidden, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
     """E(y, x, h) = −hᵀWx − bᵀx − cᵀh − d_y − hᵀU[:, y], for binary x."""
-    return rbm.energy(input_rbm(params, y), x, h, units) - jnp.asarray(params.d)[y]
+    check_shapes("... hidden |, ...", h=h, y=y)
+    return rbm.energy(given_class(params, x, y), x, h, units) - jnp.asarray(params.d)[y]
 
 
 def free_energy(params: Params, x: Visible, y: Labels, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
     """F(y, x) = −log Σₕ exp(−E(y, x, h))."""
-    return rbm.free_energy(input_rbm(params, y), x, units) - jnp.asarray(params.d)[y]
+    return rbm.free_energy(given_class(params, x, y), x, units) - jnp.asarray(params.d)[y]
 
 
 def hidden_mean(params: Params, x: Visible, y: Labels, units: Units = BERNOULLI) -> Hidden:
     """p(hⱼ = 1 | y, x) = sigm(cⱼ + Uⱼᵧ + Σᵢ Wⱼᵢxᵢ)."""
-    return rbm.hidden_mean(input_rbm(params, y), x, units)
+    return rbm.hidden_mean(given_class(params, x, y), x, units)
 
 
 def visible_mean(params: Params, h: Hidden, units: Units = BERNOULLI, like: Visible | None = None) -> Visible:
@@ -70,4 +83,5 @@ def visible_mean(params: Params, h: Hidden, units: Units = BERNOULLI, like: Visi
 
 def log_class_probabilities(params: Params, h: Hidden) -> PerClass:
     """log p(y | h) = log softmax(d + Uᵀh)."""
+    check_shapes("hidden classes, ... classes?, ... hidden", U=params.U, d=params.d, h=h)
     return jax.nn.log_softmax(params.d + h @ params.U)

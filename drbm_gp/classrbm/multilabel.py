@@ -15,6 +15,7 @@ from drbm_gp.classrbm.gradients import Phase, total
 from drbm_gp.classrbm.model import Params, input_rbm
 from drbm_gp.classrbm.posterior import expectations
 from drbm_gp.classrbm.posterior import log_posterior as log_class_posterior
+from drbm_gp.rbm.checks import check_shapes, check_values
 from drbm_gp.rbm.contrastive import HiddenRows, Rows, RowWeights, as_rows, emit, persist
 from drbm_gp.rbm.likelihood import binary_states
 from drbm_gp.rbm.model import hidden_input
@@ -44,6 +45,7 @@ def marginals(
 
 def log_likelihood(params: Params, x: Rows, y: LabelSets, units: Units = BERNOULLI) -> Float[Array, " rows"]:
     """log p(y | x) = log Σ_{y′ that agree with y} softmax_y′(dᵀy′ + Σⱼ softplus(c + Wx + Uy′)ⱼ), exactly."""
+    check_shapes("hidden labels, labels, ... visible, ... labels", U=params.U, d=params.d, x=x, y=y)
     sets, as_classes = _sets_as_classes(params)
     return jax.nn.logsumexp(log_class_posterior(as_classes, x, units), axis=-1, where=_agree(y, sets))
 
@@ -79,6 +81,7 @@ def infer(
     params: Params, x: Rows, known: LabelSets | None, weights: RowWeights, units: Units, exact: bool
 ) -> tuple[Phase, Marginals]:
     """The phase under p(y, h | x, known), and its marginals."""
+    check_shapes("hidden labels, labels, rows visible, rows labels | 1 labels", U=params.U, d=params.d, x=x, y=known)
     a = hidden_input(input_rbm(params), x, units)
     known = jnp.full((len(x), len(params.d)), jnp.nan, a.dtype) if known is None else known
     if not exact:
@@ -122,6 +125,7 @@ def _mean_field(params: Params, a: HiddenRows, known: LabelSets) -> Marginals:
         y = jnp.where(jnp.isnan(known), jax.nn.sigmoid(params.d + q.h @ params.U), known)
         return Marginals(y, jax.nn.sigmoid(a + y @ params.U.T))
 
+    check_values(known, lambda y: ~((y < 0) | (y > 1)), "labels must lie between 0 and 1, or be NaN")
     y = jnp.nan_to_num(known).astype(a.dtype)
     return jax.lax.fori_loop(0, _MEAN_FIELD_STEPS, sweep, Marginals(y, jax.nn.sigmoid(a + y @ params.U.T)))
 
@@ -140,4 +144,5 @@ def _sets_as_classes(params: Params) -> tuple[Float[Array, "sets labels"], Param
 
 
 def _agree(known: LabelSets, sets: Float[Array, "sets labels"]) -> Bool[Array, "rows sets"]:
-    return jnp.all(jnp.isnan(known[:, None]) | (known[:, None] == sets), axis=-1)
+    check_values(known, lambda y: (y == 0) | (y == 1) | (y != y), "labels must be 0, 1 or NaN")
+    return jnp.all(jnp.isnan(known[..., None, :]) | (known[..., None, :] == sets), axis=-1)

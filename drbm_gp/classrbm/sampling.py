@@ -4,7 +4,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from drbm_gp import rbm
-from drbm_gp.classrbm.model import Labels, Params, hidden_mean, input_rbm, log_class_probabilities
+from drbm_gp.classrbm.model import Labels, Params, given_class, hidden_mean, input_rbm, log_class_probabilities
 from drbm_gp.rbm.contrastive import emit, persist, repeat
 from drbm_gp.rbm.model import Hidden
 from drbm_gp.rbm.noise import sample_binary
@@ -70,4 +70,4 @@ def sample_inputs(
     mean_field: bool = False,
 ) -> Visible:
     """Draws from p(x | y) by k Gibbs steps from `start` with y clamped; `mean_field` ends on E[x | h]."""
-    return rbm.sample(key, rbm.Stack((input_rbm(params, y),), units), start, k=k, mean_field=mean_field)
+    return rbm.sample(key, rbm.Stack((given_class(params, start, y),), units), start, k=k, mean_field=mean_field)

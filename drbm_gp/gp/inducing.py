@@ -13,8 +13,10 @@ from jaxtyping import Array, Float
 from drbm_gp.gp.likelihoods import Moments
 from drbm_gp.gp.linalg import Scalar, Vector, add_diagonal, cholesky, factor, invert_lower, lower_gram, matmul
 from drbm_gp.gp.posterior import Posterior
+from drbm_gp.rbm.checks import check_shapes
 
 Inner: TypeAlias = Float[Array, "m m"]
+Noise: TypeAlias = float | Float[Array, " #n"]
 
 
 class LowRank(NamedTuple):
@@ -35,6 +37,7 @@ class Weights(NamedTuple):
 
 def low_rank(K_mm: Inner, K_mn: Float[Array, "m n"], k_nn: float | Float[Array, " #n"]) -> LowRank:
     """The prior from the kernel among inducing inputs, between them and the data, and on the data's diagonal."""
+    check_shapes("m m, m n, n?", K_mm=K_mm, K_mn=K_mn, k_nn=k_nn)
     return project(whiten(K_mm), K_mn, k_nn)
 
 
@@ -50,16 +53,19 @@ def project(whitening: Inner, K_mn: Float[Array, "m n"], k_nn: float | Float[Arr
     return LowRank(features, jnp.maximum(k_nn - jnp.sum(features**2, axis=1), 0), whitening)
 
 
-def sparse_log_marginal(K: LowRank, noise: float | Scalar, y: Vector) -> Scalar:
-    """log N(y | 0, ΦΦᵀ + σ²I) − Σᵢ rᵢ / 2σ²: a lower bound on Eq. 3, and equal to it when r = 0."""
-    w = _weights(K, 1 / noise, y / noise)
-    misfit = jnp.sum((y - matmul(K.features, w.mean)) ** 2 + K.residual) / noise + jnp.sum(w.mean**2)
-    return -(len(y) * jnp.log(2 * math.pi * noise) + w.log_det + misfit) / 2
+def sparse_log_marginal(K: LowRank, noise: Noise, y: Vector) -> Scalar:
+    """log N(y | 0, ΦΦᵀ + diag σ²) − Σᵢ rᵢ / 2σᵢ²: a lower bound on Eq. 3, and equal to it when r = 0.
+
+    `noise` is σ², one for all rows or one for each.
+    """
+    w = _regression_weights(K, noise, y)
+    misfit = jnp.sum(((y - matmul(K.features, w.mean)) ** 2 + K.residual) / noise) + jnp.sum(w.mean**2)
+    return -(len(y) * jnp.mean(jnp.log(2 * math.pi * noise)) + w.log_det + misfit) / 2
 
 
-def sparse_condition(K: LowRank, noise: float | Scalar, y: Vector) -> Posterior:
+def sparse_condition(K: LowRank, noise: Noise, y: Vector) -> Posterior:
     """The posterior of that bound. `predict` then takes the kernel between inducing and test inputs."""
-    return as_posterior(K, _weights(K, 1 / noise, y / noise))
+    return as_posterior(K, _regression_weights(K, noise, y))
 
 
 def site_posterior(K: LowRank, tau: Vector, nu: Vector) -> tuple[Moments, Weights, Scalar]:
@@ -75,6 +81,11 @@ def as_posterior(K: LowRank, w: Weights) -> Posterior:
     """What `predict` needs: weights L⁻ᵀE[w], and a root of L⁻ᵀ(I − Cov[w])L⁻¹."""
     explained = add_diagonal(-lower_gram(w.root), 1 + 100 * jnp.finfo(w.root.dtype).eps)
     return Posterior(matmul(w.mean, K.whitening), matmul(cholesky(explained).L.T, K.whitening))
+
+
+def _regression_weights(K: LowRank, noise: Noise, y: Vector) -> Weights:
+    check_shapes("n m, n?, n?, n", features=K.features, residual=K.residual, noise=noise, y=y)
+    return _weights(K, 1 / noise, y / noise)
 
 
 def _weights(K: LowRank, tau: float | Array, nu: Vector) -> Weights:

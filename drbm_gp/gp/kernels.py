@@ -9,6 +9,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from drbm_gp.gp.linalg import Square, matmul, symmetric_product
+from drbm_gp.rbm.checks import check_shapes
 
 Points: TypeAlias = Float[Array, "n dims"]
 OtherPoints: TypeAlias = Float[Array, "m dims"]
@@ -22,6 +23,7 @@ def squared_distances(
     Both sets are first centred on the mean of x, which prevents cancellation far from the origin and keeps
     each column of the result independent of the other rows of z.
     """
+    check_shapes("n dims, m dims, dims | 1 dims?", x=x, z=z, beta=beta)
     centre = jax.lax.stop_gradient(jnp.mean(x, axis=0))
     if z is None:
         products = _gram(x - centre, jnp.broadcast_to(beta, centre.shape).astype(jnp.result_type(centre, beta)))
@@ -46,6 +48,7 @@ def kernel(
 
     On the features of a network it is Eq. 15.
     """
+    check_shapes("... 1 1?", alpha=alpha)
     return kernel_from_distances(squared_distances(x, z, beta), alpha)
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from jax.scipy.special import log_ndtr, logsumexp
 from jaxtyping import Array, Float
 
+from drbm_gp.rbm.checks import check_shapes, check_values
+
 Likelihood: TypeAlias = Literal["logistic", "probit"]
 Values: TypeAlias = Float[Array, "*shape"]
 
@@ -23,6 +25,19 @@ class Moments(NamedTuple):
 
     mean: Values
     variance: Values
+
+
+def check_moments(moments: Moments, **others: Values) -> None:
+    """Raises a `ValueError` unless the moments and the other arrays go together element by element."""
+    mean, variance = moments
+    if np.size(mean) > 1 and np.shape(variance) == np.shape(mean) * 2:
+        raise ValueError(f"variance must be the diagonal of the covariance, not the whole {np.shape(variance)} matrix")
+    check_shapes(", ".join(["..."] * (2 + len(others))), mean=mean, variance=variance, **others)
+
+
+def check_signs(y: Values) -> None:
+    """Raises a `ValueError` for labels other than −1 and 1."""
+    check_values(y, lambda y: abs(y) == 1, "y must hold only -1 and 1")
 
 
 def _kolmogorov_nodes(n: int = 32) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +74,8 @@ def tilted_moments(cavity: Moments, y: Values, likelihood: Likelihood = "logisti
     """
     if likelihood not in _MIXTURES:
         raise ValueError(f"likelihood must be 'logistic' or 'probit', not {likelihood!r}")
+    check_moments(cavity, y=y)
+    check_signs(y)
     m, v = jnp.broadcast_arrays(y * cavity.mean, cavity.variance)
     # g(t) = eᵗ g(−t) gives Z(m) = exp(m + v/2) Z(−m − v), which keeps the logistic's far tail out of the sum.
     mirrored = (m < -v / 2) & (likelihood == "logistic")

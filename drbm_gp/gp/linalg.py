@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, PyTree
 
+from drbm_gp.rbm.checks import check_shapes
+
 Square: TypeAlias = Float[Array, "n n"]
 Vector: TypeAlias = Float[Array, " n"]
 Scalar: TypeAlias = Float[Array, ""]
@@ -56,6 +58,7 @@ def cholesky(K: Square) -> Cholesky:
     With ε the dtype's resolution and d the mean diagonal, the jitter goes 0, 100εd, 1000εd, … and gives up
     past ε^⅓·d. Derivatives treat it as a constant.
     """
+    check_shapes("n n", K=K)
     L, jitter = _jittered(jnp.asarray(K, jnp.result_type(K, 1.0)))
     return Cholesky(L, jitter, ~jnp.all(jnp.isfinite(jnp.diagonal(L))))
 

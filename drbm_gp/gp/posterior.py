@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from drbm_gp.gp.linalg import Square, Vector, lower_gram, matmul
+from drbm_gp.gp.linalg import Square, Vector, lower_gram, matmul, warn_if_narrowed
+from drbm_gp.rbm.checks import check_shapes
 
 
 class Posterior(NamedTuple):
@@ -18,11 +19,19 @@ class Posterior(NamedTuple):
 def predict(
     posterior: Posterior, k_star: Float[Array, "n m"], k_star_star: float | Float[Array, " #m"]
 ) -> tuple[Float[Array, " m"], Float[Array, " m"]]:
-    """The latent mean k*ᵀK_y⁻¹y and variance k** − k*ᵀK_y⁻¹k* (Eq. 4 before σ² is added, and Eq. 5)."""
-    explained = jnp.sum(matmul(posterior.root, k_star) ** 2, axis=0)
+    """The latent mean k*ᵀK_y⁻¹y and variance k** − k*ᵀK_y⁻¹k* (Eq. 4 before σ² is added, and Eq. 5).
+
+    k** is the prior variance of each test input: the diagonal of their covariance, not the matrix. Posteriors that
+    are stacked on leading axes, as for many classes, give stacked moments.
+    """
+    test = "n, ?" if jnp.ndim(k_star) == 1 else "n m, m?"
+    check_shapes(f"... n, ... rank n, {test}", **posterior._asdict(), k_star=k_star, k_star_star=k_star_star)
+    warn_if_narrowed(posterior)
+    explained = jnp.sum(matmul(posterior.root, k_star) ** 2, axis=-jnp.ndim(k_star))
     return matmul(posterior.weights, k_star), jnp.maximum(k_star_star - explained, 0)
 
 
 def evidence_gradient(posterior: Posterior) -> Square:
     """∂L/∂K_y = ½(K_y⁻¹ y yᵀ K_y⁻¹ − K_y⁻¹) (Eq. 16). It holds for EP's posterior too."""
+    check_shapes("n, n n", **posterior._asdict())
     return (posterior.weights[:, None] * posterior.weights - lower_gram(posterior.root)) / 2

@@ -13,9 +13,10 @@ from jaxtyping import Array, Bool, Int
 
 from drbm_gp.gp import inducing
 from drbm_gp.gp.inducing import LowRank
-from drbm_gp.gp.likelihoods import Likelihood, Moments, tilted_moments
+from drbm_gp.gp.likelihoods import Likelihood, Moments, check_moments, check_signs, tilted_moments
 from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, factor, invert_lower, matmul
 from drbm_gp.gp.posterior import Posterior, evidence_gradient
+from drbm_gp.rbm.checks import check_shapes
 
 # Sites keep this much precision, so that dividing by τ is safe.
 _LEAST_PRECISION = 1e-16
@@ -52,18 +53,22 @@ class EPResult(NamedTuple):
 
 def cavity(marginal: Moments, sites: Sites) -> Moments:
     """Each marginal without its own site: 1/v₋ = 1/v − τ and m₋/v₋ = m/v − ν."""
+    check_moments(marginal, tau=sites.tau, nu=sites.nu)
     kept = 1 - sites.tau * marginal.variance
     return Moments((marginal.mean - sites.nu * marginal.variance) / kept, marginal.variance / kept)
 
 
 def site_update(cavity: Moments, tilted: Moments) -> Sites:
     """The sites that give each cavity its tilted moments: τ = 1/v̂ − 1/v₋ and ν = m̂/v̂ − m₋/v₋."""
+    check_moments(cavity, tilted_mean=tilted.mean, tilted_variance=tilted.variance)
+    check_moments(tilted)
     tau = jnp.maximum(1 / tilted.variance - 1 / cavity.variance, _LEAST_PRECISION)
     return Sites(tau, tau * tilted.mean + (tilted.mean - cavity.mean) / cavity.variance)
 
 
 def site_posterior(K: Square, sites: Sites) -> tuple[Moments, Posterior, Scalar]:
     """The marginals of N(μ, Σ) with Σ = (K⁻¹ + S)⁻¹ and μ = Σν, that posterior itself, and log|B|."""
+    check_shapes("n n, n?, n?", K=K, tau=sites.tau, nu=sites.nu)
     s = jnp.sqrt(sites.tau)
     L = factor(add_diagonal(s[:, None] * K * s, 1))
     M = invert_lower(L)
@@ -77,6 +82,8 @@ def site_posterior(K: Square, sites: Sites) -> tuple[Moments, Posterior, Scalar]
 
 def ep_log_evidence(log_Z: Vector, marginal: Moments, sites: Sites, log_det_B: Scalar) -> Scalar:
     """log Z_EP = ½ νᵀμ − ½ log|B| + Σᵢ (log Ẑᵢ − log ∫ siteᵢ(f) cavityᵢ(f) df), Ẑ the tilted normalisers."""
+    terms = {"log_Z": jnp.atleast_1d(log_Z), **marginal._asdict(), **sites._asdict()}
+    check_shapes("n, n?, n?, n?, n?, ?", **terms, log_det_B=log_det_B)
     (m, v), (tau, nu) = cavity(marginal, sites), sites
     overlap = (2 * m * nu + v * nu**2 - tau * m**2) / (2 * (1 + tau * v)) - jnp.log1p(tau * v) / 2
     return jnp.sum(nu * marginal.mean / 2 + log_Z - overlap) - log_det_B / 2
@@ -115,11 +122,11 @@ def ep(
     y = jnp.asarray(y, dtype)
     if y.ndim != 1 or shape != (len(y), len(y)):
         raise ValueError(f"K must be N×N and y a vector of length N, not {shape} and {y.shape}")
-    if not isinstance(bad := jnp.any(jnp.abs(y) != 1), jax.core.Tracer) and bad:
-        raise ValueError("y must hold only -1 and 1")
+    check_signs(y)
     if tolerance is None:
         tolerance = 1e-6 if dtype == jnp.float64 else 2e-3
     tau, nu = (jnp.zeros_like(y),) * 2 if sites is None else (jnp.asarray(a, dtype) for a in sites)
+    check_shapes("n, n, n", y=y, tau=tau, nu=nu)
     start = Sites(jnp.maximum(tau, _LEAST_PRECISION), nu)
     result = _iterate(*jax.lax.stop_gradient((K, y, start, damping, tolerance)), max_iterations, likelihood)
     if isinstance(K, LowRank):

@@ -8,6 +8,7 @@ from jax.scipy.linalg import solve_triangular
 
 from drbm_gp.gp.linalg import Scalar, Square, Vector, cholesky, invert_lower, matmul
 from drbm_gp.gp.posterior import Posterior, evidence_gradient
+from drbm_gp.rbm.checks import check_shapes
 
 
 def log_marginal(K_y: Square, y: Vector) -> Scalar:
@@ -25,6 +26,7 @@ def log_marginal(K_y: Square, y: Vector) -> Scalar:
 
 def condition(K_y: Square, y: Vector) -> Posterior:
     """The posterior given y, from which `predict` gives Eq. 4."""
+    check_shapes("n n, n", K_y=K_y, y=y)
     return condition_on_factor(cholesky(K_y).L, y)
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.model import Hidden, Params, hidden_mean, visible_mean
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
@@ -84,6 +85,7 @@ def repeat(key: PRNGKeyArray, step: Callable[[PRNGKeyArray, State], State], stat
 def as_rows(x: Visible, weights: RowWeights | None) -> tuple[Rows, RowWeights]:
     """x as a matrix, with the weights 1/rows unless others are given."""
     x = jnp.reshape(x, (-1, x.shape[-1]))
+    check_shapes("rows visible, rows", x=x, weights=weights)
     return x, jnp.full(len(x), 1 / len(x), jnp.result_type(x, 1.0)) if weights is None else weights
 
 
@@ -130,5 +132,6 @@ def persistent_gradient(
 ) -> tuple[Params, HiddenRows]:
     """The persistent CD estimate of ∂ log p(x) / ∂θ, and the next hidden states of the chains, one for each row."""
     x, weights = as_rows(x, weights)
+    check_shapes("rows visible, rows hidden", x=x, chains=chains)
     fantasies, chains = persistent_chain(key, params, chains, units, like=x, k=k)
     return contrast(params, x, fantasies, weights, units), chains

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.contrastive import Rows, gibbs_step
 from drbm_gp.rbm.model import Params, free_energy, hidden_input
 from drbm_gp.rbm.units import BERNOULLI, Bernoulli, Poisson, Units, VisibleBias
@@ -38,6 +39,7 @@ def binary_states(numbers: Int[Array, " states"], bits: int) -> Int[Array, "stat
 @jax.jit
 def log_partition(params: Params, units: Units = BERNOULLI, length: float = 1.0) -> Float[Array, ""]:
     """log Z = log Σₕ exp(cᵀh) Σₓ exp(−A(x; b) + hᵀW z(x)), by listing the states of the smaller binary layer."""
+    check_shapes("hidden visible, visible?, hidden, ?", **params._asdict(), length=length)
     if isinstance(units, Bernoulli) and len(params.b) < len(params.c):
         params = Params(params.W.T, params.c, params.b)
     if (bits := len(params.c)) > _MOST_TO_ENUMERATE:
@@ -67,6 +69,7 @@ def ais(
     The chains anneal from independent units with the biases `base`, best taken from `units.bias_for` of the
     data's mean, through the models with parameters (1 − βₖ)θ₀ + βₖθ.
     """
+    check_shapes("hidden visible, visible?, hidden, visible, ?", **params._asdict(), base=base, length=length)
     start_key, key = jax.random.split(key)
     field = jnp.zeros((chains, len(base)), base.dtype)
     x = _exact(units).sample(start_key, units.mean(base, field, jnp.full(1, length, base.dtype)))
@@ -82,6 +85,7 @@ def reverse_ais(
 
     If those rows are draws from the model, this tends to overshoot, and the two estimates bracket log Z.
     """
+    check_shapes("hidden visible, visible?, hidden, visible, rows visible", **params._asdict(), base=base, start=start)
     log_ratio, *spread = _anneal(key, params, base, start, units, _temperatures(steps)[::-1])
     return Estimate(_base_log_partition(params, base, units, start[0].sum()) - log_ratio, *spread)
 
@@ -91,6 +95,7 @@ def pseudo_log_likelihood(key: PRNGKeyArray, params: Params, x: Rows) -> Float[A
 
     log p(xᵢ | x₋ᵢ) = log sigm(F(x with bit i flipped) − F(x)), in which Z cancels.
     """
+    check_shapes("hidden visible, visible, rows visible", W=params.W, b=params.b, x=x)
     rows, columns = x.shape
     i = jax.random.randint(key, (rows,), 0, columns)
     flip, a = 1 - 2 * jnp.asarray(x)[jnp.arange(rows), i], hidden_input(params, x)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
 Hidden: TypeAlias = Float[Array, "*batch hidden"]
@@ -21,6 +22,7 @@ class Params(NamedTuple):
 
 def init(key: PRNGKeyArray, data_mean: Float[Array, " visible"], n_hidden: int, units: Units = BERNOULLI) -> Params:
     """W ~ N(0, 0.01²), c = 0, and the b that reproduces the mean of the data."""
+    check_shapes("visible", data_mean=data_mean)
     b = units.bias_for(jnp.asarray(data_mean))
     W = 0.01 * jax.random.normal(key, (n_hidden, len(b)), b.dtype)
     return Params(W, b, jnp.zeros(n_hidden, b.dtype))
@@ -28,11 +30,13 @@ def init(key: PRNGKeyArray, data_mean: Float[Array, " visible"], n_hidden: int, 
 
 def hidden_input(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden:
     """c + W z(x)."""
+    check_shapes("hidden visible, ... hidden?, ... visible", W=params.W, c=params.c, x=x)
     return params.c + jnp.inner(units.statistic(x), params.W)
 
 
 def energy(params: Params, x: Visible, h: Hidden, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
     """E(x, h) = A(x; b) − hᵀ(c + W z(x)), as under Eq. 9 and in Eq. 13."""
+    check_shapes("hidden visible, ... visible, ... hidden |", W=params.W, x=x, h=h)
     return units.energy(params.b, x) - jnp.sum(h * hidden_input(params, x, units), axis=-1)
 
 
@@ -48,5 +52,6 @@ def hidden_mean(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden:
 
 def visible_mean(params: Params, h: Hidden, units: Units = BERNOULLI, like: Visible | None = None) -> Visible:
     """E[x | h] (Eqs. 7 and 12). Poisson rates sum to the length of the document `like`, or else to 1."""
+    check_shapes("hidden visible, ... visible?, ... hidden", W=params.W, b=params.b, h=h)
     like = jnp.ones(1, params.b.dtype) if like is None else like
     return units.mean(params.b, h @ params.W, like)

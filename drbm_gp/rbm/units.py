@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln, logit
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.noise import sample_binary
 
 Visible: TypeAlias = Float[Array, "*batch visible"]
@@ -56,12 +57,14 @@ class Bernoulli:
         return x
 
     def energy(self, b: VisibleBias, x: Visible) -> Float[Array, "*batch"]:
+        check_shapes("... visible, ... visible?", x=x, b=b)
         return -jnp.sum(b * x, axis=-1)
 
     def bias_gradient(self, b: VisibleBias, x: Visible) -> Visible:
         return x
 
     def mean(self, b: VisibleBias, field: Visible, like: Visible) -> Visible:
+        check_shapes("... visible?, ... visible?", b=b, field=field)
         return jax.nn.sigmoid(b + field)
 
     def sample(self, key: PRNGKeyArray, mean: Visible) -> Visible:
@@ -71,6 +74,7 @@ class Bernoulli:
         return logit(jnp.clip(mean, _smallest(mean), 1 - _smallest(mean)))
 
     def log_normalizer(self, b: VisibleBias, field: Visible, length: float | Array) -> Float[Array, "*batch"]:
+        check_shapes("... visible?, ... visible?", b=b, field=field)
         return jnp.sum(jax.nn.softplus(b + field), axis=-1)
 
 
@@ -82,25 +86,34 @@ class Gaussian:
     sigma: float | Float[Array, " #visible"] = 1.0
 
     def statistic(self, x: Visible) -> Visible:
+        self._check(x=x)
         return x / self.sigma
 
     def energy(self, b: VisibleBias, x: Visible) -> Float[Array, "*batch"]:
+        self._check(x=x, b=b)
         return jnp.sum(((x - b) / self.sigma) ** 2, axis=-1) / 2
 
     def bias_gradient(self, b: VisibleBias, x: Visible) -> Visible:
+        self._check(x=x, b=b)
         return (x - b) / self.sigma**2
 
     def mean(self, b: VisibleBias, field: Visible, like: Visible) -> Visible:
+        self._check(b=b, field=field)
         return b + self.sigma * field
 
     def sample(self, key: PRNGKeyArray, mean: Visible) -> Visible:
+        self._check(mean)
         return mean + self.sigma * jax.random.normal(key, mean.shape, mean.dtype)
 
     def bias_for(self, mean: VisibleBias) -> VisibleBias:
         return mean
 
     def log_normalizer(self, b: VisibleBias, field: Visible, length: float | Array) -> Float[Array, "*batch"]:
+        self._check(b=b, field=field)
         return jnp.sum(jnp.log(2 * jnp.pi * self.sigma**2) / 2 + field * (b / self.sigma + field / 2), axis=-1)
+
+    def _check(self, x: Visible | None = None, **others: Visible) -> None:
+        check_shapes("... visible" + ", ... visible?" * (len(others) + 1), x=x, **others, sigma=self.sigma)
 
 
 @jax.tree_util.register_dataclass
@@ -118,12 +131,14 @@ class Poisson:
         return x
 
     def energy(self, b: VisibleBias, x: Visible) -> Float[Array, "*batch"]:
+        check_shapes("... visible, ... visible?", x=x, b=b)
         return jnp.sum(gammaln(x + 1) - b * x, axis=-1)
 
     def bias_gradient(self, b: VisibleBias, x: Visible) -> Visible:
         return x
 
     def mean(self, b: VisibleBias, field: Visible, like: Visible) -> Visible:
+        check_shapes("... visible?, ... visible?, ... visible | ... 1", b=b, field=field, like=like)
         return jnp.sum(like, axis=-1, keepdims=True) * jax.nn.softmax(b + field)
 
     def sample(self, key: PRNGKeyArray, mean: Visible) -> Visible:
@@ -142,6 +157,7 @@ class Poisson:
         return jnp.log(mean + _smallest(mean))
 
     def log_normalizer(self, b: VisibleBias, field: Visible, length: float | Array) -> Float[Array, "*batch"]:
+        check_shapes("... visible?, ... visible?, ...", b=b, field=field, length=length)
         return length * jax.nn.logsumexp(b + field, axis=-1) - gammaln(length + 1)
 
 
