@@ -1,7 +1,8 @@
 """The compiled part of training: one optax update, and a scan of them."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from drbm_gp.training.batches import Batch, Block
+
+Optimizer: TypeAlias = optax.GradientTransformation | optax.MultiSteps
 
 
 class Objective(Protocol):
@@ -37,7 +40,7 @@ class Learner(NamedTuple):
     """What does not change during training, as a pytree whose leaves are the rates."""
 
     objective: Objective
-    optimizer: Callable[[], optax.GradientTransformation]
+    optimizer: Callable[[], Optimizer]
     averaging: float | Float[Array, ""] | None
     window: Window | None = None
 
@@ -60,19 +63,53 @@ class State(NamedTuple):
 def init(learner: Learner, params: PyTree, carry: PyTree) -> State:
     """The state before the first step."""
     average = None if learner.averaging is None else params
-    return State(params, learner.optimizer().init(params), average, carry, jnp.zeros((), jnp.int32))
+    opt_state = learner.optimizer().init(params)
+    if _holds(opt_state, optax.LookaheadState) and not _holds(params, optax.LookaheadParams):
+        raise ValueError(
+            "optax.lookahead keeps two sets of parameters: give the job optax.LookaheadParams.init_synced(params), "
+            "and have the objective return the gradient at params.fast"
+        )
+    return State(params, opt_state, average, carry, jnp.zeros((), jnp.int32))
+
+
+def _holds(tree: PyTree, kind: type) -> bool:
+    return any(isinstance(node, kind) for node in jax.tree.leaves(tree, lambda node: isinstance(node, kind)))
 
 
 def step(key: PRNGKeyArray, learner: Learner, state: State, *batches: Batch) -> tuple[State, Float[Array, ""]]:
     """One update. The moving average forgets faster at first, so that it soon leaves the initial weights."""
     key = jax.random.fold_in(key, state.step)
-    gradient, carry, metric = learner.objective(key, state.params, state.carry, *batches)
-    updates, opt_state = learner.optimizer().update(gradient, state.opt_state, state.params)
+
+    def objective(params: PyTree) -> tuple[PyTree, PyTree, Float[Array, ""]]:
+        return learner.objective(key, params, state.carry, *batches)
+
+    gradient, carry, metric = objective(state.params)
+    update = functools.partial(learner.optimizer().update, gradient, state.opt_state, state.params)
+    # A chain does not say which extra arguments its members need, and some, such as `contrib.sam`, refuse any.
+    try:
+        updates, opt_state = update()
+    except TypeError:
+        updates, opt_state = update(value=metric, grad=gradient, value_fn=_as_loss(objective))
     params, average = optax.apply_updates(state.params, updates), None
     if learner.averaging is not None:
         decay = jnp.minimum(learner.averaging, state.step.astype(jnp.float32) / (state.step + 9))
         average = optax.incremental_update(params, state.average, 1 - decay)
     return State(params, opt_state, average, carry, state.step + 1), metric
+
+
+def _as_loss(objective: Callable[[PyTree], tuple[PyTree, PyTree, Float[Array, ""]]]) -> Callable[[PyTree], Array]:
+    """For a line search: the metric as a function of the parameters, whose derivative is the objective's gradient."""
+
+    @jax.custom_jvp
+    def loss(params: PyTree) -> Float[Array, ""]:
+        return objective(params)[2]
+
+    @loss.defjvp
+    def loss_jvp(primals: tuple[PyTree], tangents: tuple[PyTree]) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        gradient, _, metric = objective(*primals)
+        return metric, jnp.asarray(optax.tree.vdot(gradient, *tangents), metric.dtype)
+
+    return lambda params: loss(params)  # optax reads the signature.
 
 
 def scan(

@@ -11,7 +11,7 @@ import optax
 from jax.tree_util import Partial
 from jaxtyping import PRNGKeyArray, PyTree
 
-from drbm_gp.training.epoch import Learner, Objective, Window
+from drbm_gp.training.epoch import Learner, Objective, Optimizer, Window
 
 
 class Progress(NamedTuple):
@@ -64,7 +64,10 @@ class Job:
       key: drives the shuffling and the objective's sampling.
       params: the initial parameters.
       objective: gives the gradient of the loss on a mini-batch.
-      optimizer: any optax optimiser, or a `jax.tree_util.Partial` that builds one from traced rates.
+      optimizer: an optax optimiser or `MultiSteps`, or a `jax.tree_util.Partial` that builds one from traced rates.
+        Those that read the loss (`polyak_sgd`, `reduce_on_plateau`) or search along a line (`lbfgs`) take the
+        objective's metric for it. `lookahead` needs `params` to be `optax.LookaheadParams`. Those that need any
+        other argument (`sophia`, `sam` in opaque mode) raise an error that names it.
       sources: pytrees of arrays or `Rows`; the objective gets a `Batch` of each.
       epochs: the most passes over the longest source. The others repeat.
       batch_size: the most rows of each source in a step.
@@ -82,7 +85,7 @@ class Job:
     key: PRNGKeyArray
     params: PyTree
     objective: Objective
-    optimizer: optax.GradientTransformation | Callable[[], optax.GradientTransformation]
+    optimizer: Optimizer | Callable[[], Optimizer]
     sources: tuple[PyTree, ...]
     epochs: int
     batch_size: int = 100
@@ -101,7 +104,7 @@ class Job:
 def learner_of(job: Job) -> Learner:
     """The objective and optimiser as one pytree, with their rates as float32 leaves."""
     optimizer: Any = job.optimizer
-    if isinstance(optimizer, optax.GradientTransformation):
+    if isinstance(optimizer, Optimizer):
         optimizer = Partial(optax.GradientTransformation, Partial(optimizer.init), Partial(optimizer.update))
     learner = Learner(as_pytree(job.objective), as_pytree(optimizer), job.averaging, job.execution.window)
     return jax.tree.map(lambda leaf: np.float32(leaf) if isinstance(leaf, float) else leaf, learner)

@@ -33,13 +33,81 @@ def distance_from_five(params):
 
 
 @pytest.mark.parametrize("optimizer", [optax.sgd(0.3, momentum=0.5), optax.adamw(0.2), optax.adagrad(1.0)])
-def test_any_optax_optimiser_takes_the_steps_of_a_python_loop(optimizer):
+def test_an_optax_optimiser_takes_the_steps_of_a_python_loop(optimizer):
     params = jnp.zeros(1)
     state = optimizer.init(params)
     for _ in range(3):
         updates, state = optimizer.update(params - 6, state, params)
         params += updates
     np.testing.assert_allclose(train(dataclasses.replace(job(), optimizer=optimizer)).params, params, rtol=1e-5)
+
+
+def half_square(params):
+    return jnp.sum(jnp.array([1.0, 3.0]) * (params - 6) ** 2) / 2
+
+
+def downhill(key, params, carry, batch):
+    loss, gradient = jax.value_and_grad(half_square)(getattr(params, "fast", params))
+    return gradient, carry, loss
+
+
+def on_plateau(rate):
+    return optax.chain(optax.sgd(rate), optax.contrib.reduce_on_plateau(0.5, patience=1, rtol=0.9))
+
+
+def accumulating(rate):
+    return optax.MultiSteps(optax.polyak_sgd(rate), 2)
+
+
+START = np.zeros(2, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "reads_loss", "start"),
+    [
+        (optax.lbfgs(), True, START),
+        (optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(9)), True, START),
+        (optax.polyak_sgd(), True, START),
+        (optax.contrib.momo(), True, START),
+        (on_plateau(0.1), True, START),
+        (accumulating(1.0), True, START),
+        (optax.MultiSteps(optax.adam(0.1), 2), False, START),
+        (optax.chain(optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.01))), False, START),
+        (optax.lookahead(optax.sgd(0.1), 2, 0.5), False, optax.LookaheadParams.init_synced(START)),
+    ],
+)
+def test_so_do_those_that_need_more_than_a_gradient(optimizer, reads_loss, start):
+    @jax.jit
+    def step(params, state):
+        gradient, _, loss = downhill(KEY, params, None, None)
+        extra = {"value": loss, "grad": gradient, "value_fn": half_square} if reads_loss else {}
+        updates, state = optimizer.update(gradient, state, params, **extra)
+        return optax.apply_updates(params, updates), state
+
+    params, state = start, optimizer.init(start)
+    for _ in range(4):
+        params, state = step(params, state)
+    tiny.assert_trees_close(train(Job(KEY, start, downhill, optimizer, (X,), 4)).params, params, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("build", [on_plateau, accumulating, optax.lbfgs])
+def test_they_can_be_swept(build):
+    jobs = [Job(KEY, START, downhill, Partial(build, rate), (X,), 4) for rate in (0.1, 0.2)]
+    alone = train(dataclasses.replace(jobs[1], optimizer=build(0.2)))
+    np.testing.assert_allclose(train_together(jobs)[1].params, alone.params, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "message"),
+    [
+        (optax.lookahead(optax.sgd(0.1), 2, 0.5), "LookaheadParams.init_synced"),
+        (optax.contrib.sophia(0.1), "obj_fn"),
+        (optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.01), opaque_mode=True), "grad_fn"),
+    ],
+)
+def test_an_optimiser_that_cannot_run_says_what_it_lacks(optimizer, message):
+    with pytest.raises(ValueError, match=message):
+        train(Job(KEY, START, downhill, optimizer, (X,), 1))
 
 
 @pytest.mark.parametrize(("rows", "batch_size", "steps"), [(13, 10, 2), (3, 10, 1), (20, 5, 4), (101, 100, 2)])
