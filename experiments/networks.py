@@ -1,22 +1,23 @@
-"""Trained models, cached outside the repository by their settings and data."""
+"""Trained models, cached outside the repository by their settings, data, source and environment."""
 
 import hashlib
 import json
 import time
 from typing import Any
 
-from drbm_gp import __version__, load, save
+from drbm_gp import load, save
 from drbm_gp.io.datasets import cache_dir
 from drbm_gp.training.fingerprints import Fingerprints
-from experiments.program import plain
+from experiments import program
 
 
 def cached_fit(estimator: Any, *data: Any, **named: Any) -> Any:
     """`estimator.fit(...)`, or an earlier result of the same call. Its `fit_seconds_` is how long that took."""
     fingerprint = Fingerprints()
     identity = [
-        __version__,
-        plain(estimator),
+        program.LIBRARY_SOURCE,
+        program.environment(),
+        program.plain(estimator),
         list(map(fingerprint, data)),
         {k: fingerprint(v) for k, v in named.items()},
     ]

@@ -1,5 +1,6 @@
 """What every experiment program shares: flags, and a JSON record that lets it resume."""
 
+import hashlib
 import importlib.metadata
 import json
 import os
@@ -16,6 +17,7 @@ from absl import app, flags, logging
 from matplotlib.figure import Figure
 from sklearn.base import BaseEstimator
 
+import drbm_gp
 from drbm_gp import plots
 from drbm_gp.cli import console, runtime
 from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
@@ -23,6 +25,23 @@ from drbm_gp.io.atomic import atomic_write
 
 FLAGS = flags.FLAGS
 _PACKAGES = ("drbm_gp", "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
+
+
+def source_fingerprint(*packages: pathlib.Path, without: Sequence[pathlib.Path] = ()) -> str:
+    """A hash of the names and contents of the packages' Python files, apart from those in the folders `without`."""
+    files = {
+        path.relative_to(package.parent).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+        for package in packages
+        for path in package.rglob("[!.]*.py")
+        if not any(map(path.is_relative_to, without))
+    }
+    return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:12]
+
+
+# Taken on import, so that they describe the code that is running even if its files are edited meanwhile.
+_LIBRARY, _HERE = pathlib.Path(drbm_gp.__file__).parent, pathlib.Path(__file__).parent
+LIBRARY_SOURCE = source_fingerprint(_LIBRARY)
+SOURCE = source_fingerprint(_LIBRARY, _HERE, without=[_HERE / "report", _HERE / "results"])
 
 
 def run(main: Callable[[], None], define_flags: Callable[[], None], estimators: Sequence[type] = ()) -> None:
@@ -90,7 +109,10 @@ def plain(value: Any) -> Any:
 
 
 class Record:
-    """An experiment's JSON file, rewritten after every cell. A cell whose settings match is not run again."""
+    """An experiment's JSON file, rewritten after every cell.
+
+    A cell is reused if its settings, source and environment all match. Any other stays until it is asked for.
+    """
 
     def __init__(self, name: str, local_flags: Sequence[str] = ()) -> None:
         self.folder = pathlib.Path(FLAGS.out)
@@ -101,19 +123,19 @@ class Record:
         shown = {
             name: value for name, value in sorted(shown.items()) if name not in ("out", "checkpoint_dir", *local_flags)
         }
-        self._head = {"experiment": name, "flags": plain(shown), "seed": FLAGS.seed} | environment()
+        self._head = {"experiment": name, "flags": plain(shown), "seed": FLAGS.seed}
+        self._origin = {"source": SOURCE, "environment": environment()}
         old = json.loads(self._path.read_text()) if self._path.exists() else {}
-        same = all(old.get(key) == self._head[key] for key in ("seed", "versions", "device"))
-        self.cells: dict[str, dict[str, Any]] = old["cells"] if same else {}
+        self.cells = _read_cells(old) if old.get("seed") == FLAGS.seed else {}
 
     def cell(self, name: str, settings: Any, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """The metrics that `compute` gives, with the seconds that it took."""
-        settings = plain(settings)
-        if name not in self.cells or self.cells[name]["settings"] != settings:
+        identity = {"settings": plain(settings)} | self._origin
+        if name not in self.cells or any(self.cells[name][key] != value for key, value in identity.items()):
             start = time.perf_counter()
             metrics = compute()
             metrics = plain({"seconds": round(time.perf_counter() - start, 1)} | metrics)
-            self.cells[name] = {"metrics": metrics, "settings": settings}
+            self.cells[name] = {"metrics": metrics} | identity
             self._write()
         metrics = self.cells[name]["metrics"]
         print(name, *(f"{k}={v:.4g}" for k, v in metrics.items() if isinstance(v, int | float)), sep="  ", flush=True)
@@ -124,8 +146,23 @@ class Record:
         plots.save_figure(figure, self.folder / f"{name}.png")
 
     def _write(self) -> None:
-        """One cell to a line, so that a new run makes a readable diff."""
-        head = "".join(f" {json.dumps(key)}: {json.dumps(value)},\n" for key, value in self._head.items())
-        cells = ",\n".join(f"  {json.dumps(name)}: {json.dumps(cell)}" for name, cell in self.cells.items())
+        """One cell to a line, so that a new run makes a readable diff. Each environment is listed once."""
+        environments, lines = [], []
+        for name, cell in self.cells.items():
+            if cell["environment"] not in environments:
+                environments.append(cell["environment"])
+            stored = cell | {"environment": environments.index(cell["environment"])}
+            lines.append(f"  {json.dumps(name)}: {json.dumps(stored)}")
+        fields, cells = self._head | {"environments": environments}, ",\n".join(lines)
+        head = "".join(f" {json.dumps(key)}: {json.dumps(value)},\n" for key, value in fields.items())
         with atomic_write(self._path) as path:
             path.write_text(f'{{\n{head} "cells": {{\n{cells}\n }}\n}}\n')
+
+
+def _read_cells(record: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The cells, each with its source and its environment in full. A head without a list is itself the environment."""
+    environments = record.get("environments") or [{key: record[key] for key in ("versions", "device")}]
+    return {
+        name: cell | {"source": cell.get("source"), "environment": environments[cell.get("environment", 0)]}
+        for name, cell in record["cells"].items()
+    }

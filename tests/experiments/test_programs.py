@@ -40,9 +40,9 @@ def test_a_table_records_its_run_and_resumes_at_the_next_cell(tmp_path, request)
         return json.loads((tmp_path / "faces.json").read_text()), done.stderr
 
     record, progress = run("--draws=1")
-    assert (
-        record["flags"]["epochs"] == "30" and record["seed"] == 0 and "jax" in record["versions"] and record["device"]
-    )
+    (made_by,) = record["environments"]
+    assert record["flags"]["epochs"] == "30" and record["seed"] == 0
+    assert "jax" in made_by["versions"] and made_by["device"]
     assert record["cells"]["clean/standard/spherical/30/0"]["metrics"]["rmse"] < 3 and "layer 1/1" in progress
 
     record["cells"]["clean/greedy/spherical/30/0"]["metrics"]["rmse"] = -1
