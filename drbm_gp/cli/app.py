@@ -63,7 +63,10 @@ def _run(args: list[str]) -> None:
         print(parsing.help_text(f"drbm-gp {name} {command.USAGE}\n\n{COMMANDS[name]}", values))
         return
     parsing.parse(values, name, args)
-    importlib.import_module("drbm_gp.cli.runtime").use_cache()
+    runtime = importlib.import_module("drbm_gp.cli.runtime")
+    # Only process 0 writes to a compilation cache, so several need a shared folder, which only the user can name.
+    if not runtime.several_processes(values):
+        runtime.use_cache()
     command.run(values)
 
 

@@ -27,10 +27,15 @@ def use_cache() -> None:
 def define_host_flags(values: flags.FlagValues) -> None:
     """Defines the flags of `join_hosts`."""
     here = section(values, "Several hosts")
-    flags.DEFINE_boolean("distributed", False, "Join the other hosts of a TPU pod, Slurm or MPI job.", **here)
+    flags.DEFINE_boolean("distributed", False, "Join a TPU pod, or a Slurm or MPI job of one task per GPU.", **here)
     flags.DEFINE_string("coordinator", None, "Or join them by hand: HOST:PORT of process 0.", **here)
     flags.DEFINE_integer("num_processes", None, "With --coordinator: how many there are.", lower_bound=1, **here)
     flags.DEFINE_integer("process_id", None, "With --coordinator: which this is, from 0.", lower_bound=0, **here)
+
+
+def several_processes(values: flags.FlagValues) -> bool:
+    """Whether a command's flags make this one process of several."""
+    return "distributed" in values and (values.distributed or (values.num_processes or 1) > 1)
 
 
 def join_hosts(values: flags.FlagValues) -> bool:
