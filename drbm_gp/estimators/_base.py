@@ -1,20 +1,29 @@
 """What all the estimators share: carrying out a fit, with checkpoints if they are asked for."""
 
 import contextlib
+import copy
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import jax
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 
-from drbm_gp.estimators._inputs import check_extra, check_matrix
+from drbm_gp import rbm
+from drbm_gp.estimators._inputs import check_extra, check_matrix, check_support, checked_rows
+from drbm_gp.estimators._kinds import Kind
+from drbm_gp.estimators._rules import Rules
+from drbm_gp.estimators._scaling import Scaling
 from drbm_gp.estimators._settings import check_settings
-from drbm_gp.io.checkpoints import Stage, open_run
+from drbm_gp.estimators._version1 import FirstRules
+from drbm_gp.io.checkpoints import Stage, format_version, open_run
 from drbm_gp.training import plans
 from drbm_gp.training.fingerprints import Fingerprints
 from drbm_gp.training.job import Plan
+from drbm_gp.training.rows import Rows
 
 _NO_EFFECT_ON_RESULTS = ("verbose", "checkpoint_dir", "data_parallel")
 
@@ -22,7 +31,10 @@ _NO_EFFECT_ON_RESULTS = ("verbose", "checkpoint_dir", "data_parallel")
 class Estimator(BaseEstimator):
     """A subclass writes its fit once, as `_plan`; `fit` runs it alone and a sweep runs it beside others."""
 
-    def _plan(self, X: Any, **data: Any) -> Plan[None]:
+    # The checkpoint folder that this clone shares with others, such as the folds of a cross-validation.
+    _shared_folder: Any = None
+
+    def _plan(self, X: Any, rules: Rules, **data: Any) -> Plan[None]:
         """Fits matrices that `_check_data` has checked."""
         raise NotImplementedError
 
@@ -31,8 +43,33 @@ class Estimator(BaseEstimator):
         data = self._check_data(X, **data)
         stages = None if self.checkpoint_dir is None else open_checkpoints(self.checkpoint_dir, self, data)
         with self._threads(data["X"].shape[0]):
-            plans.run(self._plan(**data), stages)
+            plans.run(self._plan(rules=self._rules(), **data), stages)
         return self
+
+    def _rules(self) -> Rules:
+        """Those under which the run in `checkpoint_dir` began."""
+        return FirstRules() if self.checkpoint_dir is not None and format_version(self.checkpoint_dir) == 1 else Rules()
+
+    def _survey(self, rules: Rules, visible: str, *parts: Any) -> tuple[Scaling, Kind]:
+        """`rules.survey` of the matrices that are not None."""
+        parts = tuple(part for part in parts if part is not None)
+        scaling, kind = rules.survey(Rows(parts, dtype=np.float64), visible, self.kind_of_data)
+        if visible in ("bernoulli", "poisson"):
+            check_support(self, scaling, *parts, slack=1e-6)
+        ignored = int(np.isinf(scaling.scale).sum())
+        scales = np.unique(scaling.scale[np.isfinite(scaling.scale)])
+        self._say(
+            f"kind_of_data={kind}",
+            *[f"visible={scaling.visible}"] * (visible not in ("plain", "raw")),
+            "each column standardised" if len(scales) > 1 else f"inputs divided by {scales.max(initial=1e-300):g}",
+            *[f"{ignored} constant columns ignored"] * bool(ignored),
+        )
+        return scaling, kind
+
+    def _say(self, *findings: str) -> None:
+        """Shows what was decided about the data."""
+        if self.verbose and jax.process_index() == 0:
+            print(f"{type(self).__name__}: {', '.join(findings)}", file=sys.stderr)
 
     def _threads(self, rows: int) -> contextlib.AbstractContextManager:
         """The context in which to fit this many rows."""
@@ -45,10 +82,16 @@ class Estimator(BaseEstimator):
 
     def _adopt_columns(self, other: BaseEstimator) -> Self:
         """Prepares for matrices that `other` has checked."""
-        for name in ("n_features_in_", "feature_names_in_"):
+        for name in ("n_features_in_", "feature_names_in_", "numbered_columns_"):
             if hasattr(other, name):
                 setattr(self, name, getattr(other, name))
         return self
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        if self.checkpoint_dir is not None:
+            twin._shared_folder = self.checkpoint_dir
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "scaling_")
@@ -59,15 +102,46 @@ class Estimator(BaseEstimator):
         return tags
 
 
+class Network(Estimator):
+    """An estimator that can lie under a GP's kernel."""
+
+    # scikit-learn's searches clone the values of their grids. So a clone knows the fitted network that it came from.
+    _original: "Network | None" = None
+
+    def _stack(self) -> rbm.Stack:
+        """The fitted feature map."""
+        raise NotImplementedError
+
+    def _rows(self, X: Any) -> Rows:
+        X = checked_rows(self, X)
+        return self.scaling_.rows(X)
+
+    def _fit(self, X: Any, **data: Any) -> Self:
+        vars(self).pop("_original", None)
+        return super()._fit(X, **data)
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        if original := copy.copy(self) if is_fitted(self) else self._original:
+            twin._original = original
+        return twin
+
+
 def is_fitted(estimator: Any) -> bool:
     """Whether this is one of our estimators, and fitted."""
     return isinstance(estimator, Estimator) and estimator.__sklearn_is_fitted__()
 
 
+def thawed(network: Any) -> Any:
+    """The network itself, if it is in a `FrozenEstimator`."""
+    return network.estimator if isinstance(network, FrozenEstimator) else network
+
+
 def open_checkpoints(folder: Any, estimator: Estimator, data: Mapping[str, Any], **settings: Any) -> Iterator[Stage]:
     """The checkpoints of fitting `estimator` to `data`, with any further `settings`."""
     settings = {"model": type(estimator).__name__} | estimator.get_params() | settings
-    if is_fitted(network := settings.pop("network", None)):
+    if is_fitted(network := thawed(settings.pop("network", None))):
+        settings = {k: v for k, v in settings.items() if not k.startswith("network__estimator")}
         leaves = jax.tree.leaves(network._stack())
         data = {**data, "the network": np.concatenate([np.ravel(leaf) for leaf in leaves])}
     for name, value in settings.items():
@@ -81,6 +155,7 @@ def open_checkpoints(folder: Any, estimator: Estimator, data: Mapping[str, Any],
         {name: fingerprint(value) for name, value in data.items() if value is not None},
         jax.process_index(),
         jax.process_count(),
+        shared=estimator._shared_folder == folder,
     )
 
 

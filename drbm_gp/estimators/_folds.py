@@ -1,13 +1,18 @@
-"""Choosing the labels to hold out."""
+"""Choosing the labels to hold out, and finding the rows that repeat others."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from jaxtyping import Int
+from scipy.sparse.csgraph import connected_components
 
 # Folds are added until this many labels, and this many groups, have been held out, or all of them have.
 _ENOUGH_LABELS, _ENOUGH_GROUPS = 200, 20
+# Fewer different inputs than this are the levels of a design: new rows will repeat them too.
+_FEWEST_DIFFERENT = 20
 
 
 def interleave(rng: np.random.Generator, strata: np.ndarray) -> Int[np.ndarray, " rows"]:
@@ -19,21 +24,34 @@ def interleave(rng: np.random.Generator, strata: np.ndarray) -> Int[np.ndarray, 
     return np.argsort(position)
 
 
+def split(
+    rng: np.random.Generator, strata: np.ndarray, n_held: int, repeats: Int[np.ndarray, " rows"] | None
+) -> tuple[Int[np.ndarray, " held"], Int[np.ndarray, " kept"]]:
+    """About `n_held` rows, stratified, and the others. Rows with the same number in `repeats` stay together."""
+    if repeats is None:
+        order = interleave(rng, strata)
+        return order[:n_held], order[n_held:]
+    held = folds(rng, strata, n_held / len(strata), repeats=repeats)[0]
+    return held, np.setdiff1d(np.arange(len(strata)), held)
+
+
 def folds(
-    rng: np.random.Generator, strata: np.ndarray, fraction: float, groups: Any = None
+    rng: np.random.Generator,
+    strata: np.ndarray,
+    fraction: float,
+    groups: Any = None,
+    repeats: Int[np.ndarray, " rows"] | None = None,
 ) -> list[Int[np.ndarray, " held"]]:
-    """Disjoint sets of rows, each about `fraction` of them: stratified, or else made of whole groups."""
+    """Disjoint sets of rows, each about `fraction` of them: stratified, or else made of whole groups.
+
+    Rows with the same number in `repeats` stay together too, unless that would leave no groups to hold out.
+    """
     if groups is None:
-        unit_of_row, order = np.arange(len(strata)), interleave(rng, strata)
+        unit_of_row = np.arange(len(strata)) if repeats is None else repeats
+        order = interleave(rng, strata[np.unique(unit_of_row, return_index=True)[1]])
     else:
-        if np.shape(groups) != (len(strata),):
-            raise ValueError(
-                f"groups must have one value for each of the {len(strata)} labels, not shape {np.shape(groups)}"
-            )
-        unit_of_row, names = pd.factorize(np.asarray(groups), use_na_sentinel=False)
-        if len(names) < 2:
-            raise ValueError("groups must hold at least two different values, so that one can be held out")
-        order = rng.permutation(len(names))
+        unit_of_row = _join(check_groups(groups, len(strata)), repeats)
+        order = rng.permutation(unit_of_row.max() + 1)
     size = int(np.clip(round(fraction * len(order)), 1, len(order) - 1))
     found: list[np.ndarray] = []
     for end in range(size, len(order) + 1, size):
@@ -41,3 +59,43 @@ def folds(
         if sum(map(len, found)) >= _ENOUGH_LABELS and end >= _ENOUGH_GROUPS:
             break
     return found
+
+
+def check_groups(groups: Any, rows: int) -> Int[np.ndarray, " rows"]:
+    """The groups, numbered from 0."""
+    if np.shape(groups) != (rows,):
+        raise ValueError(f"groups must have one value for each of the {rows} labels, not shape {np.shape(groups)}")
+    numbers, names = pd.factorize(np.asarray(groups), use_na_sentinel=False)
+    if len(names) < 2:
+        raise ValueError("groups must hold at least two different values, so that one can be held out")
+    return numbers
+
+
+def equal_rows(X: Any) -> Int[np.ndarray, " rows"] | None:
+    """Numbers the different rows of a matrix from 0. None if no row repeats, or if only a few differ."""
+    if scipy.sparse.issparse(X):
+        X = X if X.has_sorted_indices else X.sorted_indices()
+        rows = (X.indices[a:b].tobytes() + X.data[a:b].tobytes() for a, b in itertools.pairwise(X.indptr))
+    else:
+        rows = (row.tobytes() for row in X)
+    numbers, different = pd.factorize(np.fromiter(map(hash, rows), np.int64))
+    return numbers if _FEWEST_DIFFERENT <= len(different) < len(numbers) else None
+
+
+def without_copies(repeats: Int[np.ndarray, " rows"], y: np.ndarray) -> Int[np.ndarray, " fewer"]:
+    """The rows that are not copies of earlier ones, target and all.
+
+    Where targets take few values, and some equal inputs disagree, the others agree by chance: all are measurements.
+    """
+    values, targets = np.unique(y, axis=0, return_inverse=True)
+    first = np.flatnonzero(~pd.MultiIndex.from_arrays([repeats, targets.ravel()]).duplicated())
+    return first if len(first) == repeats.max() + 1 or len(values) > 0.9 * len(first) else np.arange(len(y))
+
+
+def _join(groups: Int[np.ndarray, " rows"], repeats: Int[np.ndarray, " rows"] | None) -> Int[np.ndarray, " rows"]:
+    """The groups, with those that share an input made one."""
+    if repeats is None:
+        return groups
+    shared = scipy.sparse.csr_array((np.ones(len(groups)), (groups, repeats)))
+    count, joined = connected_components(shared @ shared.T)
+    return joined[groups] if 2 * count > len(joined) else groups

@@ -1,5 +1,7 @@
 """The log-likelihood of data under a fitted RBM."""
 
+import math
+import warnings
 from typing import NamedTuple
 
 import jax
@@ -7,16 +9,17 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from drbm_gp import rbm
-from drbm_gp.estimators._inputs import Scaling
+from drbm_gp.estimators._scaling import Scaling
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.training.rows import Rows, map_blocks
 
-_MOST_EXACT_UNITS = 20
+_MOST_EXACT_UNITS, _SCOUTS = 20, 16
 
 
 class LogLikelihood(NamedTuple):
-    """The mean log p(x) by forward annealing, which tends to flatter, and by reverse annealing, which does not.
+    """The mean log p(x) by forward annealing, which tends to flatter, and by reverse annealing.
 
+    The reverse figure errs the other way only if its chains reached the model's modes, so it is no bound.
     The standard errors are those of log Z. If log Z is exact, the two are equal and their errors are zero.
     """
 
@@ -43,16 +46,37 @@ def log_likelihood(
         return sample_binary(key, x) if binary else jax.numpy.asarray(x)
 
     unnormalised = -map_blocks(lambda x: _free_energy(params, observed(x), units), rows).mean(dtype=float)
-    unnormalised -= 0 if binary else np.log(scaling.scale).sum()
+    unnormalised -= 0 if binary else np.log(scaling.scale).sum(where=np.isfinite(scaling.scale))
     if len(params.c) <= _MOST_EXACT_UNITS:
         exact = float(unnormalised - rbm.log_partition(params, units))
         return LogLikelihood(exact, 0.0, exact, 0.0)
     base = units.bias_for(rows.spread(10_000).mean(axis=0))
     forward = rbm.ais(forward_key, params, base, units, chains=chains, steps=steps)
     start = observed(np.resize(rows.spread(chains), (chains, len(base))))
-    start = rbm.gibbs_chain(burn_key, params, start, units, k=max(steps // 5, 1))
+    # Scouts set out from hidden states of every density, to look for modes that the data do not lead to.
+    scouts = rbm.visible_mean(params, _scattered(burn_key, len(params.c)), units)
+    start, scouts = (rbm.gibbs_chain(burn_key, params, x, units, k=max(steps // 5, 1)) for x in (start, scouts))
     reverse = rbm.reverse_ais(reverse_key, params, base, start, units, steps=steps)
+    _warn_of_disagreement(forward, reverse, *(np.asarray(-_free_energy(params, x, units)) for x in (start, scouts)))
     return LogLikelihood(*(float(v) for e in (forward, reverse) for v in (unnormalised - e.log_Z, e.standard_error)))
+
+
+def _scattered(key: PRNGKeyArray, n_hidden: int) -> Array:
+    return sample_binary(key, np.tile(np.linspace(0, 1, _SCOUTS, dtype=np.float32)[:, None], n_hidden))
+
+
+def _warn_of_disagreement(forward: rbm.Estimate, reverse: rbm.Estimate, chains: np.ndarray, scouts: np.ndarray) -> None:
+    """`chains` and `scouts` hold −F(x) at the ends of the chains that began at the data, and elsewhere."""
+    gap, error = abs(float(forward.log_Z - reverse.log_Z)), math.hypot(forward.standard_error, reverse.standard_error)
+    signs = {
+        f"the two directions differ by {gap:.1f} nats": gap > max(1, 3 * error),
+        "a few chains carry all the weight": min(forward.effective_chains, reverse.effective_chains) < len(chains) / 20,
+        f"chains that began away from the data found states {scouts.max() - chains.max():.0f} nats more probable": (
+            scouts.max() > chains.max() + 1 + 2 * chains.std()
+        ),
+    }
+    if found := [sign for sign, seen in signs.items() if seen]:
+        warnings.warn(f"both estimates of the log-likelihood may flatter the model: {'; '.join(found)}", stacklevel=4)
 
 
 _free_energy = jax.jit(rbm.free_energy)

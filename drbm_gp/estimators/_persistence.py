@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, gp, rbm
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
-from drbm_gp.estimators._inputs import Scaling
+from drbm_gp.estimators._base import thawed
+from drbm_gp.estimators._scaling import Scaling
 from drbm_gp.io import archive
 from drbm_gp.training.calibration import Calibration
 from drbm_gp.training.hyperparameters import Hyperparameters
@@ -33,6 +34,13 @@ _CLASSES: dict[str, type] = {
     "Scaling": Scaling,
 }
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
+# What version 1 files lack, and the values under which they predict as they did.
+_SINCE_VERSION_1: dict[str, dict[str, Any]] = {
+    "DBN": {"kind_of_data_": None},
+    "GPClassifier": {"kind_of_data_": None},
+    "GPRegressor": {"kind_of_data_": None},
+    "RBMClassifier": {"kind_of_data_": None, "temperature_": 1.0},
+}
 _TAG, _SAME_NETWORK = "__class__", "network"
 
 
@@ -54,13 +62,16 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _encode(value: Any) -> Any:
+    value = thawed(value)
     if type(value) not in _NAMES:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         if isinstance(value, np.random.RandomState):
             return None  # Its state has moved on since it seeded the fit.
         return type(value)(map(_encode, value)) if type(value) in (list, tuple) else value
     if isinstance(value, BaseEstimator):
         fields = value.get_params(deep=False) | {k: v for k, v in vars(value).items() if _is_fitted_name(k)}
-        if fields.get("network") is not None and fields.get("network_") is fields["network"]:
+        if fields.get("network") is not None and fields.get("network_") is thawed(fields["network"]):
             fields["network_"] = _SAME_NETWORK
     else:
         fields = dataclasses.asdict(value) if dataclasses.is_dataclass(value) else value._asdict()  # type: ignore[arg-type]
@@ -73,6 +84,7 @@ def _decode(node: Any) -> Any:
     fields = {name: _decode(field) for name, field in node.items() if name != _TAG}
     if fields.get("network_") == _SAME_NETWORK:
         fields["network_"] = fields["network"]
+    fields = _SINCE_VERSION_1.get(node[_TAG], {}) | fields
     value = _CLASSES[node[_TAG]](**{name: field for name, field in fields.items() if not _is_fitted_name(name)})
     for name in filter(_is_fitted_name, fields):
         setattr(value, name, fields[name])

@@ -8,8 +8,10 @@ import numpy as np
 from jax.tree_util import Partial
 
 from drbm_gp import classrbm
-from drbm_gp.estimators._folds import interleave
-from drbm_gp.estimators._inputs import Scaling, kind_of_data
+from drbm_gp.estimators._folds import split
+from drbm_gp.estimators._kinds import Kind
+from drbm_gp.estimators._rules import Rules
+from drbm_gp.estimators._scaling import Scaling
 from drbm_gp.estimators._settings import enough_epochs, random_key, random_rng
 from drbm_gp.training.batches import batch_rows, steps_per_epoch
 from drbm_gp.training.classification import ClassifierObjective, MultiLabelObjective, ValidationError, sparse
@@ -25,6 +27,7 @@ class Data(NamedTuple):
     """Scaled rows with their encoded labels, any unlabelled rows, and any validation pair."""
 
     scaling: Scaling
+    kind: Kind
     labelled: tuple[Rows, np.ndarray]
     unlabelled: Rows | None
     validation: tuple[Rows, np.ndarray] | None
@@ -40,18 +43,18 @@ class Recipe(NamedTuple):
     mean_field: bool
 
 
-def hold_out(model: Any, data: Data) -> Data:
+def hold_out(model: Any, rules: Rules, data: Data) -> Data:
     """The data with `validation_fraction` of its labels moved to validation, if it has none and can spare them."""
     x, y = data.labelled
     n_held = min(int(model.validation_fraction * len(y)), _VALIDATION_BYTES // (4 * x.shape[1]))
     if data.validation or n_held < _FEWEST_TO_VALIDATE:
         return data
     strata = y if y.ndim == 1 else np.zeros(len(y))
-    held, kept = np.split(interleave(random_rng(model.random_state), strata), [n_held])
+    held, kept = split(random_rng(model.random_state), strata, n_held, rules.repeats(*x.parts))
     return data._replace(labelled=(x.select(kept), y[kept]), validation=(x.select(held), y[held]))
 
 
-def make_job(model: Any, data: Data, exact: bool | None) -> Job:
+def make_job(model: Any, rules: Rules, data: Data, exact: bool | None) -> Job:
     """The job. `exact` is None for classes, and otherwise says how several labels are inferred."""
     init_key, train_key = jax.random.split(random_key(model.random_state))
     sources = (data.labelled,) if data.unlabelled is None else (data.labelled, data.unlabelled)
@@ -60,7 +63,7 @@ def make_job(model: Any, data: Data, exact: bool | None) -> Job:
     if sampling and data.scaling.visible == "gaussian":
         raise ValueError("sampled_columns is for sparse binary data or counts, not for Gaussian units")
     sample = inputs.sparse(thin(np.arange(len(inputs)), 10_000)) if sampling else inputs.spread(10_000)
-    recipe = _suit(model, data.scaling.visible, sample, steps)
+    recipe = _suit(model, rules, data, steps)
     schedule = float(model.anneal), float(recipe.epochs * steps)
     objective = _objective(model, data, recipe, exact)
     optimizer = Partial(OPTIMIZERS[model.optimizer], recipe.learning_rate, float(model.weight_decay), *schedule)
@@ -104,17 +107,22 @@ def _objective(model: Any, data: Data, recipe: Recipe, exact: bool | None) -> Cl
     return ClassifierObjective(units, **terms) if exact is None else MultiLabelObjective(units, **terms, exact=exact)
 
 
-def _suit(model: Any, visible: str, sample: Any, steps: int) -> Recipe:
-    kind, columns = kind_of_data(visible, sample), sample.shape[1]
-    words, images = kind == "words", kind == "images"
+def _suit(model: Any, rules: Rules, data: Data, steps: int) -> Recipe:
+    (x, y), words = data.labelled, data.kind == "words"
+    columns = x.shape[1]
+    dropout, adversarial = model.dropout, model.adversarial
+    if None in (dropout, adversarial):
+        usual = rules.classifier_perturbation(data.kind, x, y)
+        dropout, adversarial = (a if b is None else b for a, b in zip(usual, (dropout, adversarial), strict=True))
+    model._say(f"dropout={dropout:.2g}", f"adversarial={adversarial:.2g}")
     # Words past the commonest few thousand add little to a unit's input, so they call for no smaller rate.
     rate = min(0.17 / math.sqrt(min(columns, 5000) if words else columns), 0.01) if model.optimizer == "adam" else 0.05
-    mean_field = visible != "bernoulli" and not model.persistent
+    mean_field = data.scaling.visible != "bernoulli" and not model.persistent
     return Recipe(
         # Longer training on text memorises rare words, such as names, which later documents no longer use.
         model.epochs or (enough_epochs(steps, 12, 700) if words else enough_epochs(steps, 20)),
         float(rate if model.learning_rate is None else model.learning_rate),
-        float(0.5 * words + 0.15 * images if model.dropout is None else model.dropout),
-        float(0.07 * images if model.adversarial is None else model.adversarial),
+        float(dropout),
+        float(adversarial),
         bool(mean_field if model.mean_field is None else model.mean_field),
     )

@@ -12,8 +12,10 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jaxtyping import PRNGKeyArray
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
 
 
@@ -40,18 +42,28 @@ def check_settings(estimator: BaseEstimator) -> None:
     for name, hint in _hints(cls).items():
         if name != "random_state" and not _fits(value := getattr(estimator, name), hint):
             raise ValueError(f"{name} must be {_describe(hint)}, not {value!r}")
-    if isinstance(network := getattr(estimator, "network", None), BaseEstimator):
+    network = getattr(estimator, "network", None)
+    if isinstance(network, FrozenEstimator):
+        if not (hasattr(network.estimator, "_stack") and network.estimator.__sklearn_is_fitted__()):
+            raise ValueError(f"a frozen network must be a fitted DBN or RBMClassifier, not {network.estimator!r}")
+    elif network is not None:
         check_settings(network)
 
 
 def random_key(random_state: Any) -> PRNGKeyArray:
     """A key from a seed, a NumPy `RandomState`, or None for fresh randomness."""
-    return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
+    return jax.random.key(_seed(random_state))
 
 
 def random_rng(random_state: Any) -> np.random.Generator:
     """A NumPy generator from the same kinds of seed."""
-    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    return np.random.default_rng(_seed(random_state))
+
+
+def _seed(random_state: Any) -> int:
+    """Fresh randomness is that of process 0, so that with None every process must make this call."""
+    seed = check_random_state(random_state).randint(2**31 - 1)
+    return int(multihost_utils.broadcast_one_to_all(np.int32(seed))) if random_state is None else seed
 
 
 def enough_epochs(steps_per_epoch: int, epochs: int, updates: int = 1500) -> int:

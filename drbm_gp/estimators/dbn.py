@@ -13,9 +13,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import rbm
-from drbm_gp.estimators._base import Estimator
-from drbm_gp.estimators._inputs import Visible, checked_rows, fit_scaling
+from drbm_gp.estimators._base import Network
+from drbm_gp.estimators._kinds import KindOfData
 from drbm_gp.estimators._likelihood import LogLikelihood, log_likelihood
+from drbm_gp.estimators._rules import Rules
+from drbm_gp.estimators._scaling import Visible
 from drbm_gp.estimators._settings import (
     Count,
     Fraction,
@@ -37,7 +39,7 @@ from drbm_gp.training.rows import Rows, map_blocks
 _DEFAULTS = {"adam": (0.002, 0.002, 0.02), "momentum": (0.05, 0.002, 2e-4), "sgd": (0.1, 0.005, 2e-4)}
 
 
-class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
     """A stack of RBMs, pretrained greedily by contrastive divergence. `transform` is the feature map F(x | W).
 
     Args:
@@ -45,12 +47,13 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit.
       epochs: Passes over the data, for all layers or for each. None is 30, or as many as make 1,500 updates.
       batch_size: The most rows in a mini-batch. Gradients are averaged over it.
+      kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
       optimizer: "adam", or "momentum" or "sgd" for the classic recipes.
-      learning_rate: For all layers or for each. None suits the optimiser and the units.
+      learning_rate: For all layers or for each. None suits the optimiser, the units and the size of the layer.
       anneal: The last fraction of the updates, over which the rate falls to zero.
       weight_decay: On the weights. None suits the optimiser.
       sparsity: The weight of a penalty that draws each hidden unit's mean activity to `sparsity_target`, for all
-        layers or for each. None is 1, or 0 for counts.
+        layers or for each. None is 1 from 500 units up, less for fewer, and 0 for counts.
       sparsity_target: The mean activity that `sparsity` aims at.
       cd_steps: The k of CD-k.
       persistent: Persistent CD: the chains carry on between updates, which gives a better density model.
@@ -64,6 +67,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Attributes:
       stack_: The `rbm.Stack`, for use with the pure functions on scaled inputs.
       scaling_: The chosen family, `visible`; `apply(X)` scales raw inputs for it.
+      kind_of_data_: What the inputs were taken for.
       history_: For each layer and epoch, the fraction of variance that reconstructions left unexplained, or minus
         the log pseudo-likelihood of a unit.
     """
@@ -75,6 +79,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         epochs: Natural | Sequence[Natural] | None = None,
         batch_size: Count = 100,
         *,
+        kind_of_data: KindOfData = "auto",
         optimizer: Literal["adam", "momentum", "sgd"] = "adam",
         learning_rate: Positive | Sequence[Positive] | None = None,
         anneal: Fraction = 0.5,
@@ -94,6 +99,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.visible = visible
         self.epochs = epochs
         self.batch_size = batch_size
+        self.kind_of_data = kind_of_data
         self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.anneal = anneal
@@ -113,28 +119,30 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """Pretrains on X: an array, a memory-mapped array, a sparse matrix or a DataFrame. y is ignored."""
         return self._fit(X)
 
-    def _plan(self, X: Any, X_unlabeled: Any = None, **data: Any) -> Plan[None]:
-        scaling = fit_scaling(self, self.visible, X, X_unlabeled)
+    def _plan(self, X: Any, rules: Rules, X_unlabeled: Any = None, **data: Any) -> Plan[None]:
+        scaling, kind = self._survey(rules, self.visible, X, X_unlabeled)
         rows = scaling.rows(X, X_unlabeled)
         stack, results = yield from pretraining(
             random_key(self.random_state),
             rows,
-            self._layers(scaling.visible, steps_per_epoch([rows], self.batch_size)),
+            self._layers(rules, scaling.visible, steps_per_epoch([rows], self.batch_size)),
             scaling.units,
             batch_size=self.batch_size,
             data_parallel=self.data_parallel,
             verbose=self.verbose,
         )
-        self.scaling_, self.stack_ = scaling, stack
+        self.scaling_, self.kind_of_data_, self.stack_ = scaling, kind, stack
         self.history_ = [np.array(result.metrics) for result in results]
         _warn_of_stuck_units(stack, rows)
 
-    def _layers(self, visible: str, steps: int) -> list[Layer]:
+    def _layers(self, rules: Rules, visible: str, steps: int) -> list[Layer]:
         n = len(self.hidden_sizes)
         binary_rate, other_rate, default_decay = _DEFAULTS[self.optimizer]
-        default_rates = [binary_rate if visible == "bernoulli" else other_rate] + [binary_rate] * (n - 1)
+        penalties, factors = np.transpose([rules.layer(size, self.optimizer) for size in self.hidden_sizes])
+        default_rates = factors * ([binary_rate if visible == "bernoulli" else other_rate] + [binary_rate] * (n - 1))
+        penalties *= visible != "poisson"
         rates = per_layer(default_rates if self.learning_rate is None else self.learning_rate, n, "learning_rate")
-        sparsities = per_layer(visible != "poisson" if self.sparsity is None else self.sparsity, n, "sparsity")
+        sparsities = per_layer(penalties if self.sparsity is None else self.sparsity, n, "sparsity")
         lengths = per_layer(enough_epochs(steps, 30) if self.epochs is None else self.epochs, n, "epochs")
         decay = default_decay if self.weight_decay is None else self.weight_decay
         return [
@@ -168,7 +176,8 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """The mean log p(x) of the rows under the lowest RBM, in nats, with its error bars.
 
         log Z is exact for at most 20 hidden units, and otherwise estimated by annealed importance sampling in both
-        directions. For Bernoulli units, a value between 0 and 1 is the probability with which its bit is drawn.
+        directions. Neither is a bound: both flatter a model whose chains miss a mode, and signs of that draw a warning.
+        For Bernoulli units, a value between 0 and 1 is the probability with which its bit is drawn.
         """
         layer, rows = self._stack().layers[0], self._rows(X)
         return log_likelihood(random_key(random_state), layer, self.scaling_, rows, chains, steps)
@@ -187,10 +196,6 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _stack(self) -> rbm.Stack:
         check_is_fitted(self)
         return self.stack_
-
-    def _rows(self, X: Any) -> Rows:
-        X = checked_rows(self, X)
-        return self.scaling_.rows(X)
 
     @property
     def _n_features_out(self) -> int:

@@ -8,19 +8,23 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin
+from sklearn.frozen import FrozenEstimator
 
 from drbm_gp import gp, rbm
+from drbm_gp.estimators._base import thawed
 from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
+from drbm_gp.estimators._kinds import Kind, KindOfData
+from drbm_gp.estimators._rules import Rules
 from drbm_gp.estimators._settings import Count, Fraction, Natural, Positive, Weight
 from drbm_gp.estimators._targets import encode_classes
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.gp.likelihoods import Likelihood
-from drbm_gp.training.calibration import Calibration, calibrate
 from drbm_gp.training.fine_tuning import Evidence
 from drbm_gp.training.job import Plan
-from drbm_gp.training.observations import Classification, Diagnostics, OneAgainstRest
+from drbm_gp.training.observations import Classification, OneAgainstRest
 from drbm_gp.training.perturbations import Redraw
+from drbm_gp.training.rows import Rows
 
 
 class GPClassifier(ClassifierMixin, BaseGP):
@@ -36,7 +40,7 @@ class GPClassifier(ClassifierMixin, BaseGP):
 
     def __init__(
         self,
-        network: DBN | RBMClassifier | None = None,
+        network: DBN | RBMClassifier | FrozenEstimator | None = None,
         fine_tune: bool = True,
         ard: bool = False,
         *,
@@ -44,11 +48,12 @@ class GPClassifier(ClassifierMixin, BaseGP):
         n_inducing: Count | None = None,
         ard_spread: Positive | None = 1.5,
         standardize: bool = True,
+        kind_of_data: KindOfData = "auto",
         max_iter: Natural = 50,
         fine_tune_steps: Count | None = None,
         fine_tune_rate: Positive = 0.001,
         fine_tune_batch_size: Count | None = 128,
-        fine_tune_dropout: Fraction = 0.25,
+        fine_tune_dropout: Fraction | None = None,
         fine_tune_adversarial: Weight | None = None,
         fine_tune_gibbs_steps: Natural | None = None,
         validation_fraction: Fraction = 0.2,
@@ -64,6 +69,7 @@ class GPClassifier(ClassifierMixin, BaseGP):
             n_inducing=n_inducing,
             ard_spread=ard_spread,
             standardize=standardize,
+            kind_of_data=kind_of_data,
             max_iter=max_iter,
             fine_tune_steps=fine_tune_steps,
             fine_tune_rate=fine_tune_rate,
@@ -82,16 +88,17 @@ class GPClassifier(ClassifierMixin, BaseGP):
     def _observations(self) -> Classification:
         return (Classification if len(self.classes_) == 2 else OneAgainstRest)(self.likelihood)
 
-    def _calibration(self, diagnostics: Diagnostics, y: np.ndarray, fine_tuned: bool) -> Calibration:
-        """Many classes are calibrated on EP's leave-one-out predictions, unless the features have seen the labels."""
-        if y.ndim == 1 or fine_tuned or isinstance(self.network, RBMClassifier):
-            return Calibration()
-        return calibrate(self._observations(), *jax.device_put((diagnostics.left_out, y)))
+    def _encode(self, targets: np.ndarray) -> np.ndarray:
+        return 2.0 * (targets if len(self.classes_) == 2 else targets[:, None] == np.arange(len(self.classes_))) - 1
 
-    def _evidence(self, stack: rbm.Stack, kind: str) -> Evidence:
-        usual = 3 if isinstance(self.network, DBN) and kind in ("images", "words") else 0
+    def _constant_loss(self, y: np.ndarray) -> float:
+        shares = np.unique(y, axis=0, return_counts=True)[1] / len(y)
+        return float(shares @ (1 - shares) ** 2)
+
+    def _evidence(self, rules: Rules, kind: Kind, stack: rbm.Stack, x: Rows, y: np.ndarray) -> Evidence:
+        usual = 3 if isinstance(thawed(self.network), DBN) and kind in ("images", "words") else 0
         k = int(usual if self.fine_tune_gibbs_steps is None else self.fine_tune_gibbs_steps)
-        return dataclasses.replace(super()._evidence(stack, kind), redraw=Redraw(stack, k) if k else None)
+        return dataclasses.replace(super()._evidence(rules, kind, stack, x, y), redraw=Redraw(stack, k) if k else None)
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Trains the network on X and `X_unlabeled` unless it is fitted, then fits the GP to y.
@@ -100,10 +107,9 @@ class GPClassifier(ClassifierMixin, BaseGP):
         """
         return self._fit(X, y=y, X_unlabeled=X_unlabeled, groups=groups)
 
-    def _plan(self, X: Any, y: Any = None, **data: Any) -> Plan[None]:
+    def _plan(self, X: Any, rules: Rules, y: Any = None, **data: Any) -> Plan[None]:
         self.classes_, classes = encode_classes(self, y, X.shape[0])
-        positive = classes if len(self.classes_) == 2 else classes[:, None] == np.arange(len(self.classes_))
-        yield from self._plan_gp(X, 2.0 * positive - 1, classes, **data)
+        yield from self._plan_gp(X, rules, classes, **data)
 
     def predict_latent(self, X: Any) -> gp.Moments:
         """The latent mean and variance (Eq. 5): of `classes_[1]` if there are two classes, else a column for each."""

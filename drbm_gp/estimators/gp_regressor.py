@@ -8,10 +8,10 @@ from jaxtyping import Float
 from sklearn.base import RegressorMixin
 
 from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
+from drbm_gp.estimators._rules import Rules
 from drbm_gp.estimators._targets import check_values
-from drbm_gp.training.calibration import Calibration
 from drbm_gp.training.job import Plan
-from drbm_gp.training.observations import Diagnostics, Observations, Regression
+from drbm_gp.training.observations import Observations, Regression
 
 Predictions = Float[np.ndarray, " rows"]
 
@@ -24,8 +24,12 @@ class GPRegressor(RegressorMixin, BaseGP):
     def _observations(self) -> Observations:
         return Regression()
 
-    def _calibration(self, diagnostics: Diagnostics, y: np.ndarray, fine_tuned: bool) -> Calibration:
-        return Calibration(noise=float(self.hyperparameters_.noise + diagnostics.jitter))
+    def _encode(self, targets: np.ndarray) -> np.ndarray:
+        self.y_mean_, self.y_scale_ = float(targets.mean()), float(targets.std()) if np.ptp(targets) > 0 else 1.0
+        return (targets - self.y_mean_) / self.y_scale_
+
+    def _constant_loss(self, y: np.ndarray) -> float:
+        return float(y.var())
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Pretrains the network on X and `X_unlabeled` unless it is fitted, then fits the GP to y.
@@ -35,11 +39,9 @@ class GPRegressor(RegressorMixin, BaseGP):
         """
         return self._fit(X, y=y, X_unlabeled=X_unlabeled, groups=groups)
 
-    def _plan(self, X: Any, y: Any = None, **data: Any) -> Plan[None]:
-        y = check_values(self, y, X.shape[0])
-        self.y_mean_, self.y_scale_ = float(y.mean()), float(y.std()) if np.ptp(y) > 0 else 1.0
-        yield from self._plan_gp(X, (y - self.y_mean_) / self.y_scale_, None, **data)
-        self.log_evidence_ -= len(y) * float(np.log(self.y_scale_))
+    def _plan(self, X: Any, rules: Rules, y: Any = None, **data: Any) -> Plan[None]:
+        labels = yield from self._plan_gp(X, rules, check_values(self, y, X.shape[0]), **data)
+        self.log_evidence_ -= labels * float(np.log(self.y_scale_))
 
     def predict(self, X: Any, return_std: bool = False) -> Predictions | tuple[Predictions, Predictions]:
         """The predictive mean (Eq. 4) and, if asked, the standard deviation of y, noise included."""

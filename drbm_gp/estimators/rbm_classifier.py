@@ -6,25 +6,30 @@ from typing import Any, Literal, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, rbm
-from drbm_gp.estimators._base import Estimator
-from drbm_gp.estimators._inputs import Visible, checked_rows, fit_scaling
+from drbm_gp.estimators._base import Network
+from drbm_gp.estimators._kinds import KindOfData
 from drbm_gp.estimators._rbm_training import Data, hold_out, make_job
+from drbm_gp.estimators._rules import Rules
+from drbm_gp.estimators._scaling import Visible
 from drbm_gp.estimators._settings import Count, Fraction, Positive, Share, Weight, random_key
 from drbm_gp.estimators._targets import check_label_sets, class_indices, encode_classes, is_label_sets
+from drbm_gp.training.calibration import fit_temperature
 from drbm_gp.training.column_sampling import transposed
 from drbm_gp.training.job import Plan
-from drbm_gp.training.rows import map_blocks
+from drbm_gp.training.rows import Rows, map_blocks
 
 _MOST_EXACT_LABELS = 6
 
 
-class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator):
+class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Network):
     """An RBM over inputs and classes, trained on L_disc + α·L_gen + β·L_unsup or on parts of it.
 
     The poster's procedure, as printed, is `optimizer="sgd", batch_size=1, anneal=0, dropout=0, adversarial=0,
@@ -42,6 +47,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       self_training: The weight of a discriminative term on the unlabelled rows, with labels that the model draws
         for them in the proportions of the real ones. It needs `dropout`, and helps most on text.
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit.
+      kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
       epochs: The most passes over the labelled or the unlabelled rows, whichever are more. None is 20, or as many
         as make 1,500 updates; for sparse data such as words, 12 and 700.
       batch_size: The most labelled rows, and unlabelled rows, in an update. Gradients are averaged over them.
@@ -50,10 +56,10 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         0.0024, and 0.05 for the others.
       anneal: The last fraction of the updates, over which the rate and δ fall to zero.
       weight_decay: On W and U.
-      dropout: The fraction of inputs dropped in the discriminative term. None is 0.5 for sparse data such as
-        words, 0.15 for other wide Bernoulli data such as images, and otherwise 0.
-      adversarial: ε: the discriminative term sees each x moved by ε‖x‖ in its worst direction. None is 0.07 for
-        data such as images, and otherwise 0.
+      dropout: The fraction of inputs dropped in the discriminative term. None is 0.5 for words, at most 0.15 for
+        images, as the distance between their classes allows, and otherwise 0.
+      adversarial: ε: the discriminative term sees each x moved by ε‖x‖ in its worst direction. None follows the
+        distance between the classes of images, and is otherwise 0.
       averaging: The decay of the moving average of the parameters, which is the model. 0 keeps none.
       hidden_bias: The initial hidden bias.
       generative_share: The share of each mini-batch from which the hybrid objective estimates L_gen.
@@ -65,7 +71,8 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       sampled_columns: For wide, sparse inputs: an update touches only the columns that its rows use and about this
         many others, so that its cost follows the non-zeros. There is then no `averaging`. None touches all.
       inference: For several labels. "exact" sums over their 2ᴸ sets; "auto" does so for up to 6 labels.
-      validation_fraction: The share of labels held out to choose the best epoch, unless `fit` is given others.
+      validation_fraction: The share of labels held out to choose the best epoch and `temperature_`, unless `fit` is
+        given others.
       patience: Stop after this many epochs without a lower validation error. None runs them all.
       random_state: The seed.
       checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
@@ -74,6 +81,8 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
     Attributes:
       params_: The `classrbm.Params`, for use with the pure functions on scaled inputs.
       scaling_: The chosen family, `visible` and `units`; `apply(X)` scales raw inputs for it.
+      kind_of_data_: What the inputs were taken for.
+      temperature_: Divides the log odds of `params_` in the predicted probabilities. 1 without validation labels.
       classes_: The labels, in the order of the class indices; or the names or numbers of y's columns.
       multilabel_: Whether y was a matrix.
       best_epoch_: The epoch whose parameters were kept.
@@ -90,6 +99,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         delta: Weight = 0.0,
         self_training: Weight = 0.0,
         visible: Visible = "auto",
+        kind_of_data: KindOfData = "auto",
         epochs: Count | None = None,
         batch_size: Count = 200,
         optimizer: Literal["adam", "momentum", "sgd"] = "adam",
@@ -119,6 +129,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         self.delta = delta
         self.self_training = self_training
         self.visible = visible
+        self.kind_of_data = kind_of_data
         self.epochs = epochs
         self.batch_size = batch_size
         self.optimizer = optimizer
@@ -150,32 +161,42 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
             raise ValueError("X_val and y_val must be given together")
         return self._fit(X, y=y, X_unlabeled=X_unlabeled, X_val=X_val, y_val=y_val)
 
-    def _plan(self, X: Any, y: Any = None, **others: Any) -> Plan[None]:
-        data = hold_out(self, self._encode(X, y, **others))
-        result = yield make_job(self, data, self._exact)
+    def _plan(self, X: Any, rules: Rules, y: Any = None, **others: Any) -> Plan[None]:
+        data = hold_out(self, rules, self._encode(rules, X, y, **others))
+        result = yield make_job(self, rules, data, self._exact)
         if result.diverged:
             raise FloatingPointError(f"the RBM diverged in epoch {len(result.metrics) + 1}: lower learning_rate")
         self.params_ = transposed(result.params) if self.sampled_columns else result.params
-        self.scaling_, self.best_epoch_ = data.scaling, result.epoch
+        self.scaling_, self.kind_of_data_, self.best_epoch_ = data.scaling, data.kind, result.epoch
+        self.temperature_ = self._temperature(*data.validation) if data.validation else 1.0
         errors = np.array(result.validation[1:])
         if data.validation:
             known = np.sum(~np.isnan(data.validation[1]))
             errors = np.floor(errors * known + 0.25) / known
         self.history_ = {"log_loss": np.array(result.metrics), "validation_error": errors}
 
-    def _encode(self, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None) -> Data:
+    def _temperature(self, x: Rows, y: np.ndarray) -> float:
+        log_odds = self._log_odds(x)
+        if self.multilabel_:
+            signed = (log_odds * (2 * y - 1))[~np.isnan(y)]
+            return fit_temperature(lambda t: scipy.special.log_expit(signed / t))
+        return fit_temperature(lambda t: scipy.special.log_softmax(log_odds / t, axis=1)[np.arange(len(y)), y])
+
+    def _encode(
+        self, rules: Rules, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None
+    ) -> Data:
         self.multilabel_ = is_label_sets(y)
         if self.multilabel_:
             self.classes_, y = np.array(getattr(y, "columns", range(np.shape(y)[1]))), check_label_sets(y, X.shape[0])
         else:
             self.classes_, y = encode_classes(self, y, X.shape[0])
-        scaling, validation = fit_scaling(self, self.visible, X, X_unlabeled), None
+        (scaling, kind), validation = self._survey(rules, self.visible, X, X_unlabeled), None
         if X_val is not None:
             validation = scaling.rows(X_val), self._known_labels(y_val, "y_val")
             if len(validation[0]) != len(validation[1]):
                 raise ValueError(f"X_val has {len(validation[0])} rows but y_val has {len(validation[1])}")
         unlabelled = None if X_unlabeled is None else scaling.rows(X_unlabeled)
-        return Data(scaling, (scaling.rows(X), y), unlabelled, validation)
+        return Data(scaling, kind, (scaling.rows(X), y), unlabelled, validation)
 
     def _known_labels(self, y: Any, name: str = "y") -> np.ndarray:
         if self.multilabel_:
@@ -196,8 +217,14 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
 
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """log p(y | x), in the order of `classes_`."""
-        log_p = self._map(_log_posterior, X).astype(float)
-        return log_p if self.multilabel_ else log_p - np.logaddexp.reduce(log_p, axis=1, keepdims=True)
+        log_odds = self._log_odds(self._rows(X)) / self.temperature_
+        return scipy.special.log_expit(log_odds) if self.multilabel_ else scipy.special.log_softmax(log_odds, axis=1)
+
+    # scikit-learn's scorers take two columns of `predict_proba` for two classes, and leave these as they are.
+    @available_if(lambda self: getattr(self, "multilabel_", False))
+    def decision_function(self, X: Any) -> Float[np.ndarray, "rows labels"]:
+        """The log odds of each of several labels."""
+        return self._log_odds(self._rows(X)) / self.temperature_
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """p(y | x), in the order of `classes_`."""
@@ -218,7 +245,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows hidden"]:
         """p(h = 1 | x), with the labels summed out."""
-        return self._map(_hidden_posterior, X)
+        return self._map(_hidden_posterior, self._rows(X))
 
     def sample(
         self, y: Any, steps: int = 1000, *, mean_field: bool = False, length: int = 100, random_state: int | None = 0
@@ -240,11 +267,14 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         drawn = classrbm.sample_inputs(key, params, start, jnp.asarray(index), units, k=steps, mean_field=mean_field)
         return self.scaling_.invert(np.asarray(drawn))
 
-    def _map(self, function: Any, X: Any) -> np.ndarray:
-        X = checked_rows(self, X)
+    def _log_odds(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
+        found = self._map(_posterior, x).astype(float)
+        return scipy.special.logit(found.clip(1e-30, 1 - 1e-8)) if self.multilabel_ else found
+
+    def _map(self, function: Any, rows: Rows) -> np.ndarray:
         params, units = jax.device_put(self.params_), self.scaling_.units
         block_rows = int(np.clip(2**23 // self._inference_size, 1, 512))
-        return map_blocks(lambda x: function(params, x, units, self._exact), self.scaling_.rows(X), block_rows)
+        return map_blocks(lambda x: function(params, x, units, self._exact), rows, block_rows)
 
     def _stack(self) -> rbm.Stack:
         """The input layer as a feature map for a GP, with the class units held at their mean."""
@@ -263,10 +293,11 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
 
 
 @functools.partial(jax.jit, static_argnames="exact")
-def _log_posterior(params: classrbm.Params, x: jax.Array, units: rbm.Units, exact: bool | None) -> jax.Array:
+def _posterior(params: classrbm.Params, x: jax.Array, units: rbm.Units, exact: bool | None) -> jax.Array:
+    """log p(y | x) for classes, and p(y | x) for several labels."""
     if exact is None:
         return classrbm.log_posterior(params, x, units)
-    return jnp.log(classrbm.multilabel.marginals(params, x, None, units, exact=exact).y.clip(1e-30, 1))
+    return classrbm.multilabel.marginals(params, x, None, units, exact=exact).y
 
 
 @functools.partial(jax.jit, static_argnames="exact")

@@ -12,6 +12,7 @@ from sklearn.utils import _safe_indexing
 
 from drbm_gp.estimators._base import Estimator, open_checkpoints
 from drbm_gp.estimators._folds import folds
+from drbm_gp.estimators._rules import Rules
 from drbm_gp.estimators._settings import check_settings, random_rng
 from drbm_gp.estimators._targets import check_label_sets, check_values, encode_classes, is_label_sets
 from drbm_gp.estimators.dbn import DBN
@@ -87,7 +88,8 @@ def sweep(
         raise ValueError("groups applies only to the GP estimators")
     checker = clone(estimator)
     data = checker._check_data(X, y=y, X_unlabeled=X_unlabeled, groups=groups, X_val=X_val, y_val=y_val)
-    held = np.empty(0, int) if X_val is not None else _hold_out(checker, data, holdout, random_state)
+    rules = estimator._rules()
+    held = np.empty(0, int) if X_val is not None else _hold_out(checker, rules, data, holdout, random_state)
 
     stages = None
     if estimator.checkpoint_dir is not None:
@@ -103,7 +105,7 @@ def sweep(
     def plan(i: int) -> Plan[dict[str, Any]]:
         trial, trials[i] = trials[i]._adopt_columns(checker), None  # Only the best trial outlives its plan.
         try:
-            yield from trial._plan(**data)
+            yield from trial._plan(rules=rules, **data)
         except FloatingPointError as error:
             return {"validation_score": math.nan, "status": str(error)}
         score = float(scoring(trial, *validation) if scoring else trial.score(*validation))
@@ -119,7 +121,7 @@ def sweep(
     return Sweep(results, best[0][2], candidates[-best[0][1]], held)
 
 
-def _hold_out(estimator: Estimator, data: dict[str, Any], share: float, random_state: int) -> np.ndarray:
+def _hold_out(estimator: Estimator, rules: Rules, data: dict[str, Any], share: float, random_state: int) -> np.ndarray:
     """Moves some rows of `data` to its X_val and y_val, and returns them."""
     if not 0 < share < 1:
         raise ValueError(f"holdout must be between 0 and 1, not {share!r}")
@@ -132,7 +134,7 @@ def _hold_out(estimator: Estimator, data: dict[str, Any], share: float, random_s
         data["y"] = classes[strata]
     elif not isinstance(estimator, DBN):
         data["y"] = check_values(estimator, data["y"], rows)
-    held = folds(random_rng(random_state), strata, share, data["groups"])[0]
+    held = folds(random_rng(random_state), strata, share, data["groups"], rules.repeats(data["X"]))[0]
     kept = np.setdiff1d(np.arange(rows), held)
     data["X_val"], data["X"] = data["X"][held], data["X"][kept]
     if data["y"] is not None:

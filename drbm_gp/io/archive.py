@@ -3,7 +3,7 @@
 Numeric arrays are tensors named by their place in the content, such as `layers/0/W`. Everything else is one
 JSON document, under the metadata key `drbm_gp`:
 
-    {"version": 1, "kind": "model", "sha256": "...", "content": NODE}
+    {"version": 2, "kind": "model", "sha256": "...", "content": NODE}
 
 A node is a JSON scalar, a list of nodes, or an object whose only key is its type:
 
@@ -29,9 +29,9 @@ import safetensors.numpy
 
 from drbm_gp.io.atomic import atomic_write
 
-__all__ = ["FORMAT_VERSION", "read", "write"]
+__all__ = ["FORMAT_VERSION", "read", "read_versioned", "write"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # safetensors writes metadata keys in an arbitrary order, so a second key would make the bytes vary.
 _METADATA_KEY = "drbm_gp"
@@ -64,7 +64,12 @@ def write(path: str | os.PathLike[str], kind: str, content: Any) -> None:
 
 
 def read(path: str | os.PathLike[str], kind: str) -> Any:
-    """Returns the content that `write` stored under this `kind`.
+    """The content of `read_versioned`."""
+    return read_versioned(path, kind)[1]
+
+
+def read_versioned(path: str | os.PathLike[str], kind: str) -> tuple[int, Any]:
+    """Returns the format version, and the content that `write` stored under this `kind`.
 
     Raises:
         ValueError: The file is foreign, truncated, corrupt, of another kind or of a newer format.
@@ -76,7 +81,7 @@ def read(path: str | os.PathLike[str], kind: str) -> Any:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(document["kind"], document["content"], tensors) != document["sha256"]:
             raise _Refusal("is corrupt: its checksum does not match")
-        return _decode(document["content"], tensors)
+        return document["version"], _decode(document["content"], tensors)
     except _Refusal as refusal:
         raise ValueError(f"{os.fspath(path)} {refusal}.") from None
     except (safetensors.SafetensorError, *_MALFORMED) as error:
@@ -110,7 +115,7 @@ def _document(metadata: Mapping[str, str], kind: str) -> dict[str, Any]:
     version = document["version"]
     if version > FORMAT_VERSION:
         raise _Refusal(f"has format version {version}, newer than {FORMAT_VERSION}: upgrade drbm_gp")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"no such format version: {version}")
     if document["kind"] != kind:
         raise _Refusal(f"is a {document['kind']!r} file, not a {kind!r} file")

@@ -4,6 +4,7 @@
 progress of the Nth training job. All are written atomically, so a run may be killed at any moment.
 """
 
+import hashlib
 import itertools
 import os
 import pathlib
@@ -16,6 +17,9 @@ from drbm_gp.io.atomic import check_writable
 
 # A stage is saved again once it has trained this many times longer than saving took.
 _WORK_PER_SAVE = 10.0
+_MANIFEST = "run.safetensors"
+# Settings whose default version 1 wrote otherwise, as (name, then, now).
+_RENAMED_DEFAULTS = {("fine_tune_dropout", "0.25", "None")}
 
 
 class Stage:
@@ -38,20 +42,32 @@ class Stage:
         self._next_save = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - start)
 
 
+def format_version(folder: str | os.PathLike[str]) -> int:
+    """That of the run in `folder`, or of a new run."""
+    manifest = pathlib.Path(folder) / _MANIFEST
+    return archive.read_versioned(manifest, "checkpoint manifest")[0] if manifest.exists() else archive.FORMAT_VERSION
+
+
 def open_run(
     folder: str | os.PathLike[str],
     settings: Mapping[str, str],
     data: Mapping[str, str],
     process: int = 0,
     processes: int = 1,
+    shared: bool = False,
 ) -> Iterator[Stage]:
     """The stages of the run in `folder`, which is created if need be.
+
+    If the folder is `shared` with other runs, as by the folds of a search, each gets a folder inside it.
 
     Raises:
       ValueError: the folder belongs to a run with other settings or data; the message names the difference.
     """
     folder = pathlib.Path(folder)
-    manifest = folder / "run.safetensors"
+    own = folder / f"run-{hashlib.sha256(repr([sorted(settings.items()), dict(data)]).encode()).hexdigest()[:12]}"
+    if own.exists() or (shared and not _holds(folder, settings, data)):
+        folder = own
+    manifest = folder / _MANIFEST
     folder.mkdir(parents=True, exist_ok=True)
     if manifest.exists():
         if differences := _differences(archive.read(manifest, "checkpoint manifest"), settings, data):
@@ -70,12 +86,17 @@ def open_run(
     return (Stage(folder / f"stage-{n}.safetensors", process == 0, processes > 1) for n in itertools.count())
 
 
+def _holds(folder: pathlib.Path, settings: Mapping[str, str], data: Mapping[str, str]) -> bool:
+    manifest = folder / _MANIFEST
+    return manifest.exists() and not _differences(archive.read(manifest, "checkpoint manifest"), settings, data)
+
+
 def _differences(saved: Any, settings: Mapping[str, str], data: Mapping[str, str]) -> list[str]:
     # Only settings that were saved are compared, so that a release with new arguments still resumes.
     changed = [
         f"{name} was {before}, and is now {settings.get(name)}"
         for name, before in saved["settings"].items()
-        if settings.get(name) != before
+        if settings.get(name) != before and (name, before, settings.get(name)) not in _RENAMED_DEFAULTS
     ]
     return changed + [
         f"{name} differs" for name in sorted({*data, *saved["data"]}) if data.get(name) != saved["data"].get(name)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from sklearn.cluster import kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
 
@@ -29,14 +29,14 @@ def embed(stack: rbm.Stack, x: Rows, dtype: Any) -> Float[np.ndarray, "rows feat
     return map_blocks(Partial(features, jax.device_put(stack)), x).astype(dtype, copy=False)
 
 
-def choose_inducing(rng: np.random.Generator, stack: rbm.Stack, x: Rows, n: int) -> Int[np.ndarray, " inducing"]:
+def choose_inducing(rng: np.random.Generator, stack: rbm.Stack, x: Rows, n: int) -> Rows:
     """n rows that are spread over the data, by the seeding of k-means++ on their features; or all, if no more."""
     if n >= len(x):
-        return np.arange(len(x))
+        return x
     candidates = thin(np.arange(len(x)), ROWS_PER_INDUCING_POINT * n)
     f = embed(stack, x.select(candidates), np.float64)
     _, chosen = kmeans_plusplus(f - f.mean(axis=0), n, n_local_trials=1, random_state=int(rng.integers(2**31)))
-    return candidates[np.unique(chosen)]
+    return x.select(candidates[np.unique(chosen)])
 
 
 def condition(

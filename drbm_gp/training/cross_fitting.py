@@ -16,7 +16,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drbm_gp import gp, rbm
 from drbm_gp.gp.linalg import Scalar
-from drbm_gp.training.calibration import Calibration, calibrate
 from drbm_gp.training.conditioning import ROWS_PER_INDUCING_POINT
 from drbm_gp.training.fine_tuning import DeepKernel, Evidence, optimizer
 from drbm_gp.training.hyperparameters import box
@@ -44,12 +43,19 @@ class Schedule(NamedTuple):
 
 
 class FineTuned(NamedTuple):
-    """The model after `steps` steps, its calibration, and the held-out loss after each tenth of the schedule."""
+    """The model after `steps` steps, the held-out loss after each tenth of the schedule, and held-out predictions."""
 
     model: DeepKernel
     steps: int
-    calibration: Calibration | None
     held_out_loss: Float[np.ndarray, " rounds"]
+    held_out: "HeldOut | None"
+
+
+class HeldOut(NamedTuple):
+    """The latent values of some rows, predicted without their labels."""
+
+    rows: Int[np.ndarray, " held"]
+    latent: gp.Moments
 
 
 def fine_tune(
@@ -98,7 +104,7 @@ def fine_tune(
             raise FloatingPointError(f"fine-tuning diverged within {steps} steps: lower fine_tune_rate")
         return result._replace(params=None) if held is not None else result
 
-    everything, calibration, loss, best = np.arange(len(y)), None, np.empty(0), rounds
+    everything, held_out, loss, best = np.arange(len(y)), None, np.empty(0), rounds
     if folds:
         results = []
         for i, held in enumerate(folds):
@@ -109,11 +115,11 @@ def fine_tune(
             jax.tree.map(lambda *parts: np.concatenate(parts), *map(gp.Moments._make, records))
             for records in zip(*(result.records for result in results), strict=True)
         ]
-        losses = np.array([_losses(observations, latent, held_y) for latent in latents])
+        losses = np.array([held_out_losses(observations, latent, held_y) for latent in latents])
         loss, best = losses.mean(axis=1), choose_round(losses)
-        calibration = calibrate(observations, latents[best], held_y)
+        held_out = HeldOut(np.concatenate(judged), latents[best])
     final = yield from run("fine-tuning", everything, best)
-    return FineTuned(final.params, best * per_round, calibration, loss)
+    return FineTuned(final.params, best * per_round, loss, held_out)
 
 
 def choose_round(losses: Float[np.ndarray, "rounds labels"]) -> int:
@@ -128,7 +134,8 @@ def choose_round(losses: Float[np.ndarray, "rounds labels"]) -> int:
 
 
 @jax.jit
-def _losses(observations: Observations, latent: gp.Moments, y: Array) -> Float[Array, " labels"]:
+def held_out_losses(observations: Observations, latent: gp.Moments, y: Array) -> Float[Array, " labels"]:
+    """The squared error, or Brier score, of each label."""
     return observations.loss(latent, y)
 
 

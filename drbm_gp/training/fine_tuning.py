@@ -1,6 +1,7 @@
 """Fine-tuning of network, kernel and noise together through the GP's evidence (Eqs. 15–17)."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -40,7 +41,7 @@ class Evidence:
     """Minus the log evidence per label of a mini-batch of (x, y, row number).
 
     x is first redrawn, if that is asked for, and then perturbed by dropout and an adversarial step. The carry holds
-    each row's warm start.
+    each row's warm start. `spread` is that of ARD's prior, times the root of the number of labels that share it.
     """
 
     observations: Observations
@@ -48,6 +49,7 @@ class Evidence:
     dropout: float = 0.0
     adversarial: float | None = None
     redraw: Redraw | None = None
+    spread: float = math.inf
 
     def __call__(
         self, key: PRNGKeyArray, params: DeepKernel, carry: Any, *batches: Batch
@@ -61,7 +63,7 @@ class Evidence:
             # Padding is made independent of everything, so that it adds only a constant.
             K, noise = jnp.where(real[:, None] & real, K, jnp.diag(~real)), jnp.where(real, noise, 0)
             log_evidence, warm = self.observations.log_evidence(K, noise, y, warm)
-            return -log_evidence / real.sum(), warm
+            return -log_evidence / real.sum() - model.hyper.log_prior(self.spread), warm
 
         if self.redraw is not None:
             x = self.redraw(jax.random.fold_in(key, 1), x)

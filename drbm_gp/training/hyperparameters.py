@@ -15,13 +15,15 @@ from tqdm import tqdm
 
 from drbm_gp import gp
 from drbm_gp.gp.kernels import OtherPoints, Points, kernel_from_distances
-from drbm_gp.gp.linalg import Scalar
+from drbm_gp.gp.linalg import Scalar, warn_if_narrowed
 from drbm_gp.training.observations import Observations, Prior
+from drbm_gp.training.scanning import Start, ard_starts, spherical_starts
 
 # ARD stops once an iteration gains less than this many nats for each label.
 _ARD_TOLERANCE = 1e-4
 # L-BFGS's first step is the bare gradient, which over many length scales is tiny. It needs a few more.
 _FEWEST_ITERATIONS = 4
+_LOG_ODDS = 4.0
 
 
 class Hyperparameters(NamedTuple):
@@ -49,7 +51,8 @@ class Hyperparameters(NamedTuple):
 
     def kernel(self, x: Points, z: OtherPoints | None = None) -> Float[Array, "n m"]:
         """The kernel with these hyperparameters, in their dtype."""
-        x, z = jax.tree.map(lambda a: jnp.asarray(a, self.log_alpha.dtype), (x, z))
+        warn_if_narrowed(self)
+        x, z = jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(self.log_alpha)), (x, z))
         return gp.kernel(x, z, alpha=self.alpha, beta=self.beta)
 
     def prior(self, x: Points, inducing: OtherPoints | None = None) -> Prior:
@@ -57,6 +60,10 @@ class Hyperparameters(NamedTuple):
         if inducing is None:
             return self.kernel(x)
         return gp.low_rank(self.kernel(inducing), self.kernel(inducing, x), self.alpha)
+
+    def log_prior(self, spread: float | Scalar) -> Scalar:
+        """−Σₖ (log βₖ − mean log β)² / 2·spread², which ties ARD's length scales together."""
+        return -jnp.sum(((self.log_beta - self.log_beta.mean()) / spread) ** 2) / 2
 
 
 def _exp(x: Any) -> Any:
@@ -72,9 +79,9 @@ def initial(x: Float[np.ndarray, "n dims"]) -> Hyperparameters:
 
 def box(start: Hyperparameters, least_noise: float = 0.0) -> tuple[Hyperparameters, Hyperparameters]:
     """Lower and upper bounds that keep α/σ², and with it the condition number, within what the dtype can factor."""
-    most_alpha, resolvable = (1e4, 1e-6) if start.log_alpha.dtype == jnp.float64 else (1e2, 1e-4)
+    most_alpha, resolvable, finest = (1e4, 1e-6, 24) if start.log_alpha.dtype == jnp.float64 else (1e2, 1e-4, 14)
     log_beta = float(np.mean(np.asarray(start.log_beta)))
-    lower: Any = math.log(1e-4), log_beta - 14, math.log(max(least_noise, resolvable))
+    lower: Any = math.log(1e-4), log_beta - finest, math.log(max(least_noise, resolvable))
     upper: Any = math.log(most_alpha), log_beta + 14, math.log(10)
     return Hyperparameters(*lower), Hyperparameters(*upper)
 
@@ -90,8 +97,9 @@ def fit_hyperparameters(
     max_iter: int = 50,
     verbose: bool = False,
 ) -> tuple[Hyperparameters, int]:
-    """Maximises the evidence in the dtype of x, and counts its evaluations. ARD starts from the spherical fit.
+    """Maximises the evidence in the dtype of x, and counts its evaluations.
 
+    L-BFGS sets out from the best of a few scanned starts; for ARD, one of them is the spherical fit.
     `ard_spread` is the standard deviation of a normal prior on each log β about their mean.
     """
     start, warm, evaluations = initial(x), observations.cold(jnp.asarray(y)), 0
@@ -105,12 +113,22 @@ def fit_hyperparameters(
         bar.update()
         return value, gradient
 
+    def best(loss: Callable, first: Hyperparameters, scan: Callable[..., list[Start]]) -> Hyperparameters:
+        starts = [first]
+        for alpha, beta, noise in scan(x, y) if max_iter else []:
+            # A classifier's latent values are log odds, which are larger than the labels that were scanned.
+            found = (alpha, beta, noise) if observations.noisy else (_LOG_ODDS**2 * alpha, beta, start.noise)
+            logs = (np.clip(np.log(v), a, b).astype(x.dtype) for v, a, b in zip(found, lower, upper, strict=True))
+            starts.append(Hyperparameters(*jax.device_put(tuple(logs))))
+        return min(starts, key=lambda h: np.nan_to_num(float(loss(h)[0]), nan=np.inf)) if starts[1:] else first
+
     with tqdm(desc="kernel", unit=" evaluations", disable=not verbose) as bar:
         general = functools.partial(value_and_grad, _general, jax.device_put((x, inducing, ard_spread or math.inf)))
         spherical = functools.partial(value_and_grad, _spherical, _distances(x)) if inducing is None else general
-        hyper = _minimize_in_sigma(spherical, start, lower, upper, max_iter)
+        hyper = _minimize_in_sigma(spherical, best(spherical, start, spherical_starts), lower, upper, max_iter)
         if ard:
-            hyper = minimize(general, hyper.per_dimension(x.shape[1]), lower, upper, max_iter, _ARD_TOLERANCE)
+            hyper = best(general, hyper.per_dimension(x.shape[1]), ard_starts)
+            hyper = minimize(general, hyper, lower, upper, max_iter, _ARD_TOLERANCE)
     return hyper, evaluations
 
 
@@ -187,7 +205,7 @@ def _spherical(hyper: Hyperparameters, distances: Float[Array, "n n"]) -> tuple[
 
 def _general(hyper: Hyperparameters, inputs: tuple[Points, OtherPoints | None, float]) -> tuple[Prior, Any]:
     x, inducing, spread = inputs
-    return hyper.prior(x, inducing), -jnp.sum(((hyper.log_beta - hyper.log_beta.mean()) / spread) ** 2) / 2
+    return hyper.prior(x, inducing), hyper.log_prior(spread)
 
 
 @functools.partial(jax.jit, static_argnames="prior")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from drbm_gp import gp
+from drbm_gp.gp import inducing
 from drbm_gp.gp.likelihoods import Likelihood
 from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal
 from drbm_gp.gp.regression import condition_on_factor
@@ -17,12 +18,12 @@ Prior: TypeAlias = Square | gp.LowRank
 
 
 class Diagnostics(NamedTuple):
-    """What compiled inference has to report. `left_out` predicts each latent value from the other labels, in EP."""
+    """What compiled inference has to report. `left_out` predicts each latent value from the other labels."""
 
     log_evidence: Scalar
     jitter: Scalar
     converged: Bool[Array, ""]
-    left_out: gp.Moments | None = None
+    left_out: gp.Moments
 
 
 class Observations(Protocol):
@@ -67,10 +68,15 @@ class Regression(Observations):
 
     def condition(self, K: Prior, noise: Scalar, y: Vector) -> tuple[gp.Posterior, Diagnostics]:
         if isinstance(K, gp.LowRank):
-            diagnostics = Diagnostics(gp.sparse_log_marginal(K, noise, y), jnp.zeros_like(noise), jnp.array(True))
-            return gp.sparse_condition(K, noise, y), diagnostics
+            sites = gp.Sites(1 / noise, y / noise)
+            mean, variance = gp.cavity(inducing.site_posterior(K._replace(residual=0.0), *sites)[0], sites)
+            left_out, evidence = gp.Moments(mean, variance + K.residual), gp.sparse_log_marginal(K, noise, y)
+            return gp.sparse_condition(K, noise, y), Diagnostics(evidence, 0 * noise, jnp.array(True), left_out)
         L, jitter, failed = gp.cholesky(add_diagonal(K, noise))
-        return condition_on_factor(L, y), Diagnostics(gp.regression.log_density(L, y), jitter, ~failed)
+        posterior = condition_on_factor(L, y)
+        precision = jnp.sum(posterior.root**2, axis=0)
+        left_out = gp.Moments(y - posterior.weights / precision, jnp.maximum(1 / precision - noise, 0))
+        return posterior, Diagnostics(gp.regression.log_density(L, y), jitter, ~failed, left_out)
 
     def log_predictive(self, latent: gp.Moments, noise: Scalar, y: Vector) -> Vector:
         return jax.scipy.stats.norm.logpdf(y, latent.mean, jnp.sqrt(latent.variance + noise))

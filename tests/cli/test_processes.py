@@ -3,6 +3,7 @@
 import errno
 import os
 import pathlib
+import re
 import signal
 import socket
 import subprocess
@@ -25,7 +26,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 from jax._src.xla_bridge import _jax
 _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
 from drbm_gp.cli import main
-sys.exit(main(sys.argv[1:]))
+status = main(sys.argv[1:])
+if "--num_processes=2" in sys.argv:
+    import jax
+    from drbm_gp.estimators._settings import random_key, random_rng
+    fresh = jax.random.key_data(random_key(None)), random_rng(None).random()
+    print("cache", jax.config.jax_compilation_cache_dir, "seeds", *fresh, file=sys.stderr)
+sys.exit(status)
 """
 CLASSIFY = "--model=rbm_classifier --train=partial.csv --target=kind --ignore=y --n_hidden=4 --batch_size=10"
 SWEEP = (
@@ -49,9 +56,11 @@ RUNS = {
 def launch(cli):
     started = []
 
-    def start(line, devices=1):
+    def start(line, devices=1, cache=None):
         environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         environment |= {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+        environment |= {"JAX_COMPILATION_CACHE_DIR": cache} if cache else {}
         command = [sys.executable, "-c", LAUNCH, *line.split(), "--noverbose"]
         started.append(subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True))
         return started[-1]
@@ -137,8 +146,12 @@ def test_four_devices_give_the_one_device_result(cli, launch, hosts):
         with socket.create_server(("127.0.0.1", 0)) as free:
             joining = f"--coordinator=127.0.0.1:{free.getsockname()[1]} --num_processes=2 --checkpoint_dir=hosts-{name}"
         lines = [f"{joining} --process_id={i}" for i in range(2)] if hosts == 2 else [""]
-        for process in [launch(f"{line} {flags} --out={name}-{hosts}", 4 // hosts) for flags in lines]:
-            finish(process)
+        shared = os.path.abspath("shared-cache") if name == "network" else None
+        processes = [launch(f"{line} {flags} --out={name}-{hosts}", 4 // hosts, shared) for flags in lines]
+        reports = [finish(process) for process in processes]
+        if hosts == 2:
+            first, second = (re.findall("^cache .*", report, re.MULTILINE) for report in reports)
+            assert first == second and first[0].startswith(f"cache {shared} seeds")
     scores = [pd.read_csv(f"sweep-{run}/results.csv").validation_score for run in ("alone", hosts)]
     np.testing.assert_allclose(*scores, atol=1e-5)
     tiny.assert_trees_close(*(load(f"network-{run}").stack_ for run in ("alone", hosts)), atol=1e-4)

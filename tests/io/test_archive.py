@@ -144,9 +144,9 @@ def test_another_kind_is_refused(path):
 
 def test_a_newer_version_is_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT_VERSION", 2)
+        patch.setattr(archive, "FORMAT_VERSION", 99)
         archive.write(path, "model", CONTENT)
-    assert_refused(path, "version 2.*upgrade")
+    assert_refused(path, "version 99.*upgrade")
 
 
 def test_an_absurd_header_length_is_refused(path):

@@ -45,7 +45,7 @@ def products(text):
 @pytest.mark.parametrize("name", MODELS)
 def test_an_epoch_and_its_validation_lower_in_float32(name):
     model, x, y = MODELS[name]
-    plan = model._plan(**model._check_data(x, y=y, X_unlabeled=x))
+    plan = model._plan(rules=model._rules(), **model._check_data(x, y=y, X_unlabeled=x))
     job = next(plan)
     if hasattr(model, "network"):
         job = plan.send(Result(job.params))
