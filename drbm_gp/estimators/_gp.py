@@ -56,8 +56,8 @@ ARGUMENTS = """
       fine_tune_steps: The most Adam steps. None grows with the labels: 60 for a few, 200 for 1,000, 2,250 for 60,000.
       fine_tune_rate: Adam's rate. It falls to zero over the second half of the steps.
       fine_tune_batch_size: The labels whose evidence each step follows. None is all of them, as in the paper.
-      fine_tune_dropout: The fraction of inputs dropped in each step. None is at most 0.25, and less where few
-        columns say the same thing. The paper has 0.
+      fine_tune_dropout: The fraction of inputs dropped in each step. None is 0.25 for words, at most that for
+        images and signals, and for a table 0, as in the paper.
       fine_tune_adversarial: ε: each step sees x moved by ε‖x‖ in its worst direction. None follows the distance
         between unlike targets for images and signals, and is otherwise 0, as in the paper.
       validation_fraction: The share of labels in each held-out fold. Folds stop fine-tuning, and calibrate it and ARD.

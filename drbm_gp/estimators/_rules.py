@@ -59,26 +59,27 @@ class Rules:
 
     def classifier_perturbation(self, kind: Kind, x: Rows, y: np.ndarray) -> Perturbation:
         """For the discriminative term of a classification RBM."""
-        if kind != "images":
-            return Perturbation(0.5 * (kind == "words"), 0.0)
-        step = min(0.75 * _margin(x, y, 0.25), 0.07)
-        return Perturbation(step * 0.15 / 0.07, step)
+        return _within_margins(x, y, 0.15, 0.07) if kind == "images" else Perturbation(0.5 * (kind == "words"), 0.0)
 
     def tuning_perturbation(self, kind: Kind, x: Rows, y: np.ndarray) -> Perturbation:
-        """For fine-tuning a deep kernel."""
-        copies = _kinds.redundancy(x.spread(_SAMPLE_ROWS))[0]
-        dropout = 0.25 if kind == "words" else 0.25 * min((copies - 1) / 4, 1)
-        most = {"images": 0.07, "signals": 0.03}.get(kind)
-        return Perturbation(dropout, min(0.5 * _margin(x, y, 0.5), most) if most else 0.0)
+        """For fine-tuning a deep kernel. In a table no other column makes up for one that is dropped."""
+        if kind in ("table", "words"):
+            return Perturbation(0.25 * (kind == "words"), 0.0)
+        return _within_margins(x, y, 0.25, 0.07 if kind == "images" else 0.03)
 
     def repeats(self, X: Any) -> Int[np.ndarray, " rows"] | None:
         """A number for each row, equal for rows that must be held out together; None if there are no such."""
         return equal_rows(X)
 
 
-def _margin(x: Rows, y: np.ndarray, quantile: float) -> float:
-    """A quantile of the rows' `margins`, over their mean length. y holds class indices, or else numbers."""
+def _within_margins(x: Rows, y: np.ndarray, most_dropout: float, most_step: float) -> Perturbation:
+    """A step that leaves three rows in four well on their side of the `margins`, and dropout in proportion.
+
+    Where classes overlap, a larger step teaches wrong labels. y holds class indices, or else numbers.
+    """
     rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MARGIN_ROWS])
     y = y[rows, None] == np.unique(y) if y.dtype.kind == "i" else np.nan_to_num(y[rows]).reshape(len(rows), -1)
     found = margins(sample := x[rows], y)
-    return max(float(np.quantile(found, quantile) / np.linalg.norm(sample, axis=1).mean()), 0) if found.size else 0.0
+    room = float(np.quantile(found, 0.25) / np.linalg.norm(sample, axis=1).mean()) if found.size else 0.0
+    share = min(max(room, 0) / most_step, 1)
+    return Perturbation(round(share * most_dropout, 3), round(min(max(0.75 * room, 0), most_step), 3))

@@ -81,10 +81,11 @@ def test_perturbations_follow_the_distance_between_classes():
 
 
 def test_fine_tuning_drops_inputs_only_where_others_say_the_same():
-    def dropout(x, kind):
-        return Rules().tuning_perturbation(kind, Rows((x,)), x[:, 0]).dropout
+    def dropout(x):
+        scaling, kind = survey(x)
+        return Rules().tuning_perturbation(kind, scaling.rows(x), x.sum(axis=1)).dropout
 
-    assert dropout(DATA["uniform in [0, 1]"][0], "table") < 0.01 and dropout(DATA["spectra"][0], "signals") == 0.25
+    assert dropout(DATA["uniform in [0, 1]"][0]) == 0 and dropout(DATA["spectra"][0]) == 0.25
 
 
 def test_a_small_network_is_not_blank():

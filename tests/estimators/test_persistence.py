@@ -8,6 +8,7 @@ from sklearn.exceptions import NotFittedError
 from drbm_gp import load, save
 from drbm_gp.estimators import DBN, GPRegressor
 from drbm_gp.io import archive
+from tests.fixtures import runs
 from tests.fixtures.make import FOLDER, X, Y, outputs, resumable
 
 
@@ -49,3 +50,16 @@ def test_only_fitted_estimators_are_saved_and_only_known_classes_built(tmp_path)
     archive.write(tmp_path / "m", "model", {"__class__": "os.system", "command": "true"})
     with pytest.raises(ValueError, match="does not hold a model"):
         load(tmp_path / "m")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", runs.RUNS)
+def test_a_run_of_version_1_ends_under_the_rules_that_began_it(name, tmp_path):
+    make, y, _ = runs.RUNS[name]
+    expected = json.loads((FOLDER / "v1/runs/predictions.json").read_text())[name]
+    folder = shutil.copytree(FOLDER / "v1/runs" / name, tmp_path / "run")
+    for _ in range(2):
+        model = make(folder).fit(runs.X, y)
+        if name == "rbm":
+            model.temperature_ = 1.0
+        np.testing.assert_allclose(runs.output(model), expected, atol=1e-3)
