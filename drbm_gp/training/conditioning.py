@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
+from scipy.cluster.vq import kmeans2
 from sklearn.cluster import kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
 
@@ -30,13 +31,21 @@ def embed(stack: rbm.Stack, x: Rows, dtype: Any) -> Float[np.ndarray, "rows feat
 
 
 def choose_inducing(rng: np.random.Generator, stack: rbm.Stack, x: Rows, n: int) -> Rows:
-    """n rows that are spread over the data, by the seeding of k-means++ on their features; or all, if no more."""
+    """n inputs that are spread over the data, by k-means++ on their features; or all the rows, if there are no more.
+
+    Under a network they are the seeds, which are rows. Otherwise they are the centres.
+    """
     if n >= len(x):
         return x
     candidates = thin(np.arange(len(x)), ROWS_PER_INDUCING_POINT * n)
     f = embed(stack, x.select(candidates), np.float64)
     _, chosen = kmeans_plusplus(f - f.mean(axis=0), n, n_local_trials=1, random_state=int(rng.integers(2**31)))
-    return x.select(candidates[np.unique(chosen)])
+    if stack.layers:
+        return x.select(candidates[np.unique(chosen)])
+    with warnings.catch_warnings(action="ignore"):  # A centre that loses its rows stays where it is.
+        return Rows(
+            (kmeans2(x.spread(10 * n), f[np.unique(chosen)].astype(x.dtype), 5, minit="matrix")[0],), dtype=x.dtype
+        )
 
 
 def condition(

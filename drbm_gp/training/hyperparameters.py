@@ -214,5 +214,8 @@ def _loss(
     hyper: Hyperparameters, prior: Callable, inputs: Any, observations: Observations, y: Array, warm: Any
 ) -> tuple[Scalar, Any]:
     K, log_prior = prior(hyper, inputs)
+    if observations.noisy and isinstance(K, gp.LowRank):
+        # The variational bound takes what the inducing points miss for noise, and so smooths the mean too much.
+        K = K._replace(residual=0.0)
     log_evidence, warm = observations.log_evidence(K, hyper.noise, y, warm)
     return -(log_evidence + log_prior) / len(y), warm
