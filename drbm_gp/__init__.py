@@ -29,6 +29,6 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("classrbm", "estimators", "gp", "plots", "rbm", "training"):
+    if name in ("classrbm", "deep_kernel", "engine", "estimators", "gp", "plots", "rbm", "training"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

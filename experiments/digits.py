@@ -9,10 +9,10 @@ from absl import flags
 
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.io import datasets
-from experiments import baselines, gp_table, program
-from experiments.baselines import Method, row_numbers
-from experiments.gp_table import Task
-from experiments.program import FLAGS, Record
+from experiments.common import baselines, gp_table, program
+from experiments.common.baselines import Method, row_numbers
+from experiments.common.gp_table import Task
+from experiments.common.program import FLAGS, Record
 
 _PANELS = ("magnitude", "parity", "parity_rivals")
 

@@ -8,10 +8,10 @@ from absl import flags
 from drbm_gp import plots
 from drbm_gp.estimators import DBN, GPRegressor
 from drbm_gp.io import datasets
-from experiments import gp_table, program
 from experiments.benchmarks.worker import peak_memory_gib
-from experiments.gp_table import Task
-from experiments.program import FLAGS, Record
+from experiments.common import gp_table, program
+from experiments.common.gp_table import Task
+from experiments.common.program import FLAGS, Record
 
 _SHAPE = (28, 28)
 

@@ -6,9 +6,10 @@ import numpy as np
 from absl import flags
 
 from drbm_gp.estimators import DBN, GPRegressor
-from experiments import digits, program
+from experiments import digits
 from experiments.benchmarks.worker import peak_memory_gib
-from experiments.program import FLAGS, Record, overrides
+from experiments.common import program
+from experiments.common.program import FLAGS, Record, overrides
 
 
 def main() -> None:

@@ -10,9 +10,9 @@ from absl import flags
 from drbm_gp import plots, rbm
 from drbm_gp.estimators import DBN
 from drbm_gp.io import datasets
-from experiments import program
-from experiments.networks import cached_fit
-from experiments.program import FLAGS, Record, overrides
+from experiments.common import program
+from experiments.common.networks import cached_fit
+from experiments.common.program import FLAGS, Record, overrides
 
 _METHODS = {"CD-1": False, "PCD": True}
 

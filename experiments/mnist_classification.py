@@ -6,11 +6,11 @@ import numpy as np
 
 from drbm_gp import plots
 from drbm_gp.estimators import RBMClassifier
-from experiments import baselines, poster, program
-from experiments.baselines import Method
-from experiments.nnet import NNet
-from experiments.poster import classifier
-from experiments.program import FLAGS, Record
+from experiments.common import baselines, poster, program
+from experiments.common.baselines import Method
+from experiments.common.nnet import NNet
+from experiments.common.poster import classifier
+from experiments.common.program import FLAGS, Record
 
 _ROWS = ("hdrbm", "sparse_hdrbm", "drbm", "rbm", "rbm_nnet", "nnet", "svm")
 _CURVES = {"rbm": "RBM", "drbm": "DRBM", "hdrbm": "HDRBM", "sparse_hdrbm": "sparse HDRBM"}

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from drbm_gp.deep_kernel.conditioning import embed
 from drbm_gp.estimators import DBN, GPClassifier
-from drbm_gp.training.conditioning import embed
-from experiments import baselines, digits, program
-from experiments.gp_table import Task
-from experiments.program import FLAGS, Record
+from experiments import digits
+from experiments.common import baselines, program
+from experiments.common.gp_table import Task
+from experiments.common.program import FLAGS, Record
 
 
 def main() -> None:

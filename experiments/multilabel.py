@@ -11,9 +11,9 @@ from sklearn.pipeline import make_pipeline
 
 from drbm_gp.estimators import RBMClassifier, metrics
 from drbm_gp.io import datasets
-from experiments import baselines, poster, program
-from experiments.poster import Split
-from experiments.program import FLAGS, Record
+from experiments.common import baselines, poster, program
+from experiments.common.poster import Split
+from experiments.common.program import FLAGS, Record
 
 _TRAIN, _VALIDATION = 10_000, 2000
 

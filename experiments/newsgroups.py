@@ -7,11 +7,11 @@ import numpy as np
 from drbm_gp import plots
 from drbm_gp.estimators import RBMClassifier
 from drbm_gp.io import datasets
-from experiments import baselines, poster, program
-from experiments.baselines import Method
-from experiments.nnet import NNet
-from experiments.poster import classifier
-from experiments.program import FLAGS, Record
+from experiments.common import baselines, poster, program
+from experiments.common.baselines import Method
+from experiments.common.nnet import NNet
+from experiments.common.poster import classifier
+from experiments.common.program import FLAGS, Record
 
 _ROWS = ("hdrbm", "hdrbm_tuned", "drbm", "rbm", "rbm_nnet", "nnet", "svm", "tfidf_svm")
 _CURVES = {"rbm": "RBM", "drbm": "DRBM", "hdrbm": "HDRBM"}

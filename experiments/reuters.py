@@ -8,9 +8,9 @@ from absl import flags
 
 from drbm_gp.estimators import DBN, GPClassifier
 from drbm_gp.io import datasets
-from experiments import gp_table, program
-from experiments.gp_table import Task
-from experiments.program import FLAGS, Record
+from experiments.common import gp_table, program
+from experiments.common.gp_table import Task
+from experiments.common.program import FLAGS, Record
 
 _TOPICS = ("CCAT", "ECAT", "GCAT", "MCAT")
 _TEST_STORIES = 500

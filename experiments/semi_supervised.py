@@ -7,10 +7,10 @@ from absl import flags
 from sklearn.model_selection import train_test_split
 
 from drbm_gp.estimators import RBMClassifier
-from experiments import baselines, poster, program
-from experiments.baselines import row_numbers
-from experiments.poster import Split, classifier
-from experiments.program import FLAGS, Record
+from experiments.common import baselines, poster, program
+from experiments.common.baselines import row_numbers
+from experiments.common.poster import Split, classifier
+from experiments.common.program import FLAGS, Record
 
 _ROWS = ("supervised", "semi_supervised", "self_training", "label_spreading", "svm")
 _LABELS, _VALIDATION = 800, 200

@@ -7,24 +7,18 @@ from typing import Any
 import numpy as np
 
 from drbm_gp import plots
+from drbm_gp.deep_kernel import PAPER
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor
 from drbm_gp.io import datasets
-from experiments import digits, faces, program
-from experiments.gp_table import Task
-from experiments.program import FLAGS, Record
+from experiments import digits, faces
+from experiments.common import program
+from experiments.common.gp_table import Task
+from experiments.common.program import FLAGS, Record
 
-# The paper's fine-tuning: the evidence of all the labels, with no perturbation and nothing held out.
-_PAPER = {
-    "validation_fraction": 0.0,
-    "fine_tune_dropout": 0.0,
-    "fine_tune_adversarial": 0.0,
-    "fine_tune_gibbs_steps": 0,
-    "fine_tune_batch_size": None,
-    "fine_tune_steps": 40,
-}
+_PAPER = PAPER._asdict()
 _PAPER_RATES = (0.001, 0.003, 0.01)
 REMEDIES: dict[str, dict[str, Any]] = {
-    "no fine-tuning": {"fine_tune": False},
+    "no fine-tuning": {"fine_tune": False, "validation_fraction": 0.0},
     "the paper's procedure": _PAPER,
     "held-out folds": _PAPER | {"validation_fraction": 0.2},
     "perturbed mini-batches": {"validation_fraction": 0.0},

@@ -7,8 +7,8 @@ from unittest import mock
 from sklearn.base import clone
 
 from drbm_gp.estimators import RBMClassifier
-from experiments import poster, program
-from experiments.program import Record
+from experiments.common import poster, program
+from experiments.common.program import Record
 
 
 def main() -> None:

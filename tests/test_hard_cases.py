@@ -11,9 +11,9 @@ import pytest
 import scipy.sparse
 
 from drbm_gp import gp, rbm
+from drbm_gp.engine.batches import Feed
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
-from drbm_gp.io import archive
-from drbm_gp.training.batches import Feed
+from drbm_gp.storage import archive
 from tests import tiny
 
 (X, Y), (BITS, CLASSES), KEY = tiny.curve(20), tiny.prototypes(20, classes=2), jax.random.key(0)
@@ -70,10 +70,10 @@ def test_the_scale_of_the_target_carries_through():
 
 
 def test_many_test_rows_are_predicted_in_blocks(monkeypatch):
-    from drbm_gp.estimators import _gp
+    from drbm_gp.engine import rows
 
-    model, seen, latents = GPRegressor().fit(X[:5], Y[:5]), [], _gp.latents
-    monkeypatch.setattr(_gp, "latents", lambda *a: seen.append(len(a[-1])) or latents(*a))
+    model, seen, compiled = GPRegressor().fit(X[:5], Y[:5]), [], rows._jit
+    monkeypatch.setattr(rows, "_jit", lambda f: lambda *a: seen.append(len(a[-1])) or compiled(f)(*a))
     assert model.predict(np.tile(X, (5000, 1)), return_std=True)[1].shape == (100_000,)
     assert max(seen) <= 512
 
@@ -191,6 +191,8 @@ import importlib, pkgutil, sys, jax, drbm_gp, experiments
 from absl import app, flags
 from drbm_gp import classrbm, gp, load, rbm, save
 assert not {"sklearn", "pandas", "matplotlib"} & set(sys.modules)
+from drbm_gp import deep_kernel, engine
+assert "sklearn" not in sys.modules
 import optax
 before = dict(jax.config.values), set(flags.FLAGS)
 for package in (drbm_gp, experiments):

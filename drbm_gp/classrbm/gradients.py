@@ -6,10 +6,10 @@ Each is a signed sum of phases ⟨−∂E/∂θ⟩, taken under three distributi
     ∂ log p(y, x)/∂θ  ≈ clamped(x, y) − clamped(x′, y′)
     ∂ log p(x)/∂θ     ≈ marginal(x) − clamped(x′, y′)
 
-where (x′, y′) ends a Gibbs chain. However many phases are added, `total` needs one product for W.
+where (x′, y′) ends a Gibbs chain. `total` adds phases with one product for W.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp.classrbm.model import Labels, Params, PerClass, hidden_mean, input_rbm
 from drbm_gp.classrbm.posterior import expectations
-from drbm_gp.classrbm.sampling import gibbs_chain
+from drbm_gp.classrbm.sampling import gibbs_chain, persistent_chain
 from drbm_gp.rbm.checks import check_shapes
-from drbm_gp.rbm.contrastive import Rows, RowWeights, as_rows, statistics
+from drbm_gp.rbm.contrastive import HiddenRows, RowWeights, VisibleRows, as_rows, statistics
 from drbm_gp.rbm.model import hidden_input
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
@@ -27,7 +27,7 @@ from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 class Phase(NamedTuple):
     """Expectations of h, h yᵀ and y for the rows x, each multiplied by its row's weight."""
 
-    x: Rows
+    x: VisibleRows
     weights: RowWeights
     h: Float[Array, "rows hidden"]
     hy: Float[Array, "hidden classes"]
@@ -38,14 +38,14 @@ class Phase(NamedTuple):
         return Phase(self.x, *(a + b for a, b in zip(self[1:], other[1:], strict=True)))
 
 
-def clamped(params: Params, x: Rows, y: Labels, weights: RowWeights, units: Units) -> Phase:
+def clamped(params: Params, x: VisibleRows, y: Labels, weights: RowWeights, units: Units) -> Phase:
     """The phase under p(h | y, x)."""
     h = weights[:, None] * hidden_mean(params, x, y, units)
     onehot = jax.nn.one_hot(y, len(params.d), dtype=h.dtype)
     return Phase(x, weights, h, (onehot.T @ h).T, weights @ onehot)
 
 
-def marginal(params: Params, x: Rows, weights: RowWeights, units: Units) -> tuple[Phase, PerClass]:
+def marginal(params: Params, x: VisibleRows, weights: RowWeights, units: Units) -> tuple[Phase, PerClass]:
     """The phase under p(y, h | x), and log p(y | x)."""
     log_p, h, hy = expectations(params, hidden_input(input_rbm(params), x, units), weights)
     return Phase(x, weights, weights[:, None] * h, hy, weights @ jnp.exp(log_p)), log_p
@@ -58,13 +58,17 @@ def total(params: Params, units: Units, *phases: Phase) -> Params:
     return Params(W, jnp.sum(jnp.stack([p.hy for p in phases]), 0), b, c, jnp.sum(jnp.stack([p.y for p in phases]), 0))
 
 
-def discriminative(params: Params, x: Rows, y: Labels, weights: RowWeights, units: Units) -> tuple[Phase, PerClass]:
+def discriminative(
+    params: Params, x: VisibleRows, y: Labels, weights: RowWeights, units: Units
+) -> tuple[Phase, PerClass]:
     """The phase that is ∂ log p(y | x)/∂θ, and log p(y | x)."""
     free, log_p = marginal(params, x, -weights, units)
     return clamped(params, x, y, weights, units).plus(free), log_p
 
 
-def _labeled_rows(params: Params, x: Visible, y: Labels, weights: RowWeights | None) -> tuple[Rows, Labels, RowWeights]:
+def _labeled_rows(
+    params: Params, x: Visible, y: Labels, weights: RowWeights | None
+) -> tuple[VisibleRows, Labels, RowWeights]:
     """`as_rows`, with one class for each row."""
     with jax.ensure_compile_time_eval():  # Classes that are constants stay so under `jit`, and can be checked.
         y = jnp.ravel(jnp.asarray(y))
@@ -74,14 +78,23 @@ def _labeled_rows(params: Params, x: Visible, y: Labels, weights: RowWeights | N
 
 
 def exact_gradient(
-    params: Params, x: Visible, y: Labels, units: Units = BERNOULLI, *, weights: RowWeights | None = None
-) -> Params:
+    params: Params,
+    x: Visible,
+    y: Labels,
+    units: Units = BERNOULLI,
+    *,
+    weights: RowWeights | None = None,
+    with_value: bool = False,
+) -> Any:
     """∂ log p(y | x)/∂θ = Σⱼ sigm(oᵧⱼ) ∂oᵧⱼ/∂θ − Σⱼₖ sigm(oₖⱼ) p(k | x) ∂oₖⱼ/∂θ.
 
     The poster leaves out the class bias, for which it is onehot(y) − p(y | x). The visible bias gets zero.
+    `with_value` gives a pair: the gradient, and log p(y | x) for each row.
     """
     x, y, weights = _labeled_rows(params, x, y, weights)
-    return total(params, units, discriminative(params, x, y, weights, units)[0])
+    phase, log_p = discriminative(params, x, y, weights, units)
+    gradient = total(params, units, phase)
+    return (gradient, jnp.take_along_axis(log_p, y[:, None], axis=1)[:, 0]) if with_value else gradient
 
 
 def cd_gradient(
@@ -118,3 +131,23 @@ def unlabeled_gradient(
     y = jax.random.categorical(class_key, log_p)
     end = gibbs_chain(chain_key, params, x, y, units, k=k, mean_field=mean_field)
     return total(params, units, positive, clamped(params, *end, -weights, units))
+
+
+def persistent_gradient(
+    key: PRNGKeyArray,
+    params: Params,
+    x: VisibleRows,
+    y: Labels | None,
+    chains: HiddenRows,
+    units: Units = BERNOULLI,
+    *,
+    k: int = 1,
+    mean_field: bool = False,
+    weights: RowWeights | None = None,
+) -> tuple[Params, HiddenRows]:
+    """The persistent CD estimate of ∂ log p(y, x)/∂θ, or of ∂ log p(x)/∂θ without y, and the chains' next states."""
+    x, weights = as_rows(x, weights)
+    check_shapes("rows visible, rows, rows hidden", x=x, y=y, chains=chains)
+    positive = marginal(params, x, weights, units)[0] if y is None else clamped(params, x, y, weights, units)
+    end, chains = persistent_chain(key, params, chains, units, like=x, k=k, mean_field=mean_field)
+    return total(params, units, positive, clamped(params, *end, -weights, units)), chains

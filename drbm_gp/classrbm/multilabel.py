@@ -4,7 +4,7 @@ The parameters are `classrbm.Params`, with a column of U for each label. A missi
 out. Exact inference treats the 2ᴸ sets of labels as the classes of a classification RBM; mean field costs O(nL).
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,13 @@ from drbm_gp.classrbm.model import Params, input_rbm
 from drbm_gp.classrbm.posterior import expectations
 from drbm_gp.classrbm.posterior import log_posterior as log_class_posterior
 from drbm_gp.rbm.checks import check_shapes, check_values
-from drbm_gp.rbm.contrastive import HiddenRows, Rows, RowWeights, as_rows, emit, persist
+from drbm_gp.rbm.contrastive import HiddenRows, RowWeights, VisibleRows, as_rows, emit, persist
 from drbm_gp.rbm.likelihood import binary_states
 from drbm_gp.rbm.model import hidden_input
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units
 
-__all__ = ["Marginals", "gradient", "log_likelihood", "marginals"]
+__all__ = ["Marginals", "contrastive_gradient", "gradient", "log_likelihood", "marginals"]
 
 LabelSets: TypeAlias = Float[Array, "rows labels"]
 
@@ -37,13 +37,13 @@ class Marginals(NamedTuple):
 
 
 def marginals(
-    params: Params, x: Rows, known: LabelSets | None = None, units: Units = BERNOULLI, *, exact: bool = True
+    params: Params, x: VisibleRows, known: LabelSets | None = None, units: Units = BERNOULLI, *, exact: bool = True
 ) -> Marginals:
     """p(yₗ = 1 | x, known) and p(hⱼ = 1 | x, known). Labels that are NaN in `known`, or all by default, are free."""
     return infer(params, x, known, jnp.ones(len(x), params.W.dtype), units, exact)[1]
 
 
-def log_likelihood(params: Params, x: Rows, y: LabelSets, units: Units = BERNOULLI) -> Float[Array, " rows"]:
+def log_likelihood(params: Params, x: VisibleRows, y: LabelSets, units: Units = BERNOULLI) -> Float[Array, " rows"]:
     """log p(y | x) = log Σ_{y′ that agree with y} softmax_y′(dᵀy′ + Σⱼ softplus(c + Wx + Uy′)ⱼ), exactly."""
     check_shapes("hidden labels, labels, ... visible, ... labels", U=params.U, d=params.d, x=x, y=y)
     sets, as_classes = _sets_as_classes(params)
@@ -52,20 +52,25 @@ def log_likelihood(params: Params, x: Rows, y: LabelSets, units: Units = BERNOUL
 
 def gradient(
     params: Params,
-    x: Rows,
+    x: VisibleRows,
     y: LabelSets,
     units: Units = BERNOULLI,
     *,
     exact: bool = True,
     weights: RowWeights | None = None,
-) -> Params:
-    """∂ log p(y | x)/∂θ = ⟨−∂E/∂θ⟩ given x and the known labels − ⟨−∂E/∂θ⟩ given x alone, averaged over rows."""
+    with_value: bool = False,
+) -> Any:
+    """∂ log p(y | x)/∂θ = ⟨−∂E/∂θ⟩ given x and the known labels − ⟨−∂E/∂θ⟩ given x alone, averaged over rows.
+
+    `with_value` gives a pair: the gradient, and for each row the sum over known labels of log p(yₗ | x).
+    """
     x, weights = as_rows(x, weights)
-    return total(params, units, discriminative(params, x, y, weights, units, exact)[0])
+    phase, value = discriminative(params, x, y, weights, units, exact)
+    return (total(params, units, phase), value) if with_value else total(params, units, phase)
 
 
 def discriminative(
-    params: Params, x: Rows, y: LabelSets, weights: RowWeights, units: Units, exact: bool
+    params: Params, x: VisibleRows, y: LabelSets, weights: RowWeights, units: Units, exact: bool
 ) -> tuple[Phase, Float[Array, " rows"]]:
     """The phase that is `gradient`, and the sum over known labels of log p(yₗ | x)."""
     free, found = infer(params, x, None, -weights, units, exact)
@@ -78,7 +83,7 @@ def log_scores(p: LabelSets, y: LabelSets) -> LabelSets:
 
 
 def infer(
-    params: Params, x: Rows, known: LabelSets | None, weights: RowWeights, units: Units, exact: bool
+    params: Params, x: VisibleRows, known: LabelSets | None, weights: RowWeights, units: Units, exact: bool
 ) -> tuple[Phase, Marginals]:
     """The phase under p(y, h | x, known), and its marginals."""
     check_shapes("hidden labels, labels, rows visible, rows labels | 1 labels", U=params.U, d=params.d, x=x, y=known)
@@ -94,28 +99,37 @@ def infer(
     return Phase(x, weights, weights[:, None] * h, h_set @ sets, weights @ y), Marginals(y, h)
 
 
-def fantasy(
+def contrastive_gradient(
     key: PRNGKeyArray,
     params: Params,
-    h: HiddenRows,
-    like: Rows,
-    weights: RowWeights,
-    units: Units,
-    k: int,
-    mean_field: bool,
-) -> tuple[Phase, HiddenRows]:
-    """The phase at the end of k Gibbs steps from the hidden states h, and the next hidden states."""
+    x: VisibleRows,
+    y: LabelSets | None,
+    chains: HiddenRows | None = None,
+    units: Units = BERNOULLI,
+    *,
+    exact: bool = True,
+    k: int = 1,
+    mean_field: bool = False,
+    weights: RowWeights | None = None,
+) -> tuple[Params, HiddenRows | None]:
+    """∂ log p(known y, x)/∂θ ≈ ⟨−∂E/∂θ⟩ given those − ⟨−∂E/∂θ⟩ after k Gibbs steps, and the next `chains`.
 
-    def down(key: PRNGKeyArray, h: HiddenRows) -> tuple[Rows, LabelSets]:
+    The steps start from the hidden states `chains`, which is persistent CD, or without them from the data.
+    """
+    (x, weights), (start_key, key) = as_rows(x, weights), jax.random.split(key)
+    positive, found = infer(params, x, y, weights, units, exact)
+
+    def down(key: PRNGKeyArray, h: HiddenRows) -> tuple[VisibleRows, LabelSets]:
         input_key, label_key = jax.random.split(key)
         y = sample_binary(label_key, jax.nn.sigmoid(params.d + h @ params.U))
-        return emit(input_key, input_rbm(params), h, units, like, mean_field), y
+        return emit(input_key, input_rbm(params), h, units, x, mean_field), y
 
-    def up(state: tuple[Rows, LabelSets]) -> HiddenRows:
+    def up(state: tuple[VisibleRows, LabelSets]) -> HiddenRows:
         return rbm.hidden_mean(input_rbm(params)._replace(c=params.c + state[1] @ params.U.T), state[0], units)
 
-    (x, y), h = persist(key, down, up, h, k)
-    return _factorial(x, Marginals(y, up((x, y))), weights), h
+    end, h = persist(key, down, up, sample_binary(start_key, found.h) if chains is None else chains, k)
+    negative = _factorial(end[0], Marginals(end[1], up(end)), -weights)
+    return total(params, units, positive, negative), None if chains is None else h
 
 
 def _mean_field(params: Params, a: HiddenRows, known: LabelSets) -> Marginals:
@@ -130,7 +144,7 @@ def _mean_field(params: Params, a: HiddenRows, known: LabelSets) -> Marginals:
     return jax.lax.fori_loop(0, _MEAN_FIELD_STEPS, sweep, Marginals(y, jax.nn.sigmoid(a + y @ params.U.T)))
 
 
-def _factorial(x: Rows, q: Marginals, weights: RowWeights) -> Phase:
+def _factorial(x: VisibleRows, q: Marginals, weights: RowWeights) -> Phase:
     h = weights[:, None] * q.h
     return Phase(x, weights, h, h.T @ q.y, weights @ q.y)
 

@@ -60,7 +60,7 @@ def _run(args: list[str]) -> None:
     values = flags.FlagValues()
     command.define_flags(values)
     if _HELP.intersection(args):
-        print(parsing.help_text(f"drbm-gp {name} {command.USAGE}\n\n{COMMANDS[name]}", values))
+        print(parsing.help_text(f"drbm-gp {name} {command.USAGE}\n\n{COMMANDS[name]}", values, "--helpfull" in args))
         return
     parsing.parse(values, name, args)
     runtime = importlib.import_module("drbm_gp.cli.runtime")

@@ -4,53 +4,42 @@ The signature gives each flag's name, type and default, and the `Args:` section 
 its help. A flag holds its text until the estimator is known, since two may share a name but not a type.
 """
 
-import collections.abc
+import contextlib
 import inspect
-import math
-import os
 import re
-import sys
 import textwrap
-import types
-import typing
 from collections.abc import Collection, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from absl import flags
 
 from drbm_gp.cli.parsing import UsageError, section
-
-_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
-_SEQUENCES = (collections.abc.Sequence, list, tuple)
-_NOUNS = {bool: "true or false", int: "an integer", float: "a number", str: "text", type(None): "none"}
-_PLURALS = {int: "integers", float: "numbers"}
+from drbm_gp.estimators._settings import Option, describe, parameters
 
 
 class Argument(NamedTuple):
     """An argument of a constructor that can be written on a command line."""
 
     name: str
-    annotation: Any
+    options: list[Option]
     default: Any
     help: str
 
     def parse(self, text: str) -> Any:
-        """The value that `text` stands for."""
-        try:
-            return _parse(text.strip(), self.annotation)
-        except ValueError:
-            raise UsageError(f"--{self.name}={text} must be {_describe(self.annotation)}") from None
+        """The value that `text` stands for. Any text is a `str`, so that is tried last. Fitting checks the range."""
+        for option in sorted(self.options, key=lambda option: option.parse is str):
+            with contextlib.suppress(ValueError, KeyError):
+                if option.parse and (value := option.parse(text.strip())) == value:
+                    return value
+        raise UsageError(f"--{self.name}={text} must be {describe(self.options)}")
 
 
 def arguments(estimator: type) -> dict[str, Argument]:
     """The constructor's arguments, except those that only Python can express, such as another estimator."""
     helps, found = _documented(estimator), {}
-    scope = vars(sys.modules[inspect.getattr_static(estimator, "__init__").__module__])
-    for name, parameter in inspect.signature(estimator).parameters.items():
-        holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
-        annotation = typing.get_type_hints(holder, scope)[name]
-        if set(_options(annotation)) - {type(None)}:
-            found[name] = Argument(name, annotation, parameter.default, helps.get(name, ""))
+    for name, (options, default) in parameters(estimator).items():
+        if any(option.parse and not option.accepts(None) for option in options):
+            found[name] = Argument(name, [option for option in options if option.parse], default, helps.get(name, ""))
     return found
 
 
@@ -71,7 +60,7 @@ def define_estimator_flags(
             owners.setdefault(name, {})[estimator.__name__] = argument._replace(default=default)
     for name, by_owner in owners.items():
         if name not in values:
-            boolean = any(bool in _options(argument.annotation) for argument in by_owner.values())
+            boolean = any(option.accepts(True) for argument in by_owner.values() for option in argument.options)
             flag: flags.Flag[str] = flags.Flag(
                 flags.ArgumentParser(), flags.ArgumentSerializer(), name, None, _help(by_owner), boolean=boolean
             )
@@ -87,60 +76,6 @@ def parse_settings(estimator: type, texts: dict[str, str]) -> dict[str, Any]:
     """Constructor arguments from those of the texts that the estimator takes."""
     known = arguments(estimator)
     return {name: known[name].parse(text) for name, text in texts.items() if name in known}
-
-
-def _options(annotation: Any) -> list[Any]:
-    """The members of a union that text can express, the narrowest first: "1" is 1 before it is 1.0."""
-    union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    members = typing.get_args(annotation) if union else [annotation]
-    order = [type(None), Literal, int, float, bool, *_SEQUENCES, str]
-    kinds = {}
-    for member in members:
-        kind = typing.get_origin(member) or member
-        if isinstance(kind, type) and issubclass(kind, os.PathLike):
-            member = kind = str
-        if kind in order and (kind not in _SEQUENCES or any(map(_options, typing.get_args(member)[:1]))):
-            kinds[member] = order.index(kind)
-    return sorted(kinds, key=kinds.__getitem__)
-
-
-def _parse(text: str, annotation: Any) -> Any:
-    for option in _options(annotation):
-        try:
-            return _parse_option(text, option)
-        except (ValueError, KeyError):
-            continue
-    raise ValueError(text)
-
-
-def _parse_option(text: str, option: Any) -> Any:
-    origin, parts = typing.get_origin(option), typing.get_args(option)
-    if option is type(None):
-        return {"none": None, "": None}[text.lower()]
-    if option is bool:
-        return _BOOLEANS[text.lower()]
-    if origin is Literal:
-        return {str(choice).lower(): choice for choice in parts}[text.lower()]
-    if origin in _SEQUENCES:
-        items = text.strip("()[]").removesuffix(",").split(",")
-        return tuple(_parse(item.strip(), parts[0]) for item in items)
-    value = option(text)
-    if option is float and math.isnan(value):
-        raise ValueError(text)
-    return value
-
-
-def _describe(annotation: Any) -> str:
-    words: list[str] = []
-    for option in _options(annotation):
-        origin, parts = typing.get_origin(option), typing.get_args(option)
-        if origin is Literal:
-            words += map(str, parts)
-        elif origin in _SEQUENCES:
-            words.append(f"{_PLURALS.get(parts[0], 'values')} separated by commas")
-        else:
-            words.append(_NOUNS[option])
-    return " or ".join(sorted(words, key="none".__eq__))
 
 
 def _documented(estimator: type) -> dict[str, str]:
@@ -159,10 +94,10 @@ def _documented(estimator: type) -> dict[str, str]:
 def _help(by_owner: dict[str, Argument]) -> str:
     """One text if the estimators that share an argument agree on it, else one for each."""
     texts: dict[str, list[str]] = {}
-    for owner, (_, annotation, default, text) in by_owner.items():
+    for owner, (_, options, default, text) in by_owner.items():
         shown = ",".join(map(str, default)) if isinstance(default, tuple | list) else str(default)
         shown = shown.lower() if default is None or isinstance(default, bool) else shown
-        kind = "" if annotation is bool else f"{_describe(annotation)}; "
+        kind = "" if isinstance(default, bool) else f"{describe(options)}; "
         texts.setdefault(f"{text} ({kind}default: {shown})".strip(), []).append(owner)
     if len(texts) == 1:
         return next(iter(texts))

@@ -9,9 +9,16 @@ from typing import Any
 
 from absl import flags
 
-from drbm_gp.io.atomic import check_writable
+from drbm_gp.storage.atomic import check_writable
 
 _INPUT_FILES = ("train", "unlabeled", "validation", "labels", "network", "model_file", "data")
+# What most people need of a command that trains, under the headings of its short help.
+_COMMON = {
+    "Data": ("train", "target", "ignore", "unlabeled", "groups"),
+    "Model": ("model", "network", "hidden_sizes", "n_hidden", "kernel", "ard", "n_inducing", "recipe"),
+    "Search": ("grid", "trials"),
+    "Output": ("out",),
+}
 
 
 class UsageError(ValueError):
@@ -56,14 +63,17 @@ def output_path(values: flags.FlagValues) -> Path:
     return out
 
 
-def help_text(usage: str, values: flags.FlagValues) -> str:
-    """The usage, then every flag by section."""
-    lines = [f"usage: {usage}"]
-    for title, members in values.flags_by_module_dict().items():
+def help_text(usage: str, values: flags.FlagValues, full: bool = True) -> str:
+    """The usage, then the flags by section: every one, or for a command that trains only the common ones."""
+    lines, sections = [f"usage: {usage}"], values.flags_by_module_dict()
+    if short := not full and "recipe" in values:
+        sections = {title: [values[name] for name in names if name in values] for title, names in _COMMON.items()}
+    for title, members in filter(lambda item: item[1], sections.items()):
         lines += ["", f"{title}:"]
         for flag in members:
             default = f" Default: {flag.default}." if flag.default not in (None, []) else ""
             text = flag.help.split(";\n    repeat")[0] + default
             lines.append(f"  --{'[no]' * flag.boolean}{flag.name}")
             lines += textwrap.wrap(text, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return "\n".join([*lines, "", "--flagfile=FILE reads more flags from a file, one to a line."])
+    lines += ["", *["--helpfull lists every flag: those for reading files, and each argument of the models."] * short]
+    return "\n".join([*lines, "--flagfile=FILE reads more flags from a file, one to a line."])

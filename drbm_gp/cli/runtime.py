@@ -6,8 +6,8 @@ import jax
 from absl import flags
 
 from drbm_gp.cli.parsing import UsageError, section
-from drbm_gp.io.atomic import check_writable
 from drbm_gp.io.datasets import cache_dir
+from drbm_gp.storage.atomic import check_writable
 
 
 def use_cache() -> None:

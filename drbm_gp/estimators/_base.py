@@ -3,27 +3,26 @@
 import contextlib
 import copy
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import Tags
+from sklearn.utils import Bunch, Tags
 
 from drbm_gp import rbm
-from drbm_gp.estimators._inputs import check_extra, check_matrix, check_support, checked_rows
-from drbm_gp.estimators._kinds import Kind
-from drbm_gp.estimators._rules import Rules
-from drbm_gp.estimators._scaling import Scaling
-from drbm_gp.estimators._settings import check_settings
-from drbm_gp.estimators._version1 import FirstRules
-from drbm_gp.io.checkpoints import Stage, format_version, open_run
-from drbm_gp.training import plans
-from drbm_gp.training.fingerprints import Fingerprints
-from drbm_gp.training.job import Plan
-from drbm_gp.training.rows import Rows
+from drbm_gp.engine import plans
+from drbm_gp.engine.job import Plan
+from drbm_gp.engine.rows import Rows
+from drbm_gp.estimators._data.inputs import check_extra, check_matrix, check_support, checked_rows
+from drbm_gp.estimators._data.kinds import Kind
+from drbm_gp.estimators._data.rules import Rules
+from drbm_gp.estimators._data.scaling import Scaling
+from drbm_gp.estimators._data.version1 import FirstRules
+from drbm_gp.estimators._settings import check_settings, parameters
+from drbm_gp.storage.checkpoints import Stage, format_version
 
 _NO_EFFECT_ON_RESULTS = ("verbose", "checkpoint_dir", "data_parallel")
 
@@ -33,18 +32,41 @@ class Estimator(BaseEstimator):
 
     # The checkpoint folder that this clone shares with others, such as the folds of a cross-validation.
     _shared_folder: Any = None
+    # What `recipe="paper"` makes of the arguments, and what turns a stage of version 1 into one of today.
+    _PAPER: ClassVar[Mapping[str, Any]] = {}
+    _migrate: ClassVar[Callable | None] = None
 
     def _plan(self, X: Any, rules: Rules, **data: Any) -> Plan[None]:
         """Fits matrices that `_check_data` has checked."""
         raise NotImplementedError
 
     def _fit(self, X: Any, **data: Any) -> Self:
-        check_settings(self)
+        self._check_settings()
         data = self._check_data(X, **data)
-        stages = None if self.checkpoint_dir is None else open_checkpoints(self.checkpoint_dir, self, data)
+        stages = open_checkpoints(self, data)
         with self._threads(data["X"].shape[0]):
             plans.run(self._plan(rules=self._rules(), **data), stages)
         return self
+
+    def _check_settings(self) -> None:
+        check_settings(self)
+
+    def _recipe(self) -> Bunch:
+        """The arguments that shape the fit, with those that stand at their defaults taken from `recipe`."""
+        chosen = Bunch()
+        for name, (_, default) in parameters(self.__class__).items():
+            value = getattr(self, name)
+            if self.recipe == "paper" and np.array_equal(value, default):
+                value = self._PAPER.get(name, value)
+            if name not in ("network", "recipe", *_NO_EFFECT_ON_RESULTS):
+                chosen[name] = value
+        return chosen
+
+    def _settle(self, recipe: Bunch, usual: Mapping[str, Any]) -> None:
+        """Gives these values to the choices that are None, and shows them."""
+        settled = {name: value for name, value in usual.items() if recipe[name] is None}
+        recipe.update(settled)
+        self._say(*(f"{name}={value}" for name, value in settled.items()))
 
     def _rules(self) -> Rules:
         """Those under which the run in `checkpoint_dir` began."""
@@ -68,7 +90,7 @@ class Estimator(BaseEstimator):
 
     def _say(self, *findings: str) -> None:
         """Shows what was decided about the data."""
-        if self.verbose and jax.process_index() == 0:
+        if self.verbose and findings and jax.process_index() == 0:
             print(f"{type(self).__name__}: {', '.join(findings)}", file=sys.stderr)
 
     def _threads(self, rows: int) -> contextlib.AbstractContextManager:
@@ -137,8 +159,10 @@ def thawed(network: Any) -> Any:
     return network.estimator if isinstance(network, FrozenEstimator) else network
 
 
-def open_checkpoints(folder: Any, estimator: Estimator, data: Mapping[str, Any], **settings: Any) -> Iterator[Stage]:
+def open_checkpoints(estimator: Estimator, data: Mapping[str, Any], **settings: Any) -> Iterator[Stage] | None:
     """The checkpoints of fitting `estimator` to `data`, with any further `settings`."""
+    if (folder := estimator.checkpoint_dir) is None:
+        return None
     settings = {"model": type(estimator).__name__} | estimator.get_params() | settings
     if is_fitted(network := thawed(settings.pop("network", None))):
         settings = {k: v for k, v in settings.items() if not k.startswith("network__estimator")}
@@ -148,17 +172,6 @@ def open_checkpoints(folder: Any, estimator: Estimator, data: Mapping[str, Any],
         if name.endswith("random_state") and not isinstance(value, int | np.integer):
             raise ValueError(f"a run can resume only with the same seed: give {name} a number")
     settings["network"] = type(network).__name__
-    fingerprint = Fingerprints()
-    return open_run(
-        folder,
-        {name: _spell(value) for name, value in settings.items() if not name.endswith(_NO_EFFECT_ON_RESULTS)},
-        {name: fingerprint(value) for name, value in data.items() if value is not None},
-        jax.process_index(),
-        jax.process_count(),
-        shared=estimator._shared_folder == folder,
-    )
-
-
-def _spell(value: Any) -> str:
-    """The same text for the same setting, whether it came as a list, a tuple or NumPy numbers."""
-    return ",".join(map(_spell, value)) if isinstance(value, list | tuple | np.ndarray) else str(value)
+    settings = {name: value for name, value in settings.items() if not name.endswith(_NO_EFFECT_ON_RESULTS)}
+    shared = estimator._shared_folder == folder
+    return plans.checkpoints(folder, settings, data, shared=shared, migrate=type(estimator)._migrate)

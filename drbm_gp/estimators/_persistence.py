@@ -1,20 +1,20 @@
 """Fitted estimators as model files: their arguments and fitted attributes, by name."""
 
-import dataclasses
 import os
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, gp, rbm
+from drbm_gp.deep_kernel.calibration import Calibration
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.estimators._base import thawed
-from drbm_gp.estimators._scaling import Scaling
-from drbm_gp.io import archive
-from drbm_gp.training.calibration import Calibration
-from drbm_gp.training.hyperparameters import Hyperparameters
+from drbm_gp.estimators._data.scaling import Scaling
+from drbm_gp.estimators._fitted import AnyHyperparameters, Hyperparameters
+from drbm_gp.storage import archive
 
 # The only classes that a file can name. These names and the classes' field names are part of the format.
 _CLASSES: dict[str, type] = {
@@ -32,15 +32,12 @@ _CLASSES: dict[str, type] = {
     "Hyperparameters": Hyperparameters,
     "Calibration": Calibration,
     "Scaling": Scaling,
-}
+    "AnyHyperparameters": AnyHyperparameters,
+    "Recipe": Bunch,
+} | {f"{name}Kernel": getattr(gp.kernels, name) for name in gp.kernels.__all__ if name[0].isupper()}
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 # What version 1 files lack, and the values under which they predict as they did.
-_SINCE_VERSION_1: dict[str, dict[str, Any]] = {
-    "DBN": {"kind_of_data_": None},
-    "GPClassifier": {"kind_of_data_": None},
-    "GPRegressor": {"kind_of_data_": None},
-    "RBMClassifier": {"kind_of_data_": None, "temperature_": 1.0},
-}
+_SINCE_VERSION_1 = {"kind_of_data_": None, "recipe_": None}
 _TAG, _SAME_NETWORK = "__class__", "network"
 
 
@@ -64,6 +61,10 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _encode(value: Any) -> Any:
     value = thawed(value)
     if type(value) not in _NAMES:
+        if isinstance(value, gp.Kernel):
+            raise TypeError(
+                f"a file holds no code, and so only the library's own kernels, not a {type(value).__name__}"
+            )
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if isinstance(value, np.random.RandomState):
@@ -74,7 +75,7 @@ def _encode(value: Any) -> Any:
         if fields.get("network") is not None and fields.get("network_") is thawed(fields["network"]):
             fields["network_"] = _SAME_NETWORK
     else:
-        fields = dataclasses.asdict(value) if dataclasses.is_dataclass(value) else value._asdict()  # type: ignore[arg-type]
+        fields = value._asdict() if isinstance(value, tuple) else value if isinstance(value, Bunch) else vars(value)  # type: ignore[attr-defined]
     return {_TAG: _NAMES[type(value)]} | {name: _encode(field) for name, field in fields.items()}
 
 
@@ -84,7 +85,8 @@ def _decode(node: Any) -> Any:
     fields = {name: _decode(field) for name, field in node.items() if name != _TAG}
     if fields.get("network_") == _SAME_NETWORK:
         fields["network_"] = fields["network"]
-    fields = _SINCE_VERSION_1.get(node[_TAG], {}) | fields
+    if issubclass(_CLASSES[node[_TAG]], BaseEstimator):
+        fields = _SINCE_VERSION_1 | ({"temperature_": 1.0} if node[_TAG] == "RBMClassifier" else {}) | fields
     value = _CLASSES[node[_TAG]](**{name: field for name, field in fields.items() if not _is_fitted_name(name)})
     for name in filter(_is_fitted_name, fields):
         setattr(value, name, fields[name])

@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.tree_util import Partial
+from sklearn.utils import Bunch
 
 from drbm_gp import classrbm
-from drbm_gp.estimators._folds import split
-from drbm_gp.estimators._kinds import Kind
-from drbm_gp.estimators._rules import Rules
-from drbm_gp.estimators._scaling import Scaling
+from drbm_gp.deep_kernel.splitting import split
+from drbm_gp.engine.batches import batch_rows, steps_per_epoch
+from drbm_gp.engine.job import Execution, Job, Progress
+from drbm_gp.engine.optimizers import OPTIMIZERS
+from drbm_gp.engine.rows import Rows, thin
+from drbm_gp.estimators._data.kinds import Kind
+from drbm_gp.estimators._data.rules import Rules
+from drbm_gp.estimators._data.scaling import Scaling
 from drbm_gp.estimators._settings import enough_epochs, random_key, random_rng
-from drbm_gp.training.batches import batch_rows, steps_per_epoch
-from drbm_gp.training.classification import ClassifierObjective, MultiLabelObjective, ValidationError, sparse
+from drbm_gp.training.classification import Chains, ClassifierObjective, ValidationError, sparse
 from drbm_gp.training.column_sampling import ColumnSampling, transposed
-from drbm_gp.training.job import Execution, Job, Progress
-from drbm_gp.training.optimizers import OPTIMIZERS
-from drbm_gp.training.rows import Rows, thin
 
 _FEWEST_TO_VALIDATE, _VALIDATION_BYTES = 10, 2**28
 
@@ -32,97 +33,83 @@ class Data(NamedTuple):
     unlabelled: Rows | None
     validation: tuple[Rows, np.ndarray] | None
 
-
-class Recipe(NamedTuple):
-    """The arguments whose default, None, depends on the data."""
-
-    epochs: int
-    learning_rate: float
-    dropout: float
-    adversarial: float
-    mean_field: bool
+    @property
+    def sources(self) -> tuple:
+        return (self.labelled,) if self.unlabelled is None else (self.labelled, self.unlabelled)
 
 
-def hold_out(model: Any, rules: Rules, data: Data) -> Data:
+def hold_out(recipe: Bunch, rules: Rules, data: Data) -> Data:
     """The data with `validation_fraction` of its labels moved to validation, if it has none and can spare them."""
     x, y = data.labelled
-    n_held = min(int(model.validation_fraction * len(y)), _VALIDATION_BYTES // (4 * x.shape[1]))
+    n_held = min(int(recipe.validation_fraction * len(y)), _VALIDATION_BYTES // (4 * x.shape[1]))
     if data.validation or n_held < _FEWEST_TO_VALIDATE:
         return data
     strata = y if y.ndim == 1 else np.zeros(len(y))
-    held, kept = split(random_rng(model.random_state), strata, n_held, rules.repeats(*x.parts))
+    held, kept = split(random_rng(recipe.random_state), strata, n_held, rules.repeats(*x.parts))
     return data._replace(labelled=(x.select(kept), y[kept]), validation=(x.select(held), y[held]))
 
 
-def make_job(model: Any, rules: Rules, data: Data, exact: bool | None) -> Job:
+def make_job(recipe: Bunch, data: Data, n_outputs: int, exact: bool | None, row_size: int, verbose: bool) -> Job:
     """The job. `exact` is None for classes, and otherwise says how several labels are inferred."""
-    init_key, train_key = jax.random.split(random_key(model.random_state))
-    sources = (data.labelled,) if data.unlabelled is None else (data.labelled, data.unlabelled)
-    steps = steps_per_epoch(sources, model.batch_size)
-    inputs, units, sampling = data.unlabelled or data.labelled[0], data.scaling.units, bool(model.sampled_columns)
+    init_key, train_key = jax.random.split(random_key(recipe.random_state))
+    sources, steps = data.sources, steps_per_epoch(data.sources, recipe.batch_size)
+    inputs, units, sampling = data.unlabelled or data.labelled[0], data.scaling.units, bool(recipe.sampled_columns)
     if sampling and data.scaling.visible == "gaussian":
         raise ValueError("sampled_columns is for sparse binary data or counts, not for Gaussian units")
     sample = inputs.sparse(thin(np.arange(len(inputs)), 10_000)) if sampling else inputs.spread(10_000)
-    recipe = _suit(model, rules, data, steps)
-    schedule = float(model.anneal), float(recipe.epochs * steps)
-    objective = _objective(model, data, recipe, exact)
-    optimizer = Partial(OPTIMIZERS[model.optimizer], recipe.learning_rate, float(model.weight_decay), *schedule)
-    n_outputs = len(model.classes_)
-    params = classrbm.init(init_key, sample.mean(axis=0), model.n_hidden, n_outputs, units, float(model.hidden_bias))
-    rows = [batch_rows(source, model.batch_size) for source in (sources[0], sources[-1])]
+    schedule = float(recipe.anneal), float(recipe.epochs * steps)
+    objective = _objective(recipe, data, exact)
+    optimizer = Partial(
+        OPTIMIZERS[recipe.optimizer], float(recipe.learning_rate), float(recipe.weight_decay), *schedule
+    )
+    params = classrbm.init(init_key, sample.mean(axis=0), recipe.n_hidden, n_outputs, units, float(recipe.hidden_bias))
+    rows = [batch_rows(source, recipe.batch_size) for source in (sources[0], sources[-1])]
     rows[0] = min(rows[0], objective.gen_rows or rows[0])
-    workspace = 16 * max(model.batch_size, 250) * (model._inference_size + 2 * inputs.shape[1])
+    workspace = 16 * max(recipe.batch_size, 250) * (row_size + 2 * inputs.shape[1])
     return Job(
         train_key,
         jax.device_get(transposed(params) if sampling else params),
         objective,
-        Partial(sparse, optimizer, float(model.delta), *schedule),
+        Partial(sparse, optimizer, float(recipe.delta), *schedule),
         sources,
         recipe.epochs,
-        model.batch_size,
+        recipe.batch_size,
         validate=data.validation and ValidationError(units, *data.validation, exact, sampling),
-        patience=model.patience,
-        averaging=None if sampling else float(model.averaging) or None,
-        carry=tuple(np.zeros((n, model.n_hidden), np.float32) for n in rows) if model.persistent else None,
-        execution=Execution(workspace, ColumnSampling(model.sampled_columns) if sampling else None),
-        progress=Progress("RBM", "log loss", "validation error") if model.verbose else None,
+        patience=recipe.patience,
+        averaging=None if sampling else float(recipe.averaging) or None,
+        carry=Chains(*(np.zeros((n, recipe.n_hidden), np.float32) for n in rows if recipe.persistent)),
+        execution=Execution(workspace, ColumnSampling(recipe.sampled_columns) if sampling else None),
+        progress=Progress("RBM", "log loss", "validation error") if verbose else None,
     )
 
 
-def _objective(model: Any, data: Data, recipe: Recipe, exact: bool | None) -> ClassifierObjective:
-    if model.self_training and exact is not None:
+def _objective(recipe: Bunch, data: Data, exact: bool | None) -> ClassifierObjective:
+    if recipe.self_training and exact is not None:
         raise ValueError("self_training needs one class for each row, not several labels")
-    terms: dict[str, Any] = {
-        "disc": None if model.objective == "generative" else 1.0,
-        "gen": {"hybrid": float(model.alpha), "generative": 1.0, "discriminative": None}[model.objective],
-        "unsup": None if data.unlabelled is None else float(model.beta),
-        "self_training": float(model.self_training) or None,
-        "dropout": recipe.dropout or None,
-        "adversarial": recipe.adversarial or None,
-        "gen_rows": math.ceil(model.generative_share * model.batch_size) if model.objective == "hybrid" else None,
-        "k": model.cd_steps,
-        "mean_field": recipe.mean_field,
-    }
-    units = data.scaling.units
-    return ClassifierObjective(units, **terms) if exact is None else MultiLabelObjective(units, **terms, exact=exact)
-
-
-def _suit(model: Any, rules: Rules, data: Data, steps: int) -> Recipe:
-    (x, y), words = data.labelled, data.kind == "words"
-    columns = x.shape[1]
-    dropout, adversarial = model.dropout, model.adversarial
-    if None in (dropout, adversarial):
-        usual = rules.classifier_perturbation(data.kind, x, y)
-        dropout, adversarial = (a if b is None else b for a, b in zip(usual, (dropout, adversarial), strict=True))
-    model._say(f"dropout={dropout:.2g}", f"adversarial={adversarial:.2g}")
-    # Words past the commonest few thousand add little to a unit's input, so they call for no smaller rate.
-    rate = min(0.17 / math.sqrt(min(columns, 5000) if words else columns), 0.01) if model.optimizer == "adam" else 0.05
-    mean_field = data.scaling.visible != "bernoulli" and not model.persistent
-    return Recipe(
-        # Longer training on text memorises rare words, such as names, which later documents no longer use.
-        model.epochs or (enough_epochs(steps, 12, 700) if words else enough_epochs(steps, 20)),
-        float(rate if model.learning_rate is None else model.learning_rate),
-        float(dropout),
-        float(adversarial),
-        bool(mean_field if model.mean_field is None else model.mean_field),
+    return ClassifierObjective(
+        data.scaling.units,
+        disc=None if recipe.objective == "generative" else 1.0,
+        gen={"hybrid": float(recipe.alpha), "generative": 1.0, "discriminative": None}[recipe.objective],
+        unsup=None if data.unlabelled is None else float(recipe.beta),
+        self_training=float(recipe.self_training) or None,
+        dropout=float(recipe.dropout) or None,
+        adversarial=float(recipe.adversarial) or None,
+        gen_rows=math.ceil(recipe.generative_share * recipe.batch_size) if recipe.objective == "hybrid" else None,
+        k=recipe.cd_steps,
+        mean_field=bool(recipe.mean_field),
+        exact=exact,
     )
+
+
+def usual_choices(recipe: Bunch, rules: Rules, data: Data) -> dict[str, Any]:
+    """What the arguments whose default is None come to on this data."""
+    (x, y), words = data.labelled, data.kind == "words"
+    steps = steps_per_epoch(data.sources, recipe.batch_size)
+    # Words past the commonest few thousand add little to a unit's input, so they call for no smaller rate.
+    rate = min(0.17 / math.sqrt(min(x.shape[1], 5000) if words else x.shape[1]), 0.01)
+    return rules.classifier_perturbation(data.kind, x, y, recipe.n_hidden)._asdict() | {
+        # Longer training on text memorises rare words, such as names, which later documents no longer use.
+        "epochs": enough_epochs(steps, 12, 700) if words else enough_epochs(steps, 20),
+        "learning_rate": rate if recipe.optimizer == "adam" else 0.05,
+        "mean_field": data.scaling.visible != "bernoulli" and not recipe.persistent,
+    }

@@ -1,21 +1,20 @@
-"""Checking an estimator's arguments against their annotations, which also give their ranges."""
+"""An estimator's arguments, read from their annotations: what each accepts, in words, from Python and from text."""
 
 import dataclasses
 import functools
+import inspect
 import math
 import numbers
 import os
 import types
 import typing
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import PRNGKeyArray
-from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
 
 
@@ -35,19 +34,76 @@ Weight: TypeAlias = Annotated[float, Range("a number ≥ 0", 0)]
 Fraction: TypeAlias = Annotated[float, Range("a number in [0, 1)", 0, 1)]
 Share: TypeAlias = Annotated[float, Range("a number in (0, 1]", math.ulp(0), math.nextafter(1, 2))]
 
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
-def check_settings(estimator: BaseEstimator) -> None:
+
+class Option(NamedTuple):
+    """One kind of value that an argument takes. `parse` reads it from text, if text can express it."""
+
+    words: str
+    accepts: Callable[[Any], bool]
+    parse: Callable[[str], Any] | None = None
+
+
+def options(hint: Any) -> list[Option]:
+    """What an annotation admits, in the order in which it is written."""
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return [option for part in parts for option in options(part)]
+    if origin is Literal:
+        return [_word(repr(word), word, word) for word in parts]
+    if origin is Sequence:
+        (item,) = options(parts[0])
+        return [
+            Option(f"a list with each item {item.words}", functools.partial(_all, item), functools.partial(_each, item))
+        ]
+    if origin is Annotated or hint in (int, float):
+        kind, limits = parts or (hint, Range("a whole number" if hint is int else "a number", -np.finfo(float).max))
+        number = numbers.Integral if kind is int else numbers.Real
+        return [
+            Option(
+                limits.words,
+                lambda v: isinstance(v, number) and v is not bool(v) and limits.low <= v < limits.high,
+                kind,
+            )
+        ]
+    known = {
+        types.NoneType: _word("None", None, "none", ""),
+        bool: Option("True or False", lambda v: v in (False, True), lambda text: _BOOLEANS[text.lower()]),
+        str: Option("text", lambda v: isinstance(v, str | os.PathLike), str),
+    }
+    return [known.get(hint) or Option(f"a {hint.__name__}", lambda v: isinstance(v, hint))]
+
+
+def describe(found: Sequence[Option]) -> str:
+    return " or ".join(option.words for option in found)
+
+
+@functools.cache
+def parameters(estimator: type) -> dict[str, tuple[list[Option], Any]]:
+    """The options and the default of each argument."""
+    return {name: (options(p.annotation), p.default) for name, p in inspect.signature(estimator).parameters.items()}
+
+
+def check_settings(estimator: Any) -> None:
     """Raises a `ValueError` that names the first argument that does not fit its annotation."""
-    cls: type = type(estimator)
-    for name, hint in _hints(cls).items():
-        if name != "random_state" and not _fits(value := getattr(estimator, name), hint):
-            raise ValueError(f"{name} must be {_describe(hint)}, not {value!r}")
-    network = getattr(estimator, "network", None)
-    if isinstance(network, FrozenEstimator):
-        if not (hasattr(network.estimator, "_stack") and network.estimator.__sklearn_is_fitted__()):
-            raise ValueError(f"a frozen network must be a fitted DBN or RBMClassifier, not {network.estimator!r}")
-    elif network is not None:
-        check_settings(network)
+    for name, (allowed, _) in parameters(estimator.__class__).items():
+        value = getattr(estimator, name)
+        if name != "random_state" and not any(option.accepts(value) for option in allowed):
+            raise ValueError(f"{name} must be {describe(allowed)}, not {value!r}")
+
+
+def _word(words: str, value: Any, *spellings: str) -> Option:
+    table = dict.fromkeys(spellings, value)
+    return Option(words, lambda v: isinstance(v, type(value)) and v == value, lambda text: table[text.lower()])
+
+
+def _all(item: Option, value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray) and len(value) > 0 and all(map(item.accepts, value))
+
+
+def _each(item: Any, text: str) -> tuple:
+    return tuple(item.parse(part.strip()) for part in text.strip("()[]").removesuffix(",").split(","))
 
 
 def random_key(random_state: Any) -> PRNGKeyArray:
@@ -77,40 +133,3 @@ def per_layer(value: Any, n_layers: int, name: str) -> list[Any]:
     if len(values) not in (1, n_layers):
         raise ValueError(f"{name} has {len(values)} values for {n_layers} layers: give one, or one for each")
     return values * (n_layers // len(values))
-
-
-@functools.cache
-def _hints(cls: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(cls.__init__, include_extras=True)  # type: ignore[misc]
-    return {name: hint for name, hint in hints.items() if name != "return"}
-
-
-def _fits(value: Any, hint: Any) -> bool:
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return any(_fits(value, arg) for arg in args)
-    if origin is Annotated:
-        kind = numbers.Integral if args[0] is int else numbers.Real
-        return isinstance(value, kind) and not isinstance(value, bool) and args[1].low <= value < args[1].high
-    if origin is Literal:
-        return isinstance(value, str) and value in args
-    if origin is Sequence:
-        return isinstance(value, list | tuple | np.ndarray) and len(value) > 0 and all(_fits(v, args[0]) for v in value)
-    if hint is str:
-        return isinstance(value, str | os.PathLike)
-    if hint is float:
-        return isinstance(value, numbers.Real) and math.isfinite(value)
-    return value in (False, True) if hint is bool else isinstance(value, hint)
-
-
-def _describe(hint: Any) -> str:
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return " or ".join(map(_describe, args))
-    if origin is Annotated:
-        return str(args[1].words)
-    if origin is Literal:
-        return " or ".join(map(repr, args))
-    if origin is Sequence:
-        return f"a list with each item {_describe(args[0])}"
-    return {bool: "True or False", types.NoneType: "None"}.get(hint, f"a {hint.__name__}")

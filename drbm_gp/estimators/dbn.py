@@ -1,23 +1,27 @@
 """The deep belief net as a scikit-learn transformer."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Float
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import rbm
+from drbm_gp.engine.batches import steps_per_epoch
+from drbm_gp.engine.job import Plan
+from drbm_gp.engine.optimizers import OPTIMIZERS
+from drbm_gp.engine.rows import Rows, map_rows
 from drbm_gp.estimators._base import Network
-from drbm_gp.estimators._kinds import KindOfData
-from drbm_gp.estimators._likelihood import LogLikelihood, log_likelihood
-from drbm_gp.estimators._rules import Rules
-from drbm_gp.estimators._scaling import Visible
+from drbm_gp.estimators._data.kinds import KindOfData
+from drbm_gp.estimators._data.rules import Rules
+from drbm_gp.estimators._data.scaling import Family
 from drbm_gp.estimators._settings import (
     Count,
     Fraction,
@@ -28,17 +32,14 @@ from drbm_gp.estimators._settings import (
     per_layer,
     random_key,
 )
-from drbm_gp.training.batches import steps_per_epoch
-from drbm_gp.training.conditioning import embed
-from drbm_gp.training.job import Plan
-from drbm_gp.training.optimizers import OPTIMIZERS
+from drbm_gp.training.annealing import LogLikelihood, log_likelihood
 from drbm_gp.training.pretraining import Layer, features, pretraining
-from drbm_gp.training.rows import Rows, map_blocks
 
 # For each optimiser: the rate for binary visible units, the rate for the others, and the weight decay.
 _DEFAULTS = {"adam": (0.002, 0.002, 0.02), "momentum": (0.05, 0.002, 2e-4), "sgd": (0.1, 0.005, 2e-4)}
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
     """A stack of RBMs, pretrained greedily by contrastive divergence. `transform` is the feature map F(x | W).
 
@@ -47,6 +48,8 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit.
       epochs: Passes over the data, for all layers or for each. None is 30, or as many as make 1,500 updates.
       batch_size: The most rows in a mini-batch. Gradients are averaged over it.
+      recipe: "paper" is the published procedure: plain CD-1 by momentum at a constant rate, with no sparsity.
+        It sets only the arguments that stand at their defaults.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
       optimizer: "adam", or "momentum" or "sgd" for the classic recipes.
       learning_rate: For all layers or for each. None suits the optimiser, the units and the size of the layer.
@@ -67,53 +70,35 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
     Attributes:
       stack_: The `rbm.Stack`, for use with the pure functions on scaled inputs.
       scaling_: The chosen family, `visible`; `apply(X)` scales raw inputs for it.
+      recipe_: The arguments as the fit resolved them, by name.
       kind_of_data_: What the inputs were taken for.
       history_: For each layer and epoch, the fraction of variance that reconstructions left unexplained, or minus
         the log pseudo-likelihood of a unit.
     """
 
-    def __init__(
-        self,
-        hidden_sizes: Sequence[Count] = (1000, 1000, 1000),
-        visible: Visible = "auto",
-        epochs: Natural | Sequence[Natural] | None = None,
-        batch_size: Count = 100,
-        *,
-        kind_of_data: KindOfData = "auto",
-        optimizer: Literal["adam", "momentum", "sgd"] = "adam",
-        learning_rate: Positive | Sequence[Positive] | None = None,
-        anneal: Fraction = 0.5,
-        weight_decay: Weight | None = None,
-        sparsity: Weight | Sequence[Weight] | None = None,
-        sparsity_target: Fraction = 0.1,
-        cd_steps: Count = 1,
-        persistent: bool = False,
-        mean_field: bool | None = None,
-        monitor: Literal["reconstruction", "pseudo_likelihood"] = "reconstruction",
-        data_parallel: bool = True,
-        random_state: int | None = 0,
-        checkpoint_dir: str | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.hidden_sizes = hidden_sizes
-        self.visible = visible
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.kind_of_data = kind_of_data
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.anneal = anneal
-        self.weight_decay = weight_decay
-        self.sparsity = sparsity
-        self.sparsity_target = sparsity_target
-        self.cd_steps = cd_steps
-        self.persistent = persistent
-        self.mean_field = mean_field
-        self.monitor = monitor
-        self.data_parallel = data_parallel
-        self.random_state = random_state
-        self.checkpoint_dir = checkpoint_dir
-        self.verbose = verbose
+    hidden_sizes: Sequence[Count] = (1000, 1000, 1000)
+    visible: Family = "auto"
+    epochs: Natural | Sequence[Natural] | None = None
+    batch_size: Count = 100
+    _: dataclasses.KW_ONLY
+    recipe: Literal["auto", "paper"] = "auto"
+    kind_of_data: KindOfData = "auto"
+    optimizer: Literal["adam", "momentum", "sgd"] = "adam"
+    learning_rate: Positive | Sequence[Positive] | None = None
+    anneal: Fraction = 0.5
+    weight_decay: Weight | None = None
+    sparsity: Weight | Sequence[Weight] | None = None
+    sparsity_target: Fraction = 0.1
+    cd_steps: Count = 1
+    persistent: bool = False
+    mean_field: bool | None = None
+    monitor: Literal["reconstruction", "pseudo_likelihood"] = "reconstruction"
+    data_parallel: bool = True
+    random_state: int | None = 0
+    checkpoint_dir: str | None = None
+    verbose: bool = False
+
+    _PAPER: ClassVar = {"optimizer": "momentum", "anneal": 0.0, "sparsity": 0.0}
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Pretrains on X: an array, a memory-mapped array, a sparse matrix or a DataFrame. y is ignored."""
@@ -121,53 +106,60 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
 
     def _plan(self, X: Any, rules: Rules, X_unlabeled: Any = None, **data: Any) -> Plan[None]:
         scaling, kind = self._survey(rules, self.visible, X, X_unlabeled)
-        rows = scaling.rows(X, X_unlabeled)
+        rows, recipe = scaling.rows(X, X_unlabeled), self._recipe()
+        recipe.kind_of_data = kind
         stack, results = yield from pretraining(
             random_key(self.random_state),
             rows,
-            self._layers(rules, scaling.visible, steps_per_epoch([rows], self.batch_size)),
+            self._layers(recipe, rules, scaling.visible, steps_per_epoch([rows], self.batch_size)),
             scaling.units,
             batch_size=self.batch_size,
             data_parallel=self.data_parallel,
             verbose=self.verbose,
         )
-        self.scaling_, self.kind_of_data_, self.stack_ = scaling, kind, stack
+        self.scaling_, self.kind_of_data_, self.stack_, self.recipe_ = scaling, kind, stack, recipe
         self.history_ = [np.array(result.metrics) for result in results]
         _warn_of_stuck_units(stack, rows)
 
-    def _layers(self, rules: Rules, visible: str, steps: int) -> list[Layer]:
-        n = len(self.hidden_sizes)
-        binary_rate, other_rate, default_decay = _DEFAULTS[self.optimizer]
-        penalties, factors = np.transpose([rules.layer(size, self.optimizer) for size in self.hidden_sizes])
-        default_rates = factors * ([binary_rate if visible == "bernoulli" else other_rate] + [binary_rate] * (n - 1))
-        penalties *= visible != "poisson"
-        rates = per_layer(default_rates if self.learning_rate is None else self.learning_rate, n, "learning_rate")
-        sparsities = per_layer(penalties if self.sparsity is None else self.sparsity, n, "sparsity")
-        lengths = per_layer(enough_epochs(steps, 30) if self.epochs is None else self.epochs, n, "epochs")
-        decay = default_decay if self.weight_decay is None else self.weight_decay
+    def _layers(self, recipe: Bunch, rules: Rules, visible: str, steps: int) -> list[Layer]:
+        n, (binary_rate, other_rate, decay) = len(recipe.hidden_sizes), _DEFAULTS[recipe.optimizer]
+        penalties, factors = np.transpose([rules.layer(size, recipe.optimizer) for size in recipe.hidden_sizes])
+        rates = factors * ([binary_rate if visible == "bernoulli" else other_rate] + [binary_rate] * (n - 1))
+        usual = {
+            "learning_rate": rates.round(6).tolist(),
+            "sparsity": (penalties * (visible != "poisson")).round(6).tolist(),
+        }
+        self._settle(
+            recipe,
+            usual | {"epochs": enough_epochs(steps, 30), "weight_decay": decay, "mean_field": not recipe.persistent},
+        )
+        names = "hidden_sizes", "learning_rate", "epochs", "sparsity"
         return [
             Layer(
-                int(size),
-                Partial(OPTIMIZERS[self.optimizer], *map(float, (rate, decay, self.anneal, epochs * steps))),
+                size,
+                Partial(
+                    OPTIMIZERS[recipe.optimizer],
+                    *map(float, (rate, recipe.weight_decay, recipe.anneal, epochs * steps)),
+                ),
                 epochs,
-                self.cd_steps,
-                not self.persistent if self.mean_field is None else bool(self.mean_field),
+                recipe.cd_steps,
+                bool(recipe.mean_field),
                 float(sparsity),
-                float(self.sparsity_target),
-                self.persistent,
-                self.monitor == "pseudo_likelihood",
+                float(recipe.sparsity_target),
+                recipe.persistent,
+                recipe.monitor == "pseudo_likelihood",
             )
-            for size, rate, epochs, sparsity in zip(self.hidden_sizes, rates, lengths, sparsities, strict=True)
+            for size, rate, epochs, sparsity in zip(*(per_layer(recipe[name], n, name) for name in names), strict=True)
         ]
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows features"]:
         """The top layer's hidden probabilities."""
-        return embed(self._stack(), self._rows(X), np.float32)
+        return map_rows(rbm.features, self._stack(), self._rows(X))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The share of the variance of the scaled X that survives a pass up the stack and down again."""
-        stack, rows = jax.device_put(self._stack()), self._rows(X)
-        error = map_blocks(Partial(_squared_error, stack), rows).mean()
+        stack, rows = self._stack(), self._rows(X)
+        error = map_rows(_squared_error, stack, rows).mean()
         return float(1 - error / max(rows.spread(10_000).var(axis=0).sum(), 1e-12))
 
     def log_likelihood(
@@ -180,7 +172,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         For Bernoulli units, a value between 0 and 1 is the probability with which its bit is drawn.
         """
         layer, rows = self._stack().layers[0], self._rows(X)
-        return log_likelihood(random_key(random_state), layer, self.scaling_, rows, chains, steps)
+        return log_likelihood(random_key(random_state), layer, self.scaling_.units, rows, chains, steps)
 
     def sample(
         self, start: Any, steps: int = 1000, *, mean_field: bool = False, random_state: int | None = 0
@@ -207,7 +199,6 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         return tags
 
 
-@jax.jit
 def _squared_error(stack: rbm.Stack, x: jax.Array) -> jax.Array:
     return ((x - rbm.reconstruct(stack, x)) ** 2).sum(axis=1)
 

@@ -7,29 +7,22 @@ import scipy.special
 from jaxtyping import Float
 from sklearn.base import RegressorMixin
 
+from drbm_gp import gp
+from drbm_gp.engine.job import Plan
+from drbm_gp.estimators._data.rules import Rules
+from drbm_gp.estimators._data.targets import check_values
 from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
-from drbm_gp.estimators._rules import Rules
-from drbm_gp.estimators._targets import check_values
-from drbm_gp.training.job import Plan
-from drbm_gp.training.observations import Observations, Regression
 
 Predictions = Float[np.ndarray, " rows"]
 
 
 class GPRegressor(RegressorMixin, BaseGP):
-    __doc__ = f"""GP regression with a Gaussian kernel, on raw inputs or on the fine-tuned features of a network.
+    __doc__ = f"""GP regression, on raw inputs or on the fine-tuned features of a network.
 
     Args:{ARGUMENTS}"""
 
-    def _observations(self) -> Observations:
-        return Regression()
-
-    def _encode(self, targets: np.ndarray) -> np.ndarray:
-        self.y_mean_, self.y_scale_ = float(targets.mean()), float(targets.std()) if np.ptp(targets) > 0 else 1.0
-        return (targets - self.y_mean_) / self.y_scale_
-
-    def _constant_loss(self, y: np.ndarray) -> float:
-        return float(y.var())
+    def _likelihood(self) -> gp.Likelihood:
+        return gp.likelihoods.Gaussian()
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Pretrains the network on X and `X_unlabeled` unless it is fitted, then fits the GP to y.
@@ -40,14 +33,14 @@ class GPRegressor(RegressorMixin, BaseGP):
         return self._fit(X, y=y, X_unlabeled=X_unlabeled, groups=groups)
 
     def _plan(self, X: Any, rules: Rules, y: Any = None, **data: Any) -> Plan[None]:
-        labels = yield from self._plan_gp(X, rules, check_values(self, y, X.shape[0]), **data)
-        self.log_evidence_ -= labels * float(np.log(self.y_scale_))
+        fitted = yield from self._plan_gp(X, rules, check_values(self, y, X.shape[0]), **data)
+        self.y_mean_, self.y_scale_ = fitted.y_mean, fitted.y_scale
 
     def predict(self, X: Any, return_std: bool = False) -> Predictions | tuple[Predictions, Predictions]:
         """The predictive mean (Eq. 4) and, if asked, the standard deviation of y, noise included."""
-        latent = self._predict(X)
-        mean = np.asarray(self.y_mean_ + self.y_scale_ * latent.mean)
-        return (mean, self.y_scale_ * np.sqrt(latent.variance + self.calibration_.noise)) if return_std else mean
+        mean, variance = self._predict(X)
+        mean = self.y_mean_ + self.y_scale_ * mean
+        return (mean, self.y_scale_ * np.sqrt(variance)) if return_std else mean
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Predictions, Predictions]:
         """The central interval (lower, upper) that holds y with probability `level`, noise included."""

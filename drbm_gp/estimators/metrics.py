@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
-from drbm_gp.estimators._targets import check_label_sets, check_values, class_indices
+from drbm_gp.estimators._data.targets import check_label_sets, check_values, class_indices
 
 __all__ = ["calibration_error", "classification", "evaluate", "multilabel", "regression"]
 

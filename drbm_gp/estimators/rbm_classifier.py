@@ -1,11 +1,12 @@
 """The classification RBM as a scikit-learn estimator."""
 
-import functools
-from typing import Any, Literal, Self
+import dataclasses
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.optimize
 import scipy.special
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -14,26 +15,24 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, rbm
+from drbm_gp._pytrees import Module
+from drbm_gp.engine.job import Plan
+from drbm_gp.engine.rows import Rows, map_rows
 from drbm_gp.estimators._base import Network
-from drbm_gp.estimators._kinds import KindOfData
-from drbm_gp.estimators._rbm_training import Data, hold_out, make_job
-from drbm_gp.estimators._rules import Rules
-from drbm_gp.estimators._scaling import Visible
+from drbm_gp.estimators._data.kinds import KindOfData
+from drbm_gp.estimators._data.rules import Rules
+from drbm_gp.estimators._data.scaling import Family
+from drbm_gp.estimators._data.targets import check_label_sets, class_indices, encode_classes, is_label_sets
+from drbm_gp.estimators._rbm_training import Data, hold_out, make_job, usual_choices
 from drbm_gp.estimators._settings import Count, Fraction, Positive, Share, Weight, random_key
-from drbm_gp.estimators._targets import check_label_sets, class_indices, encode_classes, is_label_sets
-from drbm_gp.training.calibration import fit_temperature
 from drbm_gp.training.column_sampling import transposed
-from drbm_gp.training.job import Plan
-from drbm_gp.training.rows import Rows, map_blocks
 
 _MOST_EXACT_LABELS = 6
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Network):
     """An RBM over inputs and classes, trained on L_disc + α·L_gen + β·L_unsup or on parts of it.
-
-    The poster's procedure, as printed, is `optimizer="sgd", batch_size=1, anneal=0, dropout=0, adversarial=0,
-    averaging=0, hidden_bias=0` with its λ as `learning_rate`.
 
     A matrix y of 0 and 1, with NaN for what is missing, gives a multi-label model: its columns share the hidden
     layer, and `predict` and `predict_proba` have a column for each.
@@ -47,6 +46,8 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       self_training: The weight of a discriminative term on the unlabelled rows, with labels that the model draws
         for them in the proportions of the real ones. It needs `dropout`, and helps most on text.
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit.
+      recipe: "paper" is the published procedure: SGD on one row at a time, with none of our additions.
+        It sets only the arguments that stand at their defaults.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
       epochs: The most passes over the labelled or the unlabelled rows, whichever are more. None is 20, or as many
         as make 1,500 updates; for sparse data such as words, 12 and 700.
@@ -57,7 +58,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       anneal: The last fraction of the updates, over which the rate and δ fall to zero.
       weight_decay: On W and U.
       dropout: The fraction of inputs dropped in the discriminative term. None is 0.5 for words, at most 0.15 for
-        images, as the distance between their classes allows, and otherwise 0.
+        images, as `n_hidden` and the distance between their classes allow, and otherwise 0.
       adversarial: ε: the discriminative term sees each x moved by ε‖x‖ in its worst direction. None follows the
         distance between the classes of images, and is otherwise 0.
       averaging: The decay of the moving average of the parameters, which is the model. 0 keeps none.
@@ -73,6 +74,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       inference: For several labels. "exact" sums over their 2ᴸ sets; "auto" does so for up to 6 labels.
       validation_fraction: The share of labels held out to choose the best epoch and `temperature_`, unless `fit` is
         given others.
+      calibrate: Fit `temperature_` on the validation labels.
       patience: Stop after this many epochs without a lower validation error. None runs them all.
       random_state: The seed.
       checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
@@ -81,6 +83,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
     Attributes:
       params_: The `classrbm.Params`, for use with the pure functions on scaled inputs.
       scaling_: The chosen family, `visible` and `units`; `apply(X)` scales raw inputs for it.
+      recipe_: The arguments as the fit resolved them, by name.
       kind_of_data_: What the inputs were taken for.
       temperature_: Divides the log odds of `params_` in the predicted probabilities. 1 without validation labels.
       classes_: The labels, in the order of the class indices; or the names or numbers of y's columns.
@@ -89,68 +92,42 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       history_: The "log_loss" on the training labels and the "validation_error" of each epoch.
     """
 
-    def __init__(
-        self,
-        n_hidden: Count = 1500,
-        objective: Literal["hybrid", "discriminative", "generative"] = "hybrid",
-        *,
-        alpha: Weight = 0.01,
-        beta: Weight = 0.1,
-        delta: Weight = 0.0,
-        self_training: Weight = 0.0,
-        visible: Visible = "auto",
-        kind_of_data: KindOfData = "auto",
-        epochs: Count | None = None,
-        batch_size: Count = 200,
-        optimizer: Literal["adam", "momentum", "sgd"] = "adam",
-        learning_rate: Positive | None = None,
-        anneal: Fraction = 0.5,
-        weight_decay: Weight = 0.0,
-        dropout: Fraction | None = None,
-        adversarial: Weight | None = None,
-        averaging: Fraction = 0.99,
-        hidden_bias: float = -2.0,
-        generative_share: Share = 0.25,
-        cd_steps: Count = 1,
-        persistent: bool = False,
-        mean_field: bool | None = None,
-        sampled_columns: Count | None = None,
-        inference: Literal["auto", "exact", "mean_field"] = "auto",
-        validation_fraction: Fraction = 0.1,
-        patience: Count | None = None,
-        random_state: int | None = 0,
-        checkpoint_dir: str | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_hidden = n_hidden
-        self.objective = objective
-        self.alpha = alpha
-        self.beta = beta
-        self.delta = delta
-        self.self_training = self_training
-        self.visible = visible
-        self.kind_of_data = kind_of_data
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.anneal = anneal
-        self.weight_decay = weight_decay
-        self.dropout = dropout
-        self.adversarial = adversarial
-        self.averaging = averaging
-        self.hidden_bias = hidden_bias
-        self.generative_share = generative_share
-        self.cd_steps = cd_steps
-        self.persistent = persistent
-        self.mean_field = mean_field
-        self.sampled_columns = sampled_columns
-        self.inference = inference
-        self.validation_fraction = validation_fraction
-        self.patience = patience
-        self.random_state = random_state
-        self.checkpoint_dir = checkpoint_dir
-        self.verbose = verbose
+    n_hidden: Count = 1500
+    objective: Literal["hybrid", "discriminative", "generative"] = "hybrid"
+    _: dataclasses.KW_ONLY
+    recipe: Literal["auto", "paper"] = "auto"
+    alpha: Weight = 0.01
+    beta: Weight = 0.1
+    delta: Weight = 0.0
+    self_training: Weight = 0.0
+    visible: Family = "auto"
+    kind_of_data: KindOfData = "auto"
+    epochs: Count | None = None
+    batch_size: Count = 200
+    optimizer: Literal["adam", "momentum", "sgd"] = "adam"
+    learning_rate: Positive | None = None
+    anneal: Fraction = 0.5
+    weight_decay: Weight = 0.0
+    dropout: Fraction | None = None
+    adversarial: Weight | None = None
+    averaging: Fraction = 0.99
+    hidden_bias: float = -2.0
+    generative_share: Share = 0.25
+    cd_steps: Count = 1
+    persistent: bool = False
+    mean_field: bool | None = None
+    sampled_columns: Count | None = None
+    inference: Literal["auto", "exact", "mean_field"] = "auto"
+    validation_fraction: Fraction = 0.1
+    calibrate: bool = True
+    patience: Count | None = None
+    random_state: int | None = 0
+    checkpoint_dir: str | None = None
+    verbose: bool = False
+
+    _PAPER: ClassVar = {"optimizer": "sgd", "batch_size": 1, "mean_field": False, "calibrate": False} | dict.fromkeys(
+        ["anneal", "dropout", "adversarial", "averaging", "hidden_bias"], 0.0
+    )
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None) -> Self:
         """Trains, and keeps the parameters of the epoch with the lowest validation error.
@@ -162,13 +139,19 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         return self._fit(X, y=y, X_unlabeled=X_unlabeled, X_val=X_val, y_val=y_val)
 
     def _plan(self, X: Any, rules: Rules, y: Any = None, **others: Any) -> Plan[None]:
-        data = hold_out(self, rules, self._encode(rules, X, y, **others))
-        result = yield make_job(self, rules, data, self._exact)
+        recipe = self._recipe()
+        data = hold_out(recipe, rules, self._encode(rules, X, y, **others))
+        recipe.kind_of_data = data.kind
+        self._settle(recipe, usual_choices(recipe, rules, data))
+        result = yield make_job(recipe, data, len(self.classes_), self._exact, self._inference_size, self.verbose)
         if result.diverged:
             raise FloatingPointError(f"the RBM diverged in epoch {len(result.metrics) + 1}: lower learning_rate")
         self.params_ = transposed(result.params) if self.sampled_columns else result.params
         self.scaling_, self.kind_of_data_, self.best_epoch_ = data.scaling, data.kind, result.epoch
-        self.temperature_ = self._temperature(*data.validation) if data.validation else 1.0
+        self.recipe_, self.temperature_ = (
+            recipe,
+            self._temperature(*data.validation) if data.validation and recipe.calibrate else 1.0,
+        )
         errors = np.array(result.validation[1:])
         if data.validation:
             known = np.sum(~np.isnan(data.validation[1]))
@@ -176,11 +159,18 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         self.history_ = {"log_loss": np.array(result.metrics), "validation_error": errors}
 
     def _temperature(self, x: Rows, y: np.ndarray) -> float:
+        """The T that maximises Σ log p(y | x; T) − (log T)²/2. The prior is for a few labels, all predicted right."""
         log_odds = self._log_odds(x)
         if self.multilabel_:
-            signed = (log_odds * (2 * y - 1))[~np.isnan(y)]
-            return fit_temperature(lambda t: scipy.special.log_expit(signed / t))
-        return fit_temperature(lambda t: scipy.special.log_softmax(log_odds / t, axis=1)[np.arange(len(y)), y])
+            log_odds, y = (
+                np.column_stack([0 * log_odds.ravel(), log_odds.ravel()])[~np.isnan(y.ravel())],
+                y[~np.isnan(y)],
+            )
+
+        def loss(t: float) -> float:
+            return t**2 / 2 - scipy.special.log_softmax(log_odds / np.exp(t), 1)[np.arange(len(y)), y.astype(int)].sum()
+
+        return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-4, 4)).x))
 
     def _encode(
         self, rules: Rules, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None
@@ -245,7 +235,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows hidden"]:
         """p(h = 1 | x), with the labels summed out."""
-        return self._map(_hidden_posterior, self._rows(X))
+        return self._map(_Model.hidden_posterior, self._rows(X))
 
     def sample(
         self, y: Any, steps: int = 1000, *, mean_field: bool = False, length: int = 100, random_state: int | None = 0
@@ -261,20 +251,19 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         if self.multilabel_:
             if np.isnan(index).any():
                 raise ValueError("y must give every label of the inputs to draw")
-            params, index = params._replace(U=params.U @ index.T), np.arange(len(index))
+            params, index = params._replace(U=params.U @ index.T, d=index @ params.d), np.arange(len(index))
         h = jax.nn.sigmoid(params.c + params.U.T[index])
         start = classrbm.visible_mean(params, h, units, like=jnp.full(1, length, h.dtype))
         drawn = classrbm.sample_inputs(key, params, start, jnp.asarray(index), units, k=steps, mean_field=mean_field)
         return self.scaling_.invert(np.asarray(drawn))
 
     def _log_odds(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
-        found = self._map(_posterior, x).astype(float)
+        found = self._map(_Model.posterior, x).astype(float)
         return scipy.special.logit(found.clip(1e-30, 1 - 1e-8)) if self.multilabel_ else found
 
     def _map(self, function: Any, rows: Rows) -> np.ndarray:
-        params, units = jax.device_put(self.params_), self.scaling_.units
         block_rows = int(np.clip(2**23 // self._inference_size, 1, 512))
-        return map_blocks(lambda x: function(params, x, units, self._exact), rows, block_rows)
+        return map_rows(function, _Model(self.params_, self.scaling_.units, self._exact), rows, block_rows)
 
     def _stack(self) -> rbm.Stack:
         """The input layer as a feature map for a GP, with the class units held at their mean."""
@@ -292,16 +281,17 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         return tags
 
 
-@functools.partial(jax.jit, static_argnames="exact")
-def _posterior(params: classrbm.Params, x: jax.Array, units: rbm.Units, exact: bool | None) -> jax.Array:
-    """log p(y | x) for classes, and p(y | x) for several labels."""
-    if exact is None:
-        return classrbm.log_posterior(params, x, units)
-    return classrbm.multilabel.marginals(params, x, None, units, exact=exact).y
+class _Model(Module):
+    params: classrbm.Params
+    units: rbm.Units
+    exact: bool | None = dataclasses.field(metadata={"static": True})
 
+    def posterior(self, x: jax.Array) -> jax.Array:
+        """log p(y | x) for classes, and p(y | x) for several labels."""
+        return classrbm.log_posterior(self.params, x, self.units) if self.exact is None else self._marginals(x).y
 
-@functools.partial(jax.jit, static_argnames="exact")
-def _hidden_posterior(params: classrbm.Params, x: jax.Array, units: rbm.Units, exact: bool | None) -> jax.Array:
-    if exact is None:
-        return classrbm.hidden_posterior(params, x, units)
-    return classrbm.multilabel.marginals(params, x, None, units, exact=exact).h
+    def hidden_posterior(self, x: jax.Array) -> jax.Array:
+        return classrbm.hidden_posterior(self.params, x, self.units) if self.exact is None else self._marginals(x).h
+
+    def _marginals(self, x: jax.Array) -> classrbm.multilabel.Marginals:
+        return classrbm.multilabel.marginals(self.params, x, None, self.units, exact=bool(self.exact))

@@ -10,15 +10,15 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.utils import _safe_indexing
 
+from drbm_gp.deep_kernel.splitting import folds
+from drbm_gp.engine.job import Plan
+from drbm_gp.engine.plans import run_together
 from drbm_gp.estimators._base import Estimator, open_checkpoints
-from drbm_gp.estimators._folds import folds
-from drbm_gp.estimators._rules import Rules
-from drbm_gp.estimators._settings import check_settings, random_rng
-from drbm_gp.estimators._targets import check_label_sets, check_values, encode_classes, is_label_sets
+from drbm_gp.estimators._data.rules import Rules
+from drbm_gp.estimators._data.targets import check_label_sets, check_values, encode_classes, is_label_sets
+from drbm_gp.estimators._settings import random_rng
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
-from drbm_gp.training.job import Plan
-from drbm_gp.training.plans import run_together
 
 
 class Sweep(NamedTuple):
@@ -81,7 +81,7 @@ def sweep(
     )
     trials: list[Any] = [clone(estimator).set_params(**candidate) for candidate in candidates]
     for trial in trials:
-        check_settings(trial)
+        trial._check_settings()
     if X_val is not None and y_val is None and not isinstance(estimator, DBN):
         raise ValueError("X_val and y_val must be given together")
     if groups is not None and isinstance(estimator, DBN | RBMClassifier):
@@ -91,10 +91,8 @@ def sweep(
     rules = estimator._rules()
     held = np.empty(0, int) if X_val is not None else _hold_out(checker, rules, data, holdout, random_state)
 
-    stages = None
-    if estimator.checkpoint_dir is not None:
-        described = {"trials": [f"{k}={v}" for candidate in candidates for k, v in sorted(candidate.items())]}
-        stages = open_checkpoints(estimator.checkpoint_dir, estimator, data, **described, max_together=max_together)
+    described = [f"{k}={v}" for candidate in candidates for k, v in sorted(candidate.items())]
+    stages = open_checkpoints(estimator, data, trials=described, max_together=max_together)
     validation = data["X_val"], data["y_val"]
     if hasattr(checker, "feature_names_in_"):
         validation = pd.DataFrame(validation[0], columns=checker.feature_names_in_), validation[1]

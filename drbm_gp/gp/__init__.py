@@ -1,9 +1,12 @@
 """Gaussian processes, as pure functions over arrays."""
 
+from drbm_gp.gp import kernels, likelihoods
+from drbm_gp.gp.distances import kernel, squared_distances
 from drbm_gp.gp.inducing import LowRank, low_rank, sparse_condition, sparse_log_marginal
-from drbm_gp.gp.kernels import kernel, squared_distances
-from drbm_gp.gp.likelihoods import Moments, inverse_mills_ratio, log_class_probabilities, log_predictive, tilted_moments
+from drbm_gp.gp.kernels import Kernel
+from drbm_gp.gp.likelihoods import Likelihood
 from drbm_gp.gp.linalg import Cholesky, cholesky
+from drbm_gp.gp.links import Moments, inverse_mills_ratio, log_class_probabilities, log_predictive, tilted_moments
 from drbm_gp.gp.posterior import Posterior, evidence_gradient, predict
 from drbm_gp.gp.propagation import EPResult, Sites, cavity, ep, ep_log_evidence, site_posterior, site_update
 from drbm_gp.gp.regression import condition, log_marginal
@@ -11,6 +14,8 @@ from drbm_gp.gp.regression import condition, log_marginal
 __all__ = [
     "Cholesky",
     "EPResult",
+    "Kernel",
+    "Likelihood",
     "LowRank",
     "Moments",
     "Posterior",
@@ -23,6 +28,8 @@ __all__ = [
     "evidence_gradient",
     "inverse_mills_ratio",
     "kernel",
+    "kernels",
+    "likelihoods",
     "log_class_probabilities",
     "log_marginal",
     "log_predictive",

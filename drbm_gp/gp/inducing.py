@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from drbm_gp.gp.likelihoods import Moments
 from drbm_gp.gp.linalg import Scalar, Vector, add_diagonal, cholesky, factor, invert_lower, lower_gram, matmul
+from drbm_gp.gp.links import Moments
 from drbm_gp.gp.posterior import Posterior
 from drbm_gp.rbm.checks import check_shapes
 

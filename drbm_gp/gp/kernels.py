@@ -1,73 +1,193 @@
-"""The Gaussian kernel, spherical or with one length scale to a dimension."""
+"""Kernels as small pytrees. They add and multiply, and a vector `log_beta` makes any of them ARD."""
 
 import functools
-from typing import Any, TypeAlias
+import math
+import operator
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from drbm_gp.gp.linalg import Square, matmul, symmetric_product
+from drbm_gp._pytrees import Module
+from drbm_gp.gp.distances import OtherPoints, Points, kernel_from_distances, squared_distances
+from drbm_gp.gp.linalg import Scalar, Vector, matmul
 from drbm_gp.rbm.checks import check_shapes
 
-Points: TypeAlias = Float[Array, "n dims"]
-OtherPoints: TypeAlias = Float[Array, "m dims"]
+__all__ = [
+    "Gaussian", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Periodic", "Product", "Stationary", "Sum",
+    "Tanimoto", "named",
+]  # fmt: skip
+
+Gram: TypeAlias = Float[Array, "n m"]
+PerColumn: TypeAlias = float | Float[Array, " #dims"] | None
 
 
-def squared_distances(
-    x: Points, z: OtherPoints | None = None, beta: float | Float[Array, " #dims"] = 1.0
-) -> Float[Array, "n m"]:
-    """Σₖ (xᵢₖ − zⱼₖ)² / βₖ from one matrix product; z defaults to x.
+class Kernel(Module):
+    """A covariance function. A subclass lists its parameters as fields, and defines `__call__`.
 
-    Both sets are first centred on the mean of x, which prevents cancellation far from the origin and keeps
-    each column of the result independent of the other rows of z.
+    A fit moves every field freely, so a positive one is held as its logarithm. Two names have a meaning to it:
+    `log_alpha` is a variance, and `log_beta` a squared length scale. If that is None, the fit takes it from the data.
+
+    >>> k = Linear() + Matern52(log_beta=jnp.log(jnp.array([1.0, 4.0])))
+    >>> k(jnp.eye(2)).round(2).tolist()[0][0], k.diagonal(jnp.eye(2)).tolist()
+    (3.0, [3.0, 3.0])
     """
-    check_shapes("n dims, m dims, dims | 1 dims?", x=x, z=z, beta=beta)
-    centre = jax.lax.stop_gradient(jnp.mean(x, axis=0))
-    if z is None:
-        products = _gram(x - centre, jnp.broadcast_to(beta, centre.shape).astype(jnp.result_type(centre, beta)))
-        norms = jnp.diagonal(products)
-        d = norms[:, None] + norms - 2 * products
-    else:
-        x, z = (x - centre) * beta**-0.5, (z - centre) * beta**-0.5
-        d = jnp.sum(x**2, axis=1)[:, None] + jnp.sum(z**2, axis=1) - 2 * matmul(x, z.T)
-    # Rounding can leave d below zero. Mend the value alone, so that derivatives stay right at zero distance.
-    return d - jax.lax.stop_gradient(jnp.minimum(d, 0))
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        """Kᵢⱼ = k(xᵢ, zⱼ); z defaults to x."""
+        raise NotImplementedError
+
+    def diagonal(self, x: Points) -> Vector:
+        """k(xᵢ, xᵢ)."""
+        return jax.vmap(lambda row: self(row[None])[0, 0])(x)
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return Sum(self, other)
+
+    def __mul__(self, other: "Kernel") -> "Kernel":
+        return Product(self, other)
 
 
-def kernel_from_distances(d: Float[Array, "n m"], alpha: float | Array = 1.0) -> Float[Array, "n m"]:
-    """α exp(−d/2), for squared distances d that are already divided by β."""
-    return alpha * jnp.exp(-d / 2)
+class _Scaled(Kernel):
+    log_alpha: float | Scalar = 0.0
+    log_beta: PerColumn = None
+
+    @property
+    def alpha(self) -> Scalar:
+        """The variance α."""
+        return jnp.exp(self.log_alpha)
+
+    @property
+    def beta(self) -> Float[Array, " #dims"]:
+        """The squared length scale β; 1 for a `log_beta` of None."""
+        return jnp.exp(0.0 if self.log_beta is None else self.log_beta)
+
+    def _widened(self, x: Points, z: OtherPoints | None) -> tuple[Points, OtherPoints | None]:
+        """The inputs in the parameters' dtype, if that is wider."""
+        check_shapes("n dims, m dims, dims?", x=x, z=z, beta=self.beta)
+        return jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(a, self.alpha)), (x, z))
 
 
-def kernel(
-    x: Points, z: OtherPoints | None = None, *, alpha: float | Array = 1.0, beta: float | Float[Array, " #dims"] = 1.0
-) -> Float[Array, "n m"]:
-    """Kᵢⱼ = α exp(−Σₖ (xᵢₖ − zⱼₖ)² / 2βₖ): Eq. 2 for a scalar β, Eq. 18 (ARD) for a vector; z defaults to x.
+class Stationary(_Scaled):
+    """α ρ(d) for d = Σₖ (xₖ − zₖ)² / βₖ. A subclass defines the `correlation` ρ."""
 
-    On the features of a network it is Eq. 15.
+    def correlation(self, d: Gram) -> Gram:
+        """ρ(d), with ρ(0) = 1."""
+        raise NotImplementedError
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        return self.alpha * self.correlation(squared_distances(*self._widened(x, z), self.beta))
+
+    def diagonal(self, x: Points) -> Vector:
+        return jnp.full(len(x), self.alpha, jnp.result_type(x, self.alpha))
+
+
+class Gaussian(Stationary):
+    """α exp(−d/2): Eq. 2, or Eq. 18 with a β for each column."""
+
+    def correlation(self, d: Gram) -> Gram:
+        return kernel_from_distances(d)
+
+
+class Matern12(Stationary):
+    """α exp(−r) for r = √d: functions that are continuous, and rough."""
+
+    def correlation(self, d: Gram) -> Gram:
+        return jnp.exp(-_root(d))
+
+
+class Matern32(Stationary):
+    """α (1 + r) exp(−r) for r = √3d: functions with one derivative."""
+
+    def correlation(self, d: Gram) -> Gram:
+        r = _root(3 * d)
+        return jnp.where(d > 0, (1 + r) * jnp.exp(-r), 1 - 3 * d / 2)
+
+
+class Matern52(Stationary):
+    """α (1 + r + r²/3) exp(−r) for r = √5d: functions with two derivatives."""
+
+    def correlation(self, d: Gram) -> Gram:
+        r = _root(5 * d)
+        return jnp.where(d > 0, (1 + r + r**2 / 3) * jnp.exp(-r), 1 - 5 * d / 6)
+
+
+class Periodic(_Scaled):
+    """α exp(−Σₖ (pₖ/π)² sin²(π(xₖ − zₖ)/pₖ) / 2βₖ): the Gaussian kernel on column k bent to a circle of length pₖ.
+
+    A `log_period` of None is 0, and a fit takes it from the periodogram.
     """
-    check_shapes("... 1 1?", alpha=alpha)
-    return kernel_from_distances(squared_distances(x, z, beta), alpha)
+
+    log_period: PerColumn = None
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        check_shapes("n dims, dims?", x=x, log_period=self.log_period)
+        radius = jnp.exp(0.0 if self.log_period is None else self.log_period) / (2 * math.pi)
+
+        def bend(a: Points) -> Points:
+            return jnp.hstack([radius * self.beta**-0.5 * wave(a / radius) for wave in (jnp.cos, jnp.sin)])
+
+        return kernel_from_distances(squared_distances(*jax.tree.map(bend, self._widened(x, z))), self.alpha)
 
 
-@jax.custom_jvp
-def _gram(x: Points, beta: Float[Array, " dims"]) -> Square:
-    """u uᵀ for u = x / √β."""
-    u = x * beta**-0.5
-    return symmetric_product(u, u)
+class Linear(_Scaled):
+    """α (1 + Σₖ xₖzₖ / βₖ): linear functions with an intercept."""
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        x, z = self._widened(x, x if z is None else z)
+        return self.alpha * (1 + matmul(x / self.beta, jnp.transpose(z)))
 
 
-@functools.partial(_gram.defjvp, symbolic_zeros=True)
-def _gram_jvp(primals: tuple[Points, Float[Array, " dims"]], tangents: tuple[Any, Any]) -> tuple[Square, Square]:
-    """d(u uᵀ) = du uᵀ + (du uᵀ)ᵀ: one product where autodiff takes two. For a fixed x, du uᵀ is itself symmetric."""
-    (x, beta), (dx, dbeta) = primals, tangents
-    u, dbeta = x * beta**-0.5, jnp.zeros_like(beta) if isinstance(dbeta, SymbolicZero) else dbeta
-    # dβ is spread over the rows by a product, so that its gradient is a product too. As a sum, the CPU compiler
-    # fuses it with the large product before it, and slows that down.
-    shrinkage = u * matmul(jnp.ones((len(x), 1), u.dtype), -(dbeta / beta)[None])
-    if isinstance(dx, SymbolicZero):
-        return _gram(x, beta), symmetric_product(shrinkage, u)
-    half = matmul(dx * beta**-0.5 + shrinkage / 2, u.T)
-    return _gram(x, beta), half + half.T
+class Tanimoto(_Scaled):
+    """α ⟨x, z⟩ / (⟨x, x⟩ + ⟨z, z⟩ − ⟨x, z⟩) for ⟨x, z⟩ = Σₖ xₖzₖ / βₖ.
+
+    On bits, it is the share of those on in either row that are on in both. Two empty rows are alike.
+    """
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        x, z = (a * self.beta**-0.5 for a in self._widened(x, x if z is None else z))
+        both = matmul(x, z.T)
+        either = jnp.sum(x**2, axis=1)[:, None] + jnp.sum(z**2, axis=1) - both
+        return self.alpha * jnp.where(either > 0, both / jnp.where(either > 0, either, 1), 1)
+
+
+class Sum(Kernel):
+    """k₁ + k₂."""
+
+    first: Kernel
+    second: Kernel
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        return self.first(x, z) + self.second(x, z)
+
+
+class Product(Kernel):
+    """k₁ · k₂."""
+
+    first: Kernel
+    second: Kernel
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        return self.first(x, z) * self.second(x, z)
+
+
+_BY_NAME = {cls.__name__.lower(): cls for cls in (Gaussian, Matern12, Matern32, Matern52, Linear, Periodic, Tanimoto)}
+
+
+def named(text: str) -> Kernel:
+    """The kernel of this name, or a sum of products of names.
+
+    >>> named("linear + periodic*gaussian") == Linear() + Periodic() * Gaussian()
+    True
+    """
+    try:
+        terms = [[_BY_NAME[name.strip().lower()]() for name in term.split("*")] for term in text.split("+")]
+    except KeyError as error:
+        raise ValueError(f"no kernel {error}: the names are {', '.join(_BY_NAME)}, joined by + or *") from None
+    return functools.reduce(operator.add, (functools.reduce(operator.mul, term) for term in terms))
+
+
+def _root(d: Gram) -> Gram:
+    """√d, with a slope of 0 at 0, where the chain rule would give ∞ · 0."""
+    return jnp.where(d > 0, jnp.sqrt(jnp.where(d > 0, d, 1)), 0)

@@ -1,105 +1,165 @@
-"""Binary likelihoods p(y | f) = g(y f), integrated against a Gaussian.
+"""Likelihoods as small pytrees. Each knows how to infer the latent values, so that fitting a GP is written once."""
 
-The probit integral is closed. The logistic function is a scale mixture of probits, g(t) = E[Φ(t / 2ψ)] with ψ
-following Kolmogorov's distribution, so its integral is a quadrature over ψ of closed terms. Unlike
-Gauss–Hermite quadrature over f, that stays accurate however wide the Gaussian is.
-"""
-
-import math
-from typing import Literal, NamedTuple, TypeAlias
+import dataclasses
+import functools
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.scipy.special import log_ndtr, logsumexp
-from jaxtyping import Array, Float
+from jax.scipy.stats import norm
+from jaxtyping import Array, Bool, Float
 
-from drbm_gp.rbm.checks import check_shapes, check_values
+from drbm_gp._pytrees import Module
+from drbm_gp.gp import inducing, links, regression
+from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, cholesky
+from drbm_gp.gp.links import Link, Moments, Values
+from drbm_gp.gp.posterior import Posterior
+from drbm_gp.gp.propagation import Sites, cavity, ep
 
-Likelihood: TypeAlias = Literal["logistic", "probit"]
-Values: TypeAlias = Float[Array, "*shape"]
+__all__ = ["Bernoulli", "Gaussian", "Inference", "Likelihood", "OneAgainstRest"]
 
+Prior: TypeAlias = Square | inducing.LowRank
 
-class Moments(NamedTuple):
-    """The mean and variance of each latent value."""
-
-    mean: Values
-    variance: Values
-
-
-def check_moments(moments: Moments, **others: Values) -> None:
-    """Raises a `ValueError` unless the moments and the other arrays go together element by element."""
-    mean, variance = moments
-    if np.size(mean) > 1 and np.shape(variance) == np.shape(mean) * 2:
-        raise ValueError(f"variance must be the diagonal of the covariance, not the whole {np.shape(variance)} matrix")
-    check_shapes(", ".join(["..."] * (2 + len(others))), mean=mean, variance=variance, **others)
+_EP_TOLERANCE = 2e-3
+_NODES, _REACH, _ZOOMS = 65, 8.0, 6
 
 
-def check_signs(y: Values) -> None:
-    """Raises a `ValueError` for labels other than −1 and 1."""
-    check_values(y, lambda y: abs(y) == 1, "y must hold only -1 and 1")
+class Inference(NamedTuple):
+    """What conditioning has to report. `left_out` predicts each latent value from the other labels."""
+
+    log_evidence: Scalar
+    jitter: Scalar
+    converged: Bool[Array, ""]
+    left_out: Moments
 
 
-def _kolmogorov_nodes(n: int = 32) -> tuple[np.ndarray, np.ndarray]:
-    """Variances (2ψ)² and log weights of the trapezoid rule in log ψ."""
-    psi, k = np.geomspace(0.22, 5.0, n)[:, None], np.arange(1, 60)
-    weights = np.sum(8 * psi**2 * (-1.0) ** (k + 1) * k**2 * np.exp(-2 * (k * psi) ** 2), axis=1)
-    return 4 * psi[:, 0] ** 2, np.log(weights / weights.sum())
+class Likelihood(Module):
+    """p(y | f), inferred by expectation propagation. A subclass defines `log_density`, which should be concave in f.
 
-
-_MIXTURES = {"probit": (np.ones(1), np.zeros(1)), "logistic": _kolmogorov_nodes()}
-_TAIL = 5.0
-
-
-def _mills(z: Values) -> tuple[Values, Values]:
-    """ρ = φ(z)/Φ(z) and ρ + z. In the lower tail the sum cancels, and comes from a continued fraction."""
-    tail = z < -_TAIL
-    body, t = jnp.where(tail, 0, z), jnp.where(tail, -z, _TAIL)
-    ratio = math.sqrt(2 / math.pi) * jnp.exp(-(body**2) / 2) / jax.lax.erfc(-body / math.sqrt(2))
-    excess = jnp.zeros_like(t)
-    for k in range(24, 0, -1):
-        excess = k / (t + excess)
-    return jnp.where(tail, t + excess, ratio), jnp.where(tail, excess, ratio + body)
-
-
-def inverse_mills_ratio(z: Values) -> Values:
-    """φ(z)/Φ(z), accurate and differentiable for all z."""
-    return _mills(jnp.asarray(z, jnp.result_type(z, 1.0)))[0]
-
-
-def tilted_moments(cavity: Moments, y: Values, likelihood: Likelihood = "logistic") -> tuple[Values, Moments]:
-    """log Z and the moments of g(y f) N(f | m, v) / Z, for y in {−1, 1}.
-
-    The mean is m + v ∂log Z/∂m and the variance v + v² ∂²log Z/∂m².
+    Its fields are fitted beside the kernel's. It may replace any other method by a closed form.
     """
-    if likelihood not in _MIXTURES:
-        raise ValueError(f"likelihood must be 'logistic' or 'probit', not {likelihood!r}")
-    check_moments(cavity, y=y)
-    check_signs(y)
-    m, v = jnp.broadcast_arrays(y * cavity.mean, cavity.variance)
-    # g(t) = eᵗ g(−t) gives Z(m) = exp(m + v/2) Z(−m − v), which keeps the logistic's far tail out of the sum.
-    mirrored = (m < -v / 2) & (likelihood == "logistic")
-    variances, log_weights = (jnp.asarray(a, jnp.result_type(m, v, 1.0)) for a in _MIXTURES[likelihood])
-    s = jnp.sqrt(v[..., None] + variances)
-    z = jnp.where(mirrored, -m - v, m)[..., None] / s
-    log_terms = log_weights + log_ndtr(z, series_order=5)
-    log_Z, share = logsumexp(log_terms, axis=-1), jax.nn.softmax(log_terms)
-    ratio, excess = _mills(z)
-    slope = jnp.sum(share * ratio / s, axis=-1)
-    curvature = jnp.sum(share * ((ratio / s - slope[..., None]) ** 2 - ratio * excess / s**2), axis=-1)
-    log_Z, slope = jnp.where(mirrored, log_Z + m + v / 2, log_Z), jnp.where(mirrored, 1 - slope, slope)
-    return log_Z, Moments(y * (m + v * slope), v * (1 + v * curvature))
+
+    def log_density(self, y: Values, f: Values) -> Values:
+        """log p(y | f), element by element."""
+        raise NotImplementedError
+
+    def tilted_moments(self, cavity: Moments, y: Values) -> tuple[Values, Moments]:
+        """log Z and the moments of p(y | f) N(f | m, v) / Z, by the trapezoid rule on a grid that closes in on them."""
+        (m, v), nodes = cavity, jnp.linspace(-_REACH, _REACH, _NODES, dtype=jnp.result_type(*cavity))
+        (mean, variance), scale, spacing = cavity, jnp.sqrt(jnp.maximum(v, 1e-12)), 2 * _REACH / (_NODES - 1)
+        width = scale
+        for _ in range(_ZOOMS):
+            f = jax.lax.stop_gradient(mean[..., None] + width[..., None] * nodes)
+            log_terms = self.log_density(y[..., None], f) + norm.logpdf(f, m[..., None], scale[..., None])
+            log_Z = jax.nn.logsumexp(log_terms, axis=-1) + jax.lax.stop_gradient(jnp.log(width * spacing))
+            centre, mean = mean, jnp.sum(jax.nn.softmax(log_terms) * f, axis=-1)
+            variance = jnp.sum(jax.nn.softmax(log_terms) * (f - mean[..., None]) ** 2, axis=-1)
+            beyond = jnp.abs(mean - centre) > (_REACH - 2) * width
+            width = jnp.where(beyond, 4 * width, jnp.maximum(jnp.sqrt(variance), width * spacing / 2))
+        return log_Z, Moments(mean, variance)
+
+    def log_predictive(self, latent: Moments, y: Array) -> Vector:
+        """log ∫ p(y | f) N(f | latent) df for each row."""
+        return self.tilted_moments(latent, y)[0]
+
+    def loss(self, latent: Moments, y: Array) -> Vector:
+        """What held-out stopping minimises for each row: by default, −`log_predictive`."""
+        return -self.log_predictive(latent, y)
+
+    def cold_start(self, y: Array) -> Any:
+        """The first `warm` of `log_evidence`: a state for each row, which speeds up the next call."""
+        return Sites(jnp.zeros_like(y), jnp.zeros_like(y))
+
+    def log_evidence(self, K: Prior, y: Array, warm: Any) -> tuple[Scalar, Any]:
+        """log ∫ p(y | f) N(f | 0, K) df, differentiable, and the next `warm`."""
+        result = ep(K, y, self, sites=warm, tolerance=_EP_TOLERANCE)
+        return result.log_evidence, result.sites
+
+    def condition(self, K: Prior, y: Array) -> tuple[Posterior, Inference]:
+        """p(f | y) under the prior N(0, K)."""
+        result = ep(K, y, self, tolerance=_EP_TOLERANCE)
+        left_out = cavity(Moments(result.mean, result.variance), result.sites)
+        return result.posterior, Inference(result.log_evidence, jnp.zeros((), y.dtype), result.converged, left_out)
 
 
-def log_predictive(latent: Moments, y: Values, likelihood: Likelihood = "logistic") -> Values:
-    """log p(y | x*) = log ∫ g(y f) N(f | mean, variance) df (Eq. 6), for y in {−1, 1}."""
-    return tilted_moments(latent, y, likelihood)[0]
+class Gaussian(Likelihood):
+    """y = f + ε with ε ~ N(0, σ²) (Eq. 1), inferred exactly. A `log_noise` of None is σ² = 0.1 until it is fitted.
 
-
-def log_class_probabilities(latent: Moments, likelihood: Likelihood = "logistic") -> Float[Array, "*batch classes"]:
-    """log p(y = k | x*) from one latent function for each class against the rest, along the last axis.
-
-    Given that exactly one of them says yes, the kth does with probability proportional to its odds pₖ / (1 − pₖ).
+    Its loss is the squared error, which ignores over-confidence: calibration mends that afterwards.
     """
-    yes, no = (log_predictive(latent, jnp.asarray(y), likelihood) for y in (1, -1))
-    return jax.nn.log_softmax(yes - no)
+
+    log_noise: float | Scalar | None = None
+
+    @property
+    def noise(self) -> float | Scalar:
+        """σ²."""
+        return 0.1 if self.log_noise is None else jnp.exp(self.log_noise)
+
+    def log_density(self, y: Values, f: Values) -> Values:
+        return self.log_predictive(Moments(f, jnp.zeros(())), y)
+
+    def log_predictive(self, latent: Moments, y: Vector) -> Vector:
+        return norm.logpdf(y, latent.mean, jnp.sqrt(latent.variance + self.noise))
+
+    def loss(self, latent: Moments, y: Vector) -> Vector:
+        return (y - latent.mean) ** 2
+
+    def cold_start(self, y: Vector) -> None:
+        return None
+
+    def log_evidence(self, K: Prior, y: Vector, warm: None) -> tuple[Scalar, None]:
+        if isinstance(K, inducing.LowRank):
+            return inducing.sparse_log_marginal(K, self.noise, y), None
+        return regression.log_marginal(add_diagonal(K, self.noise), y), None
+
+    def condition(self, K: Prior, y: Vector) -> tuple[Posterior, Inference]:
+        if isinstance(K, inducing.LowRank):
+            sites: Any = Sites(1 / jnp.asarray(self.noise), y / self.noise)
+            mean, variance = cavity(inducing.site_posterior(K._replace(residual=jnp.zeros(())), *sites)[0], sites)
+            left_out, evidence = Moments(mean, variance + K.residual), self.log_evidence(K, y, None)[0]
+            inference = Inference(evidence, jnp.zeros((), y.dtype), jnp.array(True), left_out)
+            return inducing.sparse_condition(K, self.noise, y), inference
+        L, jitter, failed = cholesky(add_diagonal(K, self.noise))
+        posterior = regression.condition_on_factor(L, y)
+        precision = jnp.sum(posterior.root**2, axis=0)
+        left_out = Moments(y - posterior.weights / precision, jnp.maximum(1 / precision - self.noise, 0))
+        return posterior, Inference(regression.log_density(L, y), jitter, ~failed, left_out)
+
+
+class Bernoulli(Likelihood):
+    """p(y | f) = g(y f) for y in {−1, 1}, with g the logistic function or the probit. Its loss is the Brier score."""
+
+    link: Link = dataclasses.field(default="logistic", metadata={"static": True})
+
+    def log_density(self, y: Values, f: Values) -> Values:
+        return (jax.nn.log_sigmoid if self.link == "logistic" else norm.logcdf)(y * f)
+
+    def tilted_moments(self, cavity: Moments, y: Values) -> tuple[Values, Moments]:
+        return links.tilted_moments(cavity, y, self.link)
+
+    def log_probabilities(self, latent: Moments) -> Float[Array, "n classes"]:
+        """log p(y | x) for each class (Eq. 6)."""
+        return jnp.stack([self.log_predictive(latent, y) for y in jnp.array([-1, 1])], axis=1)
+
+    def loss(self, latent: Moments, y: Array) -> Vector:
+        return (1 - jnp.exp(self.log_predictive(latent, y))) ** 2
+
+
+class OneAgainstRest(Bernoulli):
+    """A latent function for each class, on one kernel. y, of −1 and 1, and the moments have a column for each."""
+
+    def log_probabilities(self, latent: Moments) -> Float[Array, "n classes"]:
+        return links.log_class_probabilities(latent, self.link)
+
+    def log_predictive(self, latent: Moments, y: Array) -> Vector:
+        return jnp.sum(self.log_probabilities(latent), axis=1, where=y > 0)
+
+    def log_evidence(self, K: Prior, y: Array, warm: Sites) -> tuple[Scalar, Sites]:
+        binary = super().log_evidence
+        each, sites = jax.lax.map(lambda one: binary(K, *one), jax.tree.map(jnp.transpose, (y, warm)))
+        return each.sum(), jax.tree.map(jnp.transpose, sites)
+
+    def condition(self, K: Prior, y: Array) -> tuple[Posterior, Inference]:
+        posterior, each = jax.lax.map(functools.partial(super().condition, K), y.T)
+        left_out = jax.tree.map(jnp.transpose, each.left_out)
+        return posterior, Inference(each.log_evidence.sum(), each.jitter.max(), each.converged.all(), left_out)

@@ -1,20 +1,22 @@
-"""Expectation propagation for binary classification (Eq. 5), with damped parallel updates.
+"""Expectation propagation (Eq. 5), with damped parallel updates.
 
 Each likelihood term is replaced by a site exp(νf − τf²/2). With S = diag(τ), everything is computed from the
 well-conditioned B = I + S^½ K S^½, so K may be singular.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Int
 
 from drbm_gp.gp import inducing
 from drbm_gp.gp.inducing import LowRank
-from drbm_gp.gp.likelihoods import Likelihood, Moments, check_moments, check_signs, tilted_moments
 from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, factor, invert_lower, matmul
+from drbm_gp.gp.links import Link, Moments, check_moments, check_signs, tilted_moments
 from drbm_gp.gp.posterior import Posterior, evidence_gradient
 from drbm_gp.rbm.checks import check_shapes
 
@@ -92,22 +94,22 @@ def ep_log_evidence(log_Z: Vector, marginal: Moments, sites: Sites, log_det_B: S
 def ep(
     K: Square | LowRank,
     y: Vector,
-    likelihood: Likelihood = "logistic",
+    likelihood: Link | Any = "logistic",
     *,
     sites: Sites | None = None,
     damping: float = 0.9,
     tolerance: float | None = None,
     max_iterations: int = 200,
 ) -> EPResult:
-    """Approximates p(f | X, y) for labels y in {−1, 1}.
+    """Approximates p(f | X, y) for labels y in {−1, 1}, or for those of any `Likelihood`.
 
-    The derivative of `log_evidence` in K holds the converged sites fixed, which is exact to first order
-    (Rasmussen and Williams, section 5.5.2). Second derivatives are not provided for.
+    The derivative of `log_evidence`, in K and in the likelihood, holds the converged sites fixed, which is exact
+    to first order (Rasmussen and Williams, section 5.5.2). Second derivatives are not provided for.
 
     Args:
       K: the prior covariance, whole or through inducing points.
       y: the labels.
-      likelihood: "logistic", as in the paper, or "probit".
+      likelihood: "logistic", as in the paper, "probit", or a `Likelihood`.
       sites: a warm start.
       damping: the largest fraction of the parallel update to take. It shrinks while updates oscillate.
       tolerance: on the mismatch between marginal and tilted moments, means in standard deviations and
@@ -122,13 +124,20 @@ def ep(
     y = jnp.asarray(y, dtype)
     if y.ndim != 1 or shape != (len(y), len(y)):
         raise ValueError(f"K must be N×N and y a vector of length N, not {shape} and {y.shape}")
-    check_signs(y)
+    if isinstance(likelihood, str):
+        check_signs(y)
+        tilt = _binary(likelihood)
+    else:
+        tilt = Partial(type(likelihood).tilted_moments, likelihood)
     if tolerance is None:
         tolerance = 1e-6 if dtype == jnp.float64 else 2e-3
     tau, nu = (jnp.zeros_like(y),) * 2 if sites is None else (jnp.asarray(a, dtype) for a in sites)
     check_shapes("n, n, n", y=y, tau=tau, nu=nu)
     start = Sites(jnp.maximum(tau, _LEAST_PRECISION), nu)
-    result = _iterate(*jax.lax.stop_gradient((K, y, start, damping, tolerance)), max_iterations, likelihood)
+    result = _iterate(*jax.lax.stop_gradient((K, y, start, damping, tolerance, tilt)), max_iterations)
+    if jax.tree.leaves(tilt):
+        log_Z = tilt(cavity(Moments(result.mean, result.variance), result.sites), y)[0].sum()
+        result = result._replace(log_evidence=result.log_evidence + (log_Z - jax.lax.stop_gradient(log_Z)))
     if isinstance(K, LowRank):
         # With the sites fixed, these are the only terms of the evidence that depend on the prior.
         marginal, weights, log_det_B = inducing.site_posterior(K, *result.sites)
@@ -139,6 +148,11 @@ def ep(
     return result._replace(log_evidence=_attach_gradient(K, result.log_evidence, result.posterior))
 
 
+@functools.cache
+def _binary(link: Link) -> Partial:
+    return Partial(functools.partial(tilted_moments, likelihood=link))
+
+
 class _Iteration(NamedTuple):
     result: EPResult
     proposal: Sites
@@ -146,9 +160,9 @@ class _Iteration(NamedTuple):
     damping: Scalar
 
 
-@functools.partial(jax.jit, static_argnames="likelihood")
+@jax.jit
 def _iterate(
-    K: Square | LowRank, y: Vector, start: Sites, most: Scalar, tolerance: Scalar, limit: int, likelihood: Likelihood
+    K: Square | LowRank, y: Vector, start: Sites, most: Scalar, tolerance: Scalar, tilt: Callable, limit: int
 ) -> EPResult:
     def infer(sites: Sites) -> tuple[Moments, Any, Scalar]:
         return inducing.site_posterior(K, *sites) if isinstance(K, LowRank) else site_posterior(K, sites)
@@ -157,7 +171,7 @@ def _iterate(
         sites = jax.tree.map(lambda a, b: a + last.damping * (b - a), last.result.sites, last.proposal)
         marginal, posterior, log_det_B = infer(sites)
         without = cavity(marginal, sites)
-        log_Z, tilted = tilted_moments(without, y, likelihood)
+        log_Z, tilted = tilt(without, y)
         mismatch = (tilted.mean - marginal.mean) / jnp.sqrt(marginal.variance)
         worst = jnp.maximum(jnp.abs(mismatch), jnp.abs(tilted.variance / marginal.variance - 1)).max()
         evidence = ep_log_evidence(log_Z, marginal, sites, log_det_B)
@@ -183,4 +197,4 @@ def _attach_gradient(K: Square, log_evidence: Scalar, posterior: Posterior) -> S
 
 @_attach_gradient.defjvp
 def _attach_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[Scalar, Scalar]:
-    return primals[1], jnp.sum(evidence_gradient(primals[2]) * tangents[0])
+    return primals[1], jnp.sum(evidence_gradient(primals[2]) * tangents[0]) + tangents[1]

@@ -188,15 +188,15 @@ def _one_hot(table: Table, column: int, values: list[str], allow_missing: bool) 
         raise ValueError(f"{table.locate(cells.index(''), column)}: the value is missing{_REMEDY}")
     distinct = list(set(cells))
     found = dict(zip(distinct, match(distinct, values), strict=True))
-    codes = np.array([-1 if found[cell] is None else found[cell] for cell in cells])
-    unseen = np.flatnonzero((codes < 0) & ~missing)
+    encoded = pd.get_dummies(pd.Categorical([found[cell] for cell in cells], range(len(values)))).to_numpy()
+    unseen = np.flatnonzero(~encoded.any(axis=1) & ~missing)
     for row in unseen[:1]:
         warnings.warn(
             f"{table.locate(row, column)}: {cells[row]!r} was not seen in training, so it counts as none of "
             f"{listing(values)} (rows like it: {len(unseen):,})",
             stacklevel=2,
         )
-    return np.where(missing[:, None], np.nan, codes[:, None] == np.arange(len(values)))
+    return np.where(missing[:, None], np.nan, encoded)
 
 
 def _select(matrix: Matrix, columns: list[int]) -> Any:

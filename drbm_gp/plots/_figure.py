@@ -1,6 +1,5 @@
 """What all figures share: their look, literal text, and saving."""
 
-import io
 import math
 import os
 from collections.abc import Iterable
@@ -10,31 +9,19 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from PIL import Image
 
-from drbm_gp.io.atomic import atomic_write
+from drbm_gp.storage.atomic import atomic_write
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # for any text that the caller supplies
 GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 1, "linestyle": "--", "zorder": 1}
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")  # colour-blind safe
-_SMALL_PNG_BYTES = 150_000
 
 
 def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Writes the figure atomically, in the format of the suffix (PNG without one).
-
-    A PNG of more than 150 KB is reduced to a palette of 256 colours.
-    """
-    file_format = Path(path).suffix.removeprefix(".").lower() or "png"
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=file_format, dpi="figure")
+    """Writes the figure atomically, in the format of the suffix (PNG without one)."""
     with atomic_write(path) as temporary:
-        if file_format == "png" and buffer.tell() > _SMALL_PNG_BYTES:
-            image = Image.open(buffer).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
-            image.save(temporary, format="png", optimize=True)
-        else:
-            temporary.write_bytes(buffer.getvalue())
+        figure.savefig(temporary, format=Path(path).suffix.removeprefix(".").lower() or "png", dpi="figure")
 
 
 def colour(index: int) -> str:

@@ -12,7 +12,7 @@ from drbm_gp.rbm.model import Hidden, Params, hidden_mean, visible_mean
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
-Rows: TypeAlias = Float[Array, "rows visible"]
+VisibleRows: TypeAlias = Float[Array, "rows visible"]
 HiddenRows: TypeAlias = Float[Array, "rows hidden"]
 RowWeights: TypeAlias = Float[Array, " rows"]
 State = TypeVar("State")
@@ -82,19 +82,21 @@ def repeat(key: PRNGKeyArray, step: Callable[[PRNGKeyArray, State], State], stat
     return state if k == 1 else jax.lax.fori_loop(1, k, lambda i, s: step(jax.random.fold_in(key, i), s), state)
 
 
-def as_rows(x: Visible, weights: RowWeights | None) -> tuple[Rows, RowWeights]:
+def as_rows(x: Visible, weights: RowWeights | None) -> tuple[VisibleRows, RowWeights]:
     """x as a matrix, with the weights 1/rows unless others are given."""
     x = jnp.reshape(x, (-1, x.shape[-1]))
     check_shapes("rows visible, rows", x=x, weights=weights)
     return x, jnp.full(len(x), 1 / len(x), jnp.result_type(x, 1.0)) if weights is None else weights
 
 
-def statistics(params: Params, x: Rows, h: HiddenRows, weights: RowWeights, units: Units) -> Params:
+def statistics(params: Params, x: VisibleRows, h: HiddenRows, weights: RowWeights, units: Units) -> Params:
     """Σ weight · (−∂E/∂θ) over the rows, for an h that is already multiplied by the weights."""
     return Params(W=h.T @ units.statistic(x), b=weights @ units.bias_gradient(params.b, x), c=h.sum(axis=0))
 
 
-def contrast(params: Params, data: Rows, recon: Rows, weights: RowWeights, units: Units = BERNOULLI) -> Params:
+def contrast(
+    params: Params, data: VisibleRows, recon: VisibleRows, weights: RowWeights, units: Units = BERNOULLI
+) -> Params:
     """⟨−∂F/∂θ⟩_data − ⟨−∂F/∂θ⟩_recon, which for W is ⟨h zᵀ⟩_data − ⟨h zᵀ⟩_recon (Eqs. 10, 11 and 14)."""
     signed = jnp.concatenate([weights, -weights])
     x = jnp.concatenate([data, recon])
@@ -123,15 +125,16 @@ def cd_gradient(
 def persistent_gradient(
     key: PRNGKeyArray,
     params: Params,
-    x: Rows,
+    x: VisibleRows,
     chains: HiddenRows,
     units: Units = BERNOULLI,
     *,
     k: int = 1,
+    mean_field: bool = False,
     weights: RowWeights | None = None,
 ) -> tuple[Params, HiddenRows]:
     """The persistent CD estimate of ∂ log p(x) / ∂θ, and the next hidden states of the chains, one for each row."""
     x, weights = as_rows(x, weights)
     check_shapes("rows visible, rows hidden", x=x, chains=chains)
-    fantasies, chains = persistent_chain(key, params, chains, units, like=x, k=k)
+    fantasies, chains = persistent_chain(key, params, chains, units, like=x, k=k, mean_field=mean_field)
     return contrast(params, x, fantasies, weights, units), chains

@@ -13,7 +13,7 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drbm_gp.rbm.checks import check_shapes
-from drbm_gp.rbm.contrastive import Rows, gibbs_step
+from drbm_gp.rbm.contrastive import VisibleRows, gibbs_step
 from drbm_gp.rbm.model import Params, free_energy, hidden_input
 from drbm_gp.rbm.units import BERNOULLI, Bernoulli, Poisson, Units, VisibleBias
 
@@ -79,7 +79,13 @@ def ais(
 
 @functools.partial(jax.jit, static_argnames="steps")
 def reverse_ais(
-    key: PRNGKeyArray, params: Params, base: VisibleBias, start: Rows, units: Units = BERNOULLI, *, steps: int = 10_000
+    key: PRNGKeyArray,
+    params: Params,
+    base: VisibleBias,
+    start: VisibleRows,
+    units: Units = BERNOULLI,
+    *,
+    steps: int = 10_000,
 ) -> Estimate:
     """`ais` from the model back to the base, with a chain for each row of `start`.
 
@@ -90,7 +96,7 @@ def reverse_ais(
     return Estimate(_base_log_partition(params, base, units, start[0].sum()) - log_ratio, *spread)
 
 
-def pseudo_log_likelihood(key: PRNGKeyArray, params: Params, x: Rows) -> Float[Array, " rows"]:
+def pseudo_log_likelihood(key: PRNGKeyArray, params: Params, x: VisibleRows) -> Float[Array, " rows"]:
     """An unbiased estimate of Σᵢ log p(xᵢ | x₋ᵢ) for binary x, from one random i in each row.
 
     log p(xᵢ | x₋ᵢ) = log sigm(F(x with bit i flipped) − F(x)), in which Z cancels.
@@ -118,14 +124,14 @@ def _base_log_partition(params: Params, base: VisibleBias, units: Units, length:
 
 
 def _anneal(
-    key: PRNGKeyArray, params: Params, base: VisibleBias, x: Rows, units: Units, betas: Float[Array, " steps+1"]
+    key: PRNGKeyArray, params: Params, base: VisibleBias, x: VisibleRows, units: Units, betas: Float[Array, " steps+1"]
 ) -> Estimate:
     """The log of the ratio of the last model's Z to the first's."""
 
     def at(beta: Float[Array, ""]) -> Params:
         return Params(beta * params.W, base + beta * (params.b - base), beta * params.c)
 
-    def step(k: Int[Array, ""], state: tuple[Rows, Array]) -> tuple[Rows, Array]:
+    def step(k: Int[Array, ""], state: tuple[VisibleRows, Array]) -> tuple[VisibleRows, Array]:
         (x, log_w), before, after = state, at(betas[k]), at(betas[k + 1])
         log_w += free_energy(before, x, units) - free_energy(after, x, units)
         return gibbs_step(jax.random.fold_in(key, k), after, x, _exact(units)), log_w

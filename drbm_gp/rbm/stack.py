@@ -21,6 +21,10 @@ class Stack(NamedTuple):
         """The visible family of a layer, counted from 0."""
         return self.units if layer == 0 else BERNOULLI
 
+    def __call__(self, x: Visible) -> Float[Array, "*batch features"]:
+        """Its `features`, so that it is a network for a deep kernel."""
+        return features(self, x)
+
 
 def features(stack: Stack, x: Visible) -> Float[Array, "*batch features"]:
     """F(x | W) of Eq. 15: each layer's p(h = 1 | ·) is the next one's input. No layers give x itself."""

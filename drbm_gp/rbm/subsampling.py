@@ -1,17 +1,13 @@
 """Reconstructing only an importance-weighted sample of the visible units."""
 
-import dataclasses
-
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from drbm_gp._pytrees import Module
 from drbm_gp.rbm.units import Bernoulli, Poisson, Visible, VisibleBias
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Subsampled:
+class Subsampled(Module):
     """A sample of the units of a sparse family, in which unit i was kept with probability 1/wᵢ and stands for wᵢ.
 
     Its statistic is z = w ⊙ x, so that every sum over units is an unbiased estimate of the full sum. Given

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln, logit
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from drbm_gp._pytrees import Module
 from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.noise import sample_binary
 
@@ -48,9 +49,7 @@ class Units(Protocol):
         """log Σₓ exp(−A(x; b) + fieldᵀz(x)). Counts are summed over the documents of one length."""
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Bernoulli:
+class Bernoulli(Module):
     """Binary units: A = −bᵀx, z = x and p(xᵢ = 1 | h) = sigm(bᵢ + (Wᵀh)ᵢ)."""
 
     def statistic(self, x: Visible) -> Visible:
@@ -78,9 +77,7 @@ class Bernoulli:
         return jnp.sum(jax.nn.softplus(b + field), axis=-1)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Gaussian:
+class Gaussian(Module):
     """Real units (Eqs. 7–9): A = Σᵢ (xᵢ − bᵢ)² / 2σᵢ², z = x/σ and p(xᵢ | h) = N(bᵢ + σᵢ(Wᵀh)ᵢ, σᵢ²)."""
 
     sigma: float | Float[Array, " #visible"] = 1.0
@@ -116,9 +113,7 @@ class Gaussian:
         check_shapes("... visible" + ", ... visible?" * (len(others) + 1), x=x, **others, sigma=self.sigma)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Poisson:
+class Poisson(Module):
     """Constrained Poisson counts (Eqs. 12–13): A = −bᵀx + Σᵢ log xᵢ!, z = x and E[x | h] = N softmax(b + Wᵀh).
 
     N is the length of the document `like`. The sampler "poisson" draws independent counts, as Eq. 12 says.

@@ -1,8 +1,6 @@
-"""Training: one optax loop for every model, and the procedures built on it."""
+"""The RBMs' training procedures, on `drbm_gp.engine`."""
 
-from drbm_gp.training.batches import Batch
-from drbm_gp.training.job import Job, Progress, Result
-from drbm_gp.training.loop import train
+from drbm_gp.engine import Batch, Job, Progress, Result, train
 from drbm_gp.training.pretraining import Layer, pretrain
 
 __all__ = ["Batch", "Job", "Layer", "Progress", "Result", "pretrain", "train"]

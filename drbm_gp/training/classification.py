@@ -1,8 +1,9 @@
-"""The training objectives of the classification RBM."""
+"""The training objectives of the classification RBM: weighted sums of the public gradients of `classrbm`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +11,15 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import classrbm, rbm
+from drbm_gp._pytrees import Module
 from drbm_gp.classrbm import multilabel
-from drbm_gp.classrbm.gradients import Phase, clamped, discriminative, marginal, total
-from drbm_gp.classrbm.model import PerClass
-from drbm_gp.rbm.contrastive import HiddenRows, Rows, RowWeights
-from drbm_gp.rbm.noise import sample_binary
-from drbm_gp.training.batches import Batch
+from drbm_gp.classrbm.gradients import discriminative, marginal
+from drbm_gp.classrbm.model import Params, PerClass
+from drbm_gp.engine import Batch
+from drbm_gp.engine.optimizers import Rate, annealed
+from drbm_gp.rbm.contrastive import HiddenRows, RowWeights, VisibleRows
+from drbm_gp.rbm.perturbations import perturb
 from drbm_gp.training.column_sampling import transposed
-from drbm_gp.training.optimizers import Rate, annealed
-from drbm_gp.training.perturbations import perturb
-
-Chains: TypeAlias = HiddenRows | None
 
 # Generative training needs p(y | x) only to report on, so it is computed for just this many rows.
 _METRIC_ROWS = 16
@@ -29,16 +28,21 @@ _VALIDATION_ROWS = 250
 _TEMPERATURE, _BALANCING_STEPS = 0.7, 10
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class ClassifierObjective:
+class Chains(NamedTuple):
+    """The hidden states of the persistent chains of L_gen and of L_unsup. None is CD, which keeps no state."""
+
+    gen: HiddenRows | None = None
+    unsup: HiddenRows | None = None
+
+
+class ClassifierObjective(Module):
     """L = disc·L_disc + gen·L_gen + unsup·L_unsup, each term averaged over its mini-batch.
 
     A weight of None leaves its term out. The first source holds (x, y), and a second holds unlabelled x if
     `unsup` is given. `dropout` and `adversarial` perturb the inputs of L_disc alone. `gen_rows` estimates L_gen,
     the dearer term, from only the first rows of each shuffled mini-batch. `self_training` weighs a further
-    L_disc, on the unlabelled rows with labels that the model draws for them. A carry of hidden states for L_gen
-    and for L_unsup makes their chains persistent. The metric is the labelled log loss.
+    L_disc, on the unlabelled rows with labels that the model draws for them. The carry is the `Chains`, and the
+    metric the labelled log loss. `exact` is None for classes, and otherwise says how several labels are inferred.
     """
 
     units: rbm.Units
@@ -51,96 +55,72 @@ class ClassifierObjective:
     gen_rows: int | None = dataclasses.field(default=None, metadata={"static": True})
     k: int = dataclasses.field(default=1, metadata={"static": True})
     mean_field: bool = dataclasses.field(default=False, metadata={"static": True})
+    exact: bool | None = dataclasses.field(default=None, metadata={"static": True})
 
     def __call__(
-        self, key: PRNGKeyArray, params: classrbm.Params, carry: tuple[Chains, Chains] | None, *batches: Batch
-    ) -> tuple[classrbm.Params, Any, Float[Array, ""]]:
+        self, key: PRNGKeyArray, params: Params, carry: Chains, *batches: Batch
+    ) -> tuple[Params, Chains, Float[Array, ""]]:
         dropout_key, gen_key, unsup_key, guess_key = jax.random.split(key, 4)
-        gen_chains, unsup_chains = carry or (None, None)
-        # Phases ascend, so they are weighted negatively to give the gradient of the loss.
-        phases = []
+        (gen_chains, unsup_chains), ascents = carry, []
         (x, y), weights = batches[0].first(_METRIC_ROWS if self.disc is None else None)
         if self.disc is None:
             _, log_likelihood = self._discriminative(params, x, y, weights)
         else:
-            phase, log_likelihood = self._perturbed(dropout_key, params, x, y, -self.disc * weights)
-            phases.append(phase)
+            x = self._perturbed(dropout_key, params, x, y, weights)
+            ascent, log_likelihood = self._discriminative(params, x, y, self.disc * weights)
+            ascents.append(ascent)
         log_loss = -weights @ log_likelihood
 
         if self.gen is not None:
             (x, y), weights = batches[0].first(self.gen_rows)
-            positive, negative, gen_chains = self._generative(gen_key, params, x, y, -self.gen * weights, gen_chains)
-            phases += [phases.pop().plus(positive) if phases and phases[0].x is x else positive, negative]
+            ascent, gen_chains = self._generative(gen_key, params, x, y, self.gen * weights, gen_chains)
+            ascents.append(ascent)
         if self.unsup is not None:
             x, weights = batches[1]
-            *both, unsup_chains = self._generative(unsup_key, params, x, None, -self.unsup * weights, unsup_chains)
-            phases += both
+            ascent, unsup_chains = self._generative(unsup_key, params, x, None, self.unsup * weights, unsup_chains)
+            ascents.append(ascent)
             if self.self_training is not None:
-                phases.append(self._self_trained(guess_key, params, batches[0], batches[1], self.self_training))
-        return total(params, self.units, *phases), carry and (gen_chains, unsup_chains), log_loss
+                class_key, dropout_key = jax.random.split(guess_key)
+                y = guess(class_key, params, self.units, *batches)
+                x = self._perturbed(dropout_key, params, x, y, weights)
+                ascents.append(self._discriminative(params, x, y, self.self_training * weights)[0])
+        gradient = optax.tree.scale(-1, functools.reduce(optax.tree.add, ascents))
+        return gradient, Chains(gen_chains, unsup_chains), log_loss
 
-    def _discriminative(
-        self, params: classrbm.Params, x: Rows, y: Array, weights: RowWeights
-    ) -> tuple[Phase, Float[Array, " rows"]]:
-        """The gradient of log p(y | x) as a phase, and log p(y | x)."""
-        phase, log_p = discriminative(params, x, y, weights, self.units)
-        return phase, jnp.take_along_axis(log_p, y[:, None], axis=1)[:, 0]
+    def _discriminative(self, params: Params, x: VisibleRows, y: Array, weights: RowWeights) -> tuple[Params, Array]:
+        """The gradient of log p(y | x), and its value for each row."""
+        if self.exact is None:
+            return classrbm.exact_gradient(params, x, y, self.units, weights=weights, with_value=True)
+        return multilabel.gradient(params, x, y, self.units, exact=self.exact, weights=weights, with_value=True)
 
     def _generative(
-        self, key: PRNGKeyArray, params: classrbm.Params, x: Rows, y: Array | None, weights: RowWeights, chains: Chains
-    ) -> tuple[Phase, Phase, Chains]:
-        """The positive and negative phases of log p(y, x), or of log p(x) without y, and the next chains."""
+        self, key: PRNGKeyArray, params: Params, x: VisibleRows, y: Array | None, weights: RowWeights, chains: Any
+    ) -> tuple[Params, HiddenRows | None]:
+        """The gradient of log p(y, x), or of log p(x) without y, and the next chains."""
+        options: dict[str, Any] = {"units": self.units, "k": self.k, "mean_field": self.mean_field, "weights": weights}
+        if self.exact is not None:
+            return multilabel.contrastive_gradient(key, params, x, y, chains, exact=self.exact, **options)
+        if chains is not None:
+            return classrbm.persistent_gradient(key, params, x, y, chains, **options)
         if y is None:
-            class_key, key = jax.random.split(key)
-            positive, log_p = marginal(params, x, weights, self.units)
-            y = jax.random.categorical(class_key, log_p)
-        else:
-            positive = clamped(params, x, y, weights, self.units)
-        gibbs: dict[str, Any] = {"k": self.k, "mean_field": self.mean_field}
-        if chains is None:
-            end = classrbm.gibbs_chain(key, params, x, y, self.units, **gibbs)
-        else:
-            end, chains = classrbm.persistent_chain(key, params, chains, self.units, like=x, **gibbs)
-        return positive, clamped(params, *end, -weights, self.units), chains
+            return classrbm.unlabeled_gradient(key, params, x, **options), None
+        return classrbm.cd_gradient(key, params, x, y, **options), None
 
-    def _perturbed(
-        self, key: PRNGKeyArray, params: classrbm.Params, x: Rows, y: Array, weights: RowWeights
-    ) -> tuple[Phase, Float[Array, " rows"]]:
-        def slope(x: Rows) -> Rows:
-            return self._discriminative(params, x, y, -jnp.abs(weights))[0].h @ params.W
+    def _perturbed(self, key: PRNGKeyArray, params: Params, x: VisibleRows, y: Array, weights: RowWeights) -> Array:
+        def slope(x: VisibleRows) -> VisibleRows:
+            """−∂ log p(y | x)/∂x = Wᵀ(E[h | x] − E[h | x, y])."""
+            if self.exact is None:
+                return discriminative(params, x, y, -weights, self.units)[0].h @ params.W
+            return multilabel.discriminative(params, x, y, -weights, self.units, self.exact)[0].h @ params.W
 
-        return self._discriminative(params, perturb(key, x, slope, self.dropout, self.adversarial), y, weights)
-
-    def _self_trained(
-        self, key: PRNGKeyArray, params: classrbm.Params, labelled: Batch, unlabelled: Batch, weight: float
-    ) -> Phase:
-        (class_key, dropout_key), (x, weights) = jax.random.split(key), unlabelled
-        shares = labelled.weights @ jax.nn.one_hot(labelled.data[1], len(params.d), dtype=weights.dtype)
-        log_p = marginal(params, x, weights, self.units)[1]
-        y = jax.random.categorical(class_key, balance(log_p / _TEMPERATURE, weights, shares))
-        return self._perturbed(dropout_key, params, x, y, -weight * weights)[0]
+        return perturb(key, x, slope, self.dropout, self.adversarial)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class MultiLabelObjective(ClassifierObjective):
-    """The same terms for rows of binary labels, with NaN for a missing one. There is no self-training."""
-
-    exact: bool = dataclasses.field(default=True, metadata={"static": True})
-
-    def _discriminative(
-        self, params: classrbm.Params, x: Rows, y: Array, weights: RowWeights
-    ) -> tuple[Phase, Float[Array, " rows"]]:
-        return multilabel.discriminative(params, x, y, weights, self.units, self.exact)
-
-    def _generative(
-        self, key: PRNGKeyArray, params: classrbm.Params, x: Rows, y: Array | None, weights: RowWeights, chains: Chains
-    ) -> tuple[Phase, Phase, Chains]:
-        start_key, key = jax.random.split(key)
-        positive, found = multilabel.infer(params, x, y, weights, self.units, self.exact)
-        h = sample_binary(start_key, found.h) if chains is None else chains
-        negative, h = multilabel.fantasy(key, params, h, x, -weights, self.units, self.k, self.mean_field)
-        return positive, negative, None if chains is None else h
+def guess(key: PRNGKeyArray, params: Params, units: rbm.Units, labelled: Batch, unlabelled: Batch) -> Array:
+    """A class for each unlabelled row, drawn from a sharpened p(y | x) in the proportions of the labels."""
+    x, weights = unlabelled
+    shares = labelled.weights @ jax.nn.one_hot(labelled.data[1], len(params.d), dtype=weights.dtype)
+    return jax.random.categorical(key, balance(marginal(params, x, weights, units)[1] / _TEMPERATURE, weights, shares))
 
 
 def balance(log_p: PerClass, weights: RowWeights, shares: Float[Array, " classes"]) -> PerClass:
@@ -167,9 +147,7 @@ def sparse(
     return optax.chain(optimizer(), optax.GradientTransformation(lambda params: jnp.zeros((), jnp.int32), push_down))
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class ValidationError:
+class ValidationError(Module):
     """The share of the known labels y that are predicted wrongly. The log loss, worth under half an error, breaks ties.
 
     y holds class indices or, if `exact` is not None, rows of binary labels. `transposed` says that W is.
@@ -181,7 +159,7 @@ class ValidationError:
     exact: bool | None = dataclasses.field(default=None, metadata={"static": True})
     transposed: bool = dataclasses.field(default=False, metadata={"static": True})
 
-    def __call__(self, params: classrbm.Params) -> Float[Array, ""]:
+    def __call__(self, params: Params) -> Float[Array, ""]:
         params = transposed(params) if self.transposed else params
         n, rows = len(self.y), min(len(self.y), _VALIDATION_ROWS)
 
@@ -195,7 +173,7 @@ class ValidationError:
         known = jnp.sum(~jnp.isnan(self.y))
         return (errors + log_likelihood / (2 * log_likelihood - 2 * known)) / known
 
-    def _judge(self, params: classrbm.Params, x: Rows, y: Array) -> tuple[Array, Array]:
+    def _judge(self, params: Params, x: VisibleRows, y: Array) -> tuple[Array, Array]:
         if self.exact is None:
             log_p = marginal(params, x, jnp.ones(len(x), x.dtype), self.units)[1]
             return jnp.argmax(log_p, axis=1) != y, jnp.take_along_axis(log_p, y[:, None], axis=1)

@@ -14,11 +14,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from drbm_gp import classrbm
+from drbm_gp.engine import epoch
+from drbm_gp.engine.batches import Batch, Block, epoch_plans, steps_per_epoch
+from drbm_gp.engine.epoch import Learner, State
+from drbm_gp.engine.rows import Rows
 from drbm_gp.rbm.subsampling import Subsampled
-from drbm_gp.training import epoch
-from drbm_gp.training.batches import Batch, Block, epoch_plans, steps_per_epoch
-from drbm_gp.training.epoch import Learner, State
-from drbm_gp.training.rows import Rows
 
 _TRIAL_STEPS = 20
 # Each call maps its working memory afresh, which costs about half a step, so that a block should hold several.

@@ -11,21 +11,19 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import rbm
-from drbm_gp.rbm.contrastive import contrast
-from drbm_gp.training import batches
-from drbm_gp.training.batches import Batch
-from drbm_gp.training.job import Execution, Job, Plan, Progress, Result
-from drbm_gp.training.plans import run
-from drbm_gp.training.rows import Rows
+from drbm_gp._pytrees import Module
+from drbm_gp.engine import batches
+from drbm_gp.engine.batches import Batch
+from drbm_gp.engine.job import Execution, Job, Plan, Progress, Result
+from drbm_gp.engine.plans import run
+from drbm_gp.engine.rows import Rows, map_rows
 
 # A layer whose reconstructions are this many times worse than the mean of its data has diverged.
 _DIVERGED = 100.0
 _SUMMARY_ROWS, _MONITOR_ROWS = 5000, 16
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class ContrastiveDivergence:
+class ContrastiveDivergence(Module):
     """CD-k for the RBM above the frozen layers `below`, with a penalty of weight `sparsity` on hidden units
     whose mean activity is not `target`.
 
@@ -47,15 +45,17 @@ class ContrastiveDivergence:
         ((x, weights),) = batches
         x, units = rbm.features(self.below, x), self.below.units_of(len(self.below.layers))
         gibbs: dict[str, Any] = {"k": self.k, "mean_field": self.mean_field}
+        # Negative weights turn the likelihood's gradient into that of a loss.
         if carry is None:
-            recon = rbm.gibbs_chain(key, params, x, units, **gibbs)
+            gradient = rbm.cd_gradient(key, params, x, units, weights=-weights, **gibbs)
         else:
-            recon, carry = rbm.persistent_chain(key, params, carry, units, like=x, **gibbs)
-        if self.variance is None or carry is not None:
+            gradient, carry = rbm.persistent_gradient(key, params, x, carry, units, weights=-weights, **gibbs)
+        if self.variance is None or carry is not None or self.k > 1:
             error = self._monitor(jax.random.fold_in(key, self.k), params, units, Batch(x, weights))
-        else:
-            error = weights @ jnp.sum((x - recon) ** 2, axis=1) / self.variance
-        gradient = contrast(params, recon, x, weights, units)
+        else:  # The gradient's own chain, which the compiler runs once.
+            error = (
+                weights @ jnp.sum((x - rbm.gibbs_chain(key, params, x, units, **gibbs)) ** 2, axis=1) / self.variance
+            )
         # The cross-entropy from the target to a unit's mean activity has this slope in the unit's input.
         excess = self.sparsity * (weights @ rbm.hidden_mean(params, x, units) - self.target)
         W = gradient.W + excess[:, None] * (weights @ units.statistic(x))
@@ -157,8 +157,7 @@ def _with_activations(job: Job) -> Job:
     objective, (rows,) = cast(ContrastiveDivergence, job.objective), job.sources
     if not objective.below.layers or 4 * len(rows) * len(job.params.b) > batches.RESIDENT_BYTES:
         return job
-    below = jax.device_put(objective.below)
-    activations = np.concatenate([features(below, block) for block in rows.blocks()])
+    activations = map_rows(rbm.features, objective.below, rows, 4096)
     return dataclasses.replace(
         job, objective=dataclasses.replace(objective, below=rbm.Stack(())), sources=(activations,)
     )

@@ -8,10 +8,10 @@ from typing import Any
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import program
 from experiments.benchmarks import races, worker
 from experiments.benchmarks.scaling import GROWTH
-from experiments.program import FLAGS, Record
+from experiments.common import program
+from experiments.common.program import FLAGS, Record
 
 
 def define_flags() -> None:

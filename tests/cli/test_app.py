@@ -30,11 +30,17 @@ def test_the_overview_imports_nothing_heavy():
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_help_lists_every_argument(cli, estimator):
-    text = cli("fit --help").out
+    text = cli("fit --helpfull").out
     for argument in estimator().get_params(deep=False):
         assert f"--{argument}\n" in text or f"--[no]{argument}\n" in text
     assert [argument.name for argument in arguments(estimator).values() if not argument.help] == []
     assert "train" not in flags.FLAGS
+
+
+@pytest.mark.parametrize("command", ["fit", "sweep", "pretrain"])
+def test_the_short_help_has_about_a_dozen_flags_in_groups(cli, command):
+    text = cli(f"{command} --help").out
+    assert text.count("\n  --") <= 16 and "\nData:\n" in text and "--recipe" in text and "--helpfull" in text
 
 
 FIT = "fit --model=gp_regressor --train=train.csv --target=y --ignore=kind --out=never"
@@ -47,7 +53,7 @@ FIT = "fit --model=gp_regressor --train=train.csv --target=y --ignore=kind --out
         ("fit --model=gp_regressor", 2, "--train and --out must be given"),
         (f"{FIT} --model=gp_regresor", 2, "did you mean gp_regressor?"),
         (f"{FIT} --hidden-sizes=3", 2, "did you mean --hidden_sizes?"),
-        (f"{FIT} --epochs=many", 2, "--epochs=many must be an integer"),
+        (f"{FIT} --epochs=many", 2, "--epochs=many must be a whole number"),
         (f"{FIT} --target", 2, "Missing value for flag --target"),
         (f"{FIT} --flagfile=absent", 2, "absent"),
         (f"{FIT} --n_hidden=3", 2, "--n_hidden does not apply to --model=gp_regressor"),

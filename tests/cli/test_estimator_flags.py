@@ -1,5 +1,4 @@
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -24,14 +23,14 @@ class Toy:
     def __init__(
         self,
         sizes: Sequence[int] = (3, 4),
-        rate: "float | Sequence[float] | None" = None,
+        rate: float | Sequence[float] | None = None,
         epochs: int | Sequence[int] = 5,
         noise: float | Literal["auto"] = "auto",
         kind: Literal["a", "b"] = "a",
         shuffle: bool = True,
         tune: bool | Literal["auto"] = "auto",
-        batch: float | int = 1,
-        folder: Path | None = None,
+        batch: int | float = 1,
+        folder: str | None = None,
         callback: Callable[[], None] | None = None,
     ): ...
 
@@ -86,9 +85,9 @@ def test_a_shared_name_takes_the_chosen_estimators_type():
 @pytest.mark.parametrize(
     ("arg", "message"),
     [
-        ("--epochs=1.5", "--epochs=1.5 must be an integer or integers separated by commas"),
-        ("--kind=c", "--kind=c must be a or b"),
-        ("--noise=nan", "must be auto or a number"),
+        ("--epochs=1.5", "--epochs=1.5 must be a whole number or a list with each item a whole number"),
+        ("--kind=c", "--kind=c must be 'a' or 'b'"),
+        ("--noise=nan", "must be a number or 'auto'"),
         ("--size=3", "did you mean --sizes?"),
         ("--callback=f", "no flag --callback"),
         ("stray", "unexpected argument 'stray'"),
@@ -104,5 +103,7 @@ def test_help_comes_from_the_docstring():
     values = flags.FlagValues()
     define_estimator_flags(values, [Toy])
     text = help_text("toy", values)
-    assert "--sizes\n      Units in each layer: any number. (integers separated by commas; default: 3,4)" in text
+    assert (
+        "--sizes\n      Units in each layer: any number. (a list with each item a whole number; default: 3,4)" in text
+    )
     assert "--[no]shuffle\n      (default: true)" in text

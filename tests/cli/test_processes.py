@@ -16,7 +16,7 @@ import pytest
 
 from drbm_gp import load, save
 from drbm_gp.estimators import RBMClassifier
-from drbm_gp.io import archive
+from drbm_gp.storage import archive
 from tests import tiny
 
 # A job in a shell's background would otherwise ignore Ctrl-C, and Gloo would listen on the host's own address.
@@ -120,7 +120,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(tmp_path):
     script = f"""
 import resource, signal
 from drbm_gp.estimators import RBMClassifier
-from drbm_gp.io.checkpoints import Stage
+from drbm_gp.storage.checkpoints import Stage
 from tests import tiny
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 def due(stage):

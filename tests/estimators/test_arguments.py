@@ -35,7 +35,10 @@ CHANGES = {
     "averaging": 0.01,
     "batch_size": 20,
     "beta": 1.0,
+    "calibrate": (False, {"validation_fraction": 0.25}),
     "cd_steps": 2,
+    "kernel": "matern12",
+    "recipe": ("paper", {"batch_size": 20}),
     "delta": 0.1,
     "dropout": 0.4,
     "epochs": 5,
@@ -95,6 +98,8 @@ def test_an_argument_changes_the_fit(cls, name):
     value, needs = CHANGES[name] if isinstance(CHANGES[name], tuple) else (CHANGES[name], {})
     if name == "kind_of_data" and cls in (GPRegressor, GPClassifier):
         needs = needs | PLAIN
+    if name == "recipe" and cls in (GPRegressor, GPClassifier):
+        needs = {"ard": True}
     before = outcome(cls, **needs) if needs else usual(cls)
     assert not np.array_equal(outcome(cls, **needs | {name: value}), before)
 

@@ -8,10 +8,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import minmax_scale
 
 from drbm_gp import load, save
+from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators import DBN, GPRegressor, RBMClassifier, metrics
-from drbm_gp.estimators._rules import Rules
-from drbm_gp.training.margins import margins
-from drbm_gp.training.rows import Rows
+from drbm_gp.estimators._data.margins import margins
+from drbm_gp.estimators._data.rules import Rules
 from tests import tiny
 
 RNG, (DIGITS, DIGIT) = np.random.default_rng(0), load_digits(return_X_y=True)
@@ -63,7 +63,7 @@ def test_the_findings_are_stored_shown_and_can_be_overridden(capsys, tmp_path):
     assert "kind_of_data=images, inputs divided by 16" in capsys.readouterr().err
     model = RBMClassifier(4, epochs=1, kind_of_data="table", verbose=True).fit(DIGITS[:60], DIGIT[:60])
     assert (model.kind_of_data_, model.scaling_.visible) == ("table", "gaussian")
-    assert "dropout=0, adversarial=0\n" in capsys.readouterr().err
+    assert "dropout=0.0, adversarial=0.0" in capsys.readouterr().err
 
 
 def test_a_margin_is_the_distance_to_the_plane_between_the_nearest_like_and_unlike_rows():
@@ -73,7 +73,7 @@ def test_a_margin_is_the_distance_to_the_plane_between_the_nearest_like_and_unli
 
 def test_perturbations_follow_the_distance_between_classes():
     def sizes(x, y):
-        return Rules().classifier_perturbation("images", Rows((x,)), y)
+        return Rules().classifier_perturbation("images", Rows((x,)), y, 1500)
 
     clear, grey = sizes(DIGITS / 16, DIGIT), sizes(0.4 + DIGITS / 80, DIGIT)
     assert 0 < grey.adversarial < clear.adversarial / 3 and 0 < grey.dropout < clear.dropout / 2

@@ -5,11 +5,11 @@ from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from drbm_gp import gp, rbm
+from drbm_gp.deep_kernel.calibration import Calibration
+from drbm_gp.deep_kernel.fine_tuning import choose_round
+from drbm_gp.deep_kernel.splitting import folds
+from drbm_gp.engine.lbfgs import minimize
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics
-from drbm_gp.estimators._folds import folds
-from drbm_gp.training.calibration import Calibration
-from drbm_gp.training.cross_fitting import choose_round
-from drbm_gp.training.hyperparameters import minimize
 from tests import tiny
 
 (X, Y), TEST = tiny.curve(60), tiny.curve(500, seed=1)

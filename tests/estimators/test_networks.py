@@ -7,9 +7,9 @@ import scipy.special
 from sklearn.base import clone
 
 from drbm_gp import classrbm, rbm
+from drbm_gp.engine import batches
 from drbm_gp.estimators import DBN, RBMClassifier, metrics
 from drbm_gp.estimators._settings import random_key
-from drbm_gp.training import batches
 from tests import tiny
 
 (X, Y), TEST = tiny.prototypes(), tiny.prototypes(300, seed=1)

@@ -10,11 +10,12 @@ import scipy.sparse
 import scipy.stats
 
 from drbm_gp import gp, load, save
+from drbm_gp.deep_kernel import DeepKernel
+from drbm_gp.deep_kernel.diagnosis import warn_of_bounds
+from drbm_gp.deep_kernel.hyperparameters import box
+from drbm_gp.deep_kernel.splitting import equal_rows, folds, split, without_copies
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics, sweep
-from drbm_gp.estimators._folds import equal_rows, folds, split, without_copies
-from drbm_gp.estimators._suspicions import warn_of_bounds
 from drbm_gp.gp.profile import profile_evidence
-from drbm_gp.training.hyperparameters import box, initial
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -88,10 +89,10 @@ def test_a_bound_draws_a_warning_only_where_it_limits_the_fit():
     GPRegressor().fit(U[:200], F[:200])
     with pytest.warns(UserWarning, match="noise ended on its bound.*float64"):
         GPRegressor(precision="float32").fit(U[:200], F[:200])
-    lower, upper = box(start := initial(np.float32(U)))
+    models = [DeepKernel(kernel=gp.kernels.Gaussian(0.0, b)) for b in (0.0, -14.0, np.array([0, 14.0]))]
     with pytest.warns(UserWarning, match="length scale ended on its bound"):
-        warn_of_bounds(start._replace(log_beta=lower.log_beta), lower, upper, 1.0)
-    warn_of_bounds(start._replace(log_beta=np.array([0, upper.log_beta])), lower, upper, 1.0)
+        warn_of_bounds(models[1], *box(models[0], np.float32), 1.0)
+    warn_of_bounds(models[2], *box(models[0], np.float32), 1.0)
 
 
 def test_one_far_input_does_not_hide_the_others():

@@ -7,7 +7,7 @@ from sklearn.exceptions import NotFittedError
 
 from drbm_gp import load, save
 from drbm_gp.estimators import DBN, GPRegressor
-from drbm_gp.io import archive
+from drbm_gp.storage import archive
 from tests.fixtures import runs
 from tests.fixtures.make import FOLDER, X, Y, outputs, resumable
 

@@ -7,7 +7,7 @@ import pytest
 from absl import flags
 
 from drbm_gp.estimators import DBN
-from experiments import networks, program
+from experiments.common import networks, program
 from tests import tiny
 
 

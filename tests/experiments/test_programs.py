@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from experiments import baselines
 from experiments.benchmarks import races
+from experiments.common import baselines
 from tests import tiny
 
 FAKE_DATA = """

@@ -1,8 +1,8 @@
 import matplotlib
+import matplotlib.image
 import numpy as np
 import pytest
 from matplotlib.text import Text
-from PIL import Image
 
 from drbm_gp import plots
 
@@ -49,10 +49,10 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
     assert path.read_text() == "old"
 
 
-def test_a_png_of_noise_is_small_and_faithful(tmp_path):
+def test_a_png_of_noise_is_faithful(tmp_path):
     figure = plots.filters(np.random.default_rng(0).normal(size=(100, 784)), (28, 28))
     plots.save_figure(figure, tmp_path / "filters.png")
-    assert (tmp_path / "filters.png").stat().st_size < 200_000
     figure.canvas.draw()
-    with Image.open(tmp_path / "filters.png") as saved:
-        assert np.abs(np.array(saved.convert("RGBA"), int) - figure.canvas.buffer_rgba()).max() <= 2
+    np.testing.assert_allclose(
+        255 * matplotlib.image.imread(tmp_path / "filters.png"), figure.canvas.buffer_rgba(), atol=2
+    )

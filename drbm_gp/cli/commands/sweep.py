@@ -14,8 +14,8 @@ from drbm_gp.cli.grids import parse_grids
 from drbm_gp.cli.models import MODELS, Task, define_training_flags, save_model
 from drbm_gp.cli.parsing import require, section
 from drbm_gp.estimators import DBN, sweep
-from drbm_gp.io.atomic import check_writable
 from drbm_gp.io.spreadsheet import save_csv
+from drbm_gp.storage.atomic import check_writable
 
 _MODELS = MODELS | {"dbn": DBN}
 USAGE = f"--model={'|'.join(_MODELS)} --train=FILE --target=COLUMN\n{'':21}--grid=NAME=A,B [--grid=...] --out=DIR"

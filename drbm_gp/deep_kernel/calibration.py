@@ -1,0 +1,92 @@
+"""Rescaling a model's predictions on labels that it did not train on."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from drbm_gp import gp
+from drbm_gp.engine.lbfgs import minimize
+from drbm_gp.engine.rows import thin
+from drbm_gp.gp.linalg import Scalar, Vector
+
+_MOST_LABELS = 10_000
+_LEVEL, _HALF_WIDTH = 0.95, 1.959964
+
+
+class Calibration(NamedTuple):
+    """Factors on the latent mean and variance, and the noise variance that goes with them."""
+
+    mean_scale: float = 1.0
+    variance_scale: float = 1.0
+    noise: float = 0.0
+
+    def apply(self, latent: gp.Moments) -> gp.Moments:
+        return gp.Moments(self.mean_scale * latent.mean, self.variance_scale * latent.variance)
+
+
+class HeldOut(NamedTuple):
+    """The latent values of some rows, predicted without their labels."""
+
+    rows: Int[np.ndarray, " held"]
+    latent: gp.Moments
+
+    @classmethod
+    def of(cls, folds: Sequence[np.ndarray], latents: Sequence[Sequence[np.ndarray]]) -> "HeldOut":
+        """Those of all the folds."""
+        return cls(np.concatenate(folds), gp.Moments(*map(np.concatenate, zip(*latents, strict=True))))
+
+
+@jax.jit
+def held_out_losses(likelihood: gp.Likelihood, latent: gp.Moments, y: Array) -> Vector:
+    return likelihood.loss(latent, y)
+
+
+def calibrate(likelihood: gp.Likelihood, latent: gp.Moments, y: Array | np.ndarray) -> Calibration:
+    """Maximises the predictive density of held-out labels y.
+
+    A Gaussian likelihood keeps the mean and refits the variance. Any other rescales the latent moments, with a
+    standard normal prior on the log of each factor, since a few labels are often all predicted right.
+
+    >>> y = np.random.default_rng(0).normal(0, 2, 5000)
+    >>> found = calibrate(gp.likelihoods.Gaussian(), gp.Moments(0 * y, 1 + 0 * y), y)
+    >>> round(found.variance_scale + found.noise)
+    4
+    """
+    latent, y = jax.tree.map(lambda a: np.asarray(a)[thin(np.arange(len(y)), _MOST_LABELS)], (latent, y))
+    if isinstance(likelihood, gp.likelihoods.Gaussian):
+        return Calibration(1.0, *map(float, fit_variance(y - latent.mean, latent.variance)))
+    start = np.zeros(2, jax.dtypes.canonicalize_dtype(y.dtype))
+    logs = minimize(lambda logs: _loss(logs, likelihood, latent, y), start, -4.0, 4.0, max_iter=50)
+    return Calibration(*map(math.exp, logs))
+
+
+@jax.jit
+def fit_variance(error: Vector, v: Vector) -> tuple[Scalar, Scalar]:
+    """The a and σ² under which N(0, a·v + σ²) gives the errors most density, while its 95% interval holds 95%.
+
+    Errors that are mostly tiny and now and then large would otherwise get intervals that are nearly always too wide.
+    The coverage may be higher by its sampling error. A GP can be very sure of a wrong answer, too seldom for a few
+    labels to show it, so σ² keeps a share of 10/n. So does a·v, so that the variance grows away from the data.
+    """
+    n, mean_v = len(error), jnp.maximum(v.mean(), 1e-8)
+    share = jax.nn.sigmoid(jnp.linspace(-math.log(max(n, 100) / 10), 4, 200, dtype=v.dtype))
+    shape = share[:, None] + (1 - share[:, None]) * v / mean_v
+    z2 = jnp.maximum(error**2, 1e-8) / shape
+    slack = max(0.01, 2 * math.sqrt(_LEVEL * (1 - _LEVEL) / n))
+    least, most = jnp.quantile(z2, jnp.clip(jnp.array([_LEVEL - 0.005, _LEVEL + slack]), 0, 1), axis=1) / _HALF_WIDTH**2
+    size = jnp.clip(z2.mean(axis=1), least, most if _LEVEL + slack < 1 else None)
+    best = jnp.argmin(jnp.mean(jnp.log(size[:, None] * shape) + z2 / size[:, None], axis=1))
+    # The variance of Student's t: an estimate from n labels is itself uncertain.
+    size = size[best] * (n + 1) / max(n - 3, 1)
+    return size * (1 - share[best]) / mean_v, size * share[best]
+
+
+@jax.jit
+@jax.value_and_grad
+def _loss(logs: Float[Array, " 2"], likelihood: gp.Likelihood, latent: gp.Moments, y: Array) -> Scalar:
+    return (logs @ logs / 2 - jnp.sum(likelihood.log_predictive(Calibration(*jnp.exp(logs)).apply(latent), y))) / len(y)

@@ -1,0 +1,214 @@
+"""The whole method: start the kernel, fine-tune on folds and then on all the labels, condition, and calibrate."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from drbm_gp import gp
+from drbm_gp.deep_kernel import diagnosis
+from drbm_gp.deep_kernel.calibration import Calibration, HeldOut, calibrate
+from drbm_gp.deep_kernel.conditioning import (
+    ROWS_PER_INDUCING_POINT,
+    check_gp_fits,
+    choose_inducing,
+    condition_rows,
+    embed,
+)
+from drbm_gp.deep_kernel.fine_tuning import FineTuned, fine_tune
+from drbm_gp.deep_kernel.hyperparameters import box, fit_hyperparameters, per_column
+from drbm_gp.deep_kernel.model import DeepKernel, Fitted, predict_latent
+from drbm_gp.deep_kernel.recipes import Recipe
+from drbm_gp.deep_kernel.scanning import started
+from drbm_gp.deep_kernel.splitting import FEWEST_TO_HOLD_OUT, Labels, arrange, equal_rows
+from drbm_gp.engine import plans
+from drbm_gp.engine.fingerprints import digest
+from drbm_gp.engine.job import Plan, as_pytree
+from drbm_gp.engine.rows import Rows, map_rows, thin
+from drbm_gp.gp.links import check_signs
+
+# Fine-tuning moves the hyperparameters anyway, so their start is fitted on at most this many labels.
+_LABELS_TO_START_FROM = 1000
+_DEFAULT = Recipe()
+
+
+class Report(NamedTuple):
+    """How a fit went.
+
+    Attributes:
+      log_evidence: log p(y | x) of the final model.
+      loss: the mean `Likelihood.loss` of held-out labels, standardised if they are numbers. It compares recipes.
+      steps: of fine-tuning; 0 if it did not help.
+      held_out_loss: the loss on the folds after each tenth of the schedule.
+      evaluations: of the evidence, by L-BFGS.
+      jitter: what had to be added to the diagonal.
+      converged: whether expectation propagation did.
+    """
+
+    log_evidence: float
+    loss: float
+    steps: int
+    held_out_loss: Float[np.ndarray, " rounds"]
+    evaluations: int
+    jitter: float
+    converged: bool
+
+
+def fit(
+    key: PRNGKeyArray, model: DeepKernel, x: Any, y: Any, recipe: Recipe = _DEFAULT, **options: Any
+) -> tuple[Fitted, Report]:
+    """Fits network, kernel and likelihood to the rows x, which should be scaled, and their targets y.
+
+    Targets of a Gaussian likelihood are standardised. The GP is in float64 if x64 is enabled. The options are those
+    of `sweep`.
+
+    >>> x = np.linspace(0, 6, 30)[:, None]
+    >>> fitted, report = fit(jax.random.key(0), DeepKernel(), x, np.sin(x[:, 0]) + 0.05 * np.cos(40 * x[:, 0]))
+    >>> fitted.basis.shape, report.loss < 0.01
+    ((30, 1), True)
+    """
+    (outcome,) = sweep(key, [(model, recipe)], x, y, **options)
+    if isinstance(outcome, FloatingPointError):
+        raise outcome
+    return outcome
+
+
+def sweep(
+    key: PRNGKeyArray,
+    trials: Sequence[tuple[DeepKernel, Recipe]],
+    x: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    checkpoint_dir: str | os.PathLike[str] | None = None,
+    verbose: bool = False,
+) -> list[tuple[Fitted, Report] | FloatingPointError]:
+    """`fit` for each model and recipe, on the same folds. Those that differ only in numbers train as one `vmap`.
+
+    A trial that diverged gives its error. Folds are made of whole `groups`, if those are given. A run that was killed
+    resumes from its `checkpoint_dir`.
+    """
+    x, y = x if hasattr(x, "tocsr") else np.asarray(x), np.asarray(y, float)
+    if x.ndim != 2 or y.shape[:1] != x.shape[:1] or not (np.isfinite(y).all() and np.isfinite(x.sum())):
+        raise ValueError(f"x must be a finite matrix with a finite y for each row; the shapes are {x.shape}, {y.shape}")
+
+    def trial(model: DeepKernel, recipe: Recipe) -> Plan[Any]:
+        several = isinstance(model.likelihood, gp.likelihoods.OneAgainstRest)
+        if y.ndim != 1 + several:
+            raise ValueError(f"y must be {'a column for each class' if several else 'a vector'}, not {y.shape}")
+        if classes := isinstance(model.likelihood, gp.likelihoods.Bernoulli):
+            check_signs(y)
+        check_gp_fits(y.astype(_dtype()), recipe.n_inducing)
+        targets = y.argmax(axis=1) if several else y
+        labels = arrange(_rng(key), targets, classes, recipe.validation_fraction, groups, equal_rows(x))
+        rows = Rows((x,), dtype=_dtype() if model.network is None else np.float32)
+        try:
+            fitted, report = yield from fitting(key, model, rows, y, recipe, labels, verbose)
+        except FloatingPointError as error:
+            return error
+        if not report.converged:
+            warnings.warn("expectation propagation did not converge", stacklevel=2)
+        return fitted, report
+
+    trials = [(model._replace(network=as_pytree(model.network)), recipe) for model, recipe in trials]
+    settings = {
+        f"{name} of trial {i}": v for i, (_, recipe) in enumerate(trials) for name, v in recipe._asdict().items()
+    }
+    data = {
+        "key": jax.random.key_data(key),
+        "models": digest([model for model, _ in trials]),
+        "x": x,
+        "y": y,
+        "groups": groups,
+    }
+    return plans.run_together([trial(*pair) for pair in trials], plans.checkpoints(checkpoint_dir, settings, data))
+
+
+def fitting(
+    key: PRNGKeyArray, model: DeepKernel, x: Rows, y: np.ndarray, recipe: Recipe, labels: Labels, verbose: bool
+) -> Plan[tuple[Fitted, Report]]:
+    """`fit` as a plan, on the rows and folds of `labels`."""
+    regression, x, raw = isinstance(model.likelihood, gp.likelihoods.Gaussian), x.select(labels.rows), y[labels.rows]
+    y_mean, y_scale = (float(raw.mean()), float(raw.std()) if np.ptp(raw) else 1.0) if regression else (0.0, 1.0)
+    y = ((raw - y_mean) / y_scale).astype(_dtype())
+    z = choose_inducing(_rng(key), model.network, x, recipe.n_inducing) if recipe.n_inducing else None
+    tuned, evaluations = FineTuned(model, 0, np.empty(0), None), 0
+
+    if recipe.fine_tune and jax.tree.leaves(model.network):
+        if labels.folds or not recipe.validation_fraction:
+            # ARD scales fitted here would have seen the held-out labels. They start equal, and Adam moves them.
+            few = thin(np.arange(len(y)), _LABELS_TO_START_FROM)
+            start, evaluations = _fit_kernel(model, x.select(few), y[few], None, recipe._replace(ard=False), verbose)
+            if recipe.ard:
+                start = per_column(start, embed(model.network, x.select(few[:1]), y.dtype).shape[1])
+            tuned = yield from fine_tune(key, start, x, y, recipe, labels.folds, z, verbose)
+        else:
+            warnings.warn(f"{len(y)} labels are too few to fine-tune on; the network stays as it is", stacklevel=2)
+    final, held_out = tuned.model, tuned.held_out
+    if not tuned.steps:
+        final, evaluations = _fit_kernel(model, x, y, z, recipe, verbose)
+    fitted, inference = condition_rows(final, x, y, z)
+
+    if labels.folds and not tuned.steps and (recipe.ard or (labels.grouped and not held_out)):
+        held_out = _cross_fit(model if recipe.ard else final, x, y, z, recipe, labels.folds, inference.left_out)
+    # The evidence of an exact regression with a few hyperparameters is its own calibration.
+    exact = regression and not held_out and len(fitted.basis) == len(y)
+    held_out = held_out or HeldOut(np.arange(len(y)), inference.left_out)
+    calibration = Calibration(noise=float(final.likelihood.noise + inference.jitter) if regression else 0.0)
+    if recipe.validation_fraction and len(y) >= FEWEST_TO_HOLD_OUT and not exact:
+        calibration = calibrate(final.likelihood, held_out.latent, y[held_out.rows])
+
+    loss = diagnosis.judge(final.likelihood, calibration.apply(held_out.latent), y[held_out.rows])
+    if inference.jitter > 0:
+        warnings.warn(f"the kernel matrix was singular; {inference.jitter:.2g} was added to its diagonal", stacklevel=2)
+    if not tuned.steps:
+        diagnosis.warn_of_bounds(final, *box(started(model._replace(network=None), fitted.basis, y), y.dtype), loss)
+    if regression:
+        error = y - (np.median(y) if tuned.steps else inference.left_out.mean)
+        diagnosis.warn_of_wild_targets(raw, y_scale * error, labels.rows)
+    log_evidence = float(inference.log_evidence) - len(y) * float(np.log(y_scale))
+    report = log_evidence, loss, tuned.steps, tuned.held_out_loss, evaluations, float(inference.jitter)
+    fitted = fitted._replace(calibration=calibration, y_mean=y_mean, y_scale=y_scale)
+    return fitted, Report(*report, bool(inference.converged))
+
+
+def _fit_kernel(
+    model: DeepKernel, x: Rows, y: np.ndarray, z: Rows | None, recipe: Recipe, verbose: bool = False
+) -> tuple[DeepKernel, int]:
+    """`fit_hyperparameters` on the features. With inducing inputs z, a sample of the labels is enough."""
+    rows = thin(np.arange(len(y)), len(y) if z is None else max(2000, ROWS_PER_INDUCING_POINT * len(z)))
+    f, basis = (None if a is None else embed(model.network, a, y.dtype) for a in (x.select(rows), z))
+    found, evaluations = fit_hyperparameters(model._replace(network=None), f, y[rows], basis, recipe, verbose)
+    return found._replace(network=model.network), evaluations
+
+
+def _cross_fit(
+    model: DeepKernel, x: Rows, y: np.ndarray, z: Rows | None, recipe: Recipe, folds: list, left_out: gp.Moments
+) -> HeldOut:
+    """Predicts each fold from the other labels. ARD's many scales would have seen them all, and are fitted again.
+
+    Each such fit is over-confident to its own degree. So its variances are put on the scale of the final fit's, by
+    what the two make of their own `left_out` labels.
+    """
+    latents = []
+    for held in folds:
+        known = np.setdiff1d(np.arange(len(y)), held)
+        own = _fit_kernel(model, x.select(known), y[known], z, recipe)[0] if recipe.ard else model
+        fitted, inference = condition_rows(own, x.select(known), y[known], z)
+        mean, variance = map_rows(predict_latent, fitted, x.select(held))
+        if recipe.ard and isinstance(model.likelihood, gp.likelihoods.Gaussian):
+            variance *= left_out.variance.mean() / max(inference.left_out.variance.mean(), 1e-12)
+        latents.append((mean, variance))
+    return HeldOut.of(folds, latents)
+
+
+def _dtype() -> type:
+    return jax.dtypes.canonicalize_dtype(float).type
+
+
+def _rng(key: PRNGKeyArray) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))

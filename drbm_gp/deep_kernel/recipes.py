@@ -1,0 +1,31 @@
+"""The choices of a fit, as one value."""
+
+from typing import NamedTuple
+
+
+class Recipe(NamedTuple):
+    """How to fit a deep kernel. Each field is the `GPClassifier` argument of the same name, which documents it.
+
+    The estimators size the three perturbations from the data; here they are off unless asked for.
+    """
+
+    fine_tune: bool = True
+    ard: bool = False
+    ard_spread: float | None = 1.5
+    n_inducing: int | None = None
+    max_iter: int = 50
+    fine_tune_steps: int | None = None
+    fine_tune_rate: float = 0.003
+    fine_tune_batch_size: int | None = 128
+    fine_tune_dropout: float = 0.0
+    fine_tune_adversarial: float = 0.0
+    fine_tune_gibbs_steps: int = 0
+    validation_fraction: float = 0.2
+
+    def steps(self, labels: int) -> int:
+        """The most steps of fine-tuning, which by default grow with the labels."""
+        return self.fine_tune_steps or max(60, min(labels // 5, 750 + labels // 40))
+
+
+# The evidence of all the labels, with no prior, nothing held out and no calibration. The paper gives no length.
+PAPER = Recipe(ard_spread=None, fine_tune_steps=40, fine_tune_batch_size=None, validation_fraction=0.0)

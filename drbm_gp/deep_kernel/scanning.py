@@ -1,0 +1,110 @@
+"""Where to start L-BFGS. The evidence has a broad optimum at which all is noise, beside a narrow one that is right."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.signal
+from jaxtyping import Array, Float
+from scipy.spatial.distance import pdist, squareform
+
+from drbm_gp import gp
+from drbm_gp._pytrees import leaves_named, map_named
+from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.gp.profile import profile_evidence
+
+Points = Float[np.ndarray, "n dims"]
+Targets = Float[np.ndarray, "n *functions"]
+
+_ROWS, _SCALES, _COLUMNS = 256, 12, 2
+_RATIOS = np.geomspace(1e-4, 10, 11)
+# A column that is scanned by itself starts beside others with this many times the total variance as their β.
+_REMOTE = 20.0
+# A classifier's latent values are log odds, which are this much larger than the labels that are scanned.
+_LOG_ODDS = 4.0
+
+
+def started(model: DeepKernel, x: Points, y: Targets, multiple: int = 1) -> DeepKernel:
+    """The model with what it left open taken from the data, in the dtype of y.
+
+    β is the total variance of x, at which typical pairs have correlation 1/e, and a period is a `multiple` of the
+    strongest one in y.
+    """
+    defaults = {
+        "log_beta": lambda: math.log(x.var(axis=0).sum() or 1.0),
+        "log_noise": lambda: math.log(0.1),
+        "log_period": lambda: np.log([multiple * _period(column, y) for column in x.T]),
+    }
+    fill: Any = {name: lambda leaf, f=f: f() if leaf is None else leaf for name, f in defaults.items()}
+    return jax.tree.map(lambda leaf: np.asarray(leaf, y.dtype), map_named(model, **fill))
+
+
+def spherical_starts(model: DeepKernel, x: Points, y: Targets) -> Iterator[DeepKernel]:
+    """The best of a grid on a random sample of the rows, and on a neighbourhood, which shows finer detail."""
+    samples = [_sample(len(x))]
+    if len(x) > _ROWS:
+        samples.append(np.argsort(np.sum((x - x[samples[0][0]]) ** 2, axis=1))[:_ROWS])
+    # The strongest wave may be an overtone.
+    for multiple in (1, 2, 3) if any(p is None for p in leaves_named(model, "log_period")) else (1,):
+        start = started(model, x, y, multiple)
+        for rows in samples:
+            yield from _scan(start, x[rows], y[rows], np.zeros(x.shape[1], bool))
+
+
+def ard_starts(model: DeepKernel, x: Points, y: Targets) -> Iterator[DeepKernel]:
+    """The best of a grid on each of the columns along which y is smoothest, and on those together."""
+    rows, many = _sample(len(x)), _sample(len(x), 4 * _ROWS)
+    steps = np.diff(y[many][np.argsort(x[many], axis=0, kind="stable")], axis=0)
+    smoothest = np.argsort(np.mean(steps.reshape(len(steps), x.shape[1], y[0].size) ** 2, axis=(0, 2)))[:_COLUMNS]
+    for columns in [*smoothest[:, None], smoothest]:
+        yield from _scan(model, x[rows], y[rows], ~np.isin(np.arange(x.shape[1]), columns))
+
+
+def _sample(n: int, size: int = _ROWS) -> np.ndarray:
+    return np.random.default_rng(0).permutation(n)[:size]
+
+
+def _scan(model: DeepKernel, x: Points, y: Targets, remote: np.ndarray) -> Iterator[DeepKernel]:
+    """The best start with a β from the distance between neighbours to beyond the data; none if nothing varies."""
+    d = squareform(pdist(x[:, ~remote], "sqeuclidean"))
+    if not (d.any() and y.any()):
+        return
+    betas = np.geomspace(np.median(np.min(d, axis=1, where=d > 0, initial=np.inf)) / 3, 8 * d.mean(), _SCALES)
+    grid = np.log(np.where(remote, _REMOTE * x.var(axis=0).sum(), betas[:, None])).astype(y.dtype)
+    evidence, alpha = jax.device_get(_price(model.kernel, x, y.reshape(len(y), -1), grid))
+    i, j = np.unravel_index(np.argmax(np.nan_to_num(evidence, nan=-np.inf)), evidence.shape)
+    size = alpha[i, j] * (_LOG_ODDS**2 if isinstance(model.likelihood, gp.likelihoods.Bernoulli) else 1)
+    kernel = _amplified(_stretched(model.kernel, grid[i]), math.log(size))
+    yield map_named(model._replace(kernel=kernel), log_noise=lambda _: np.log(alpha[i, j] * _RATIOS[j]))
+
+
+def _stretched(kernel: gp.Kernel, log_beta: Float[Any, " dims"]) -> gp.Kernel:
+    """The kernel at unit variance and this β."""
+    return map_named(kernel, log_alpha=lambda a: 0 * a, log_beta=lambda b: log_beta if np.ndim(b) else log_beta[0])
+
+
+def _amplified(kernel: Any, log_factor: float) -> gp.Kernel:
+    if isinstance(kernel, gp.kernels.Sum | gp.kernels.Product):
+        both = isinstance(kernel, gp.kernels.Sum)
+        return type(kernel)(_amplified(kernel.first, log_factor), _amplified(kernel.second, both * log_factor))
+    return map_named(kernel, log_alpha=lambda a: a + log_factor)
+
+
+@jax.jit
+def _price(kernel: gp.Kernel, x: Array, y: Array, grid: Float[Array, "scales dims"]) -> tuple[Array, Array]:
+    ratios = jnp.asarray(_RATIOS, y.dtype)
+    return jax.lax.map(lambda log_beta: profile_evidence(_stretched(kernel, log_beta)(x), y, ratios), grid)
+
+
+def _period(t: Float[np.ndarray, " n"], y: Targets) -> float:
+    """The peak of the Lomb–Scargle periodogram of y, less its trend, among periods of over two mean steps."""
+    rows = _sample(len(t), 2 * _ROWS)
+    t, y = t[rows] - t.mean(), y.reshape(len(y), -1)[rows, 0]
+    if (steps := len(np.unique(t)) - 1) < 4:
+        return 4 * np.ptp(t) or 1.0
+    frequencies = np.arange(0.5, steps / 2, 0.1) * 2 * np.pi / np.ptp(t)
+    power = scipy.signal.lombscargle(t, y - np.polyval(np.polyfit(t, y, 1), t), frequencies)
+    return 2 * np.pi / frequencies[np.argmax(power)]

@@ -1,0 +1,86 @@
+"""The map from raw inputs to visible units."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Bool, Float
+
+from drbm_gp import rbm
+from drbm_gp.engine.rows import Rows, as_dense
+
+Family: TypeAlias = Literal["auto", "bernoulli", "gaussian", "poisson"]
+Columns: TypeAlias = Float[np.ndarray, " columns"]
+
+_UNITS: dict[str, rbm.Units] = {"bernoulli": rbm.Bernoulli(), "gaussian": rbm.Gaussian(), "poisson": rbm.Poisson()}
+# Rounding, in float32 at worst, moves a value by up to this share of itself, and to only a few other values.
+ROUNDING, _ROUNDED_VALUES = 4 * float(np.finfo(np.float32).eps), 8
+
+
+class Scaling(NamedTuple):
+    """The family of the visible units, and the map (x − shift) / scale from raw inputs to them.
+
+    A column that is ignored, because it was constant, has an infinite scale.
+    """
+
+    visible: str
+    shift: Columns
+    scale: Columns
+
+    @property
+    def units(self) -> rbm.Units:
+        return _UNITS[self.visible]
+
+    def apply(self, x: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:
+        """Raw inputs as the visible units see them, in float32."""
+        return self.rows(x if scipy.sparse.issparse(x) else np.asarray(x)).dense()
+
+    def invert(self, x: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:
+        """The inverse of `apply`."""
+        return x * np.where(np.isinf(self.scale), 0, self.scale) + self.shift
+
+    def rows(self, *parts: Any, dtype: type = np.float32) -> Rows:
+        """A scaled view of the matrices that are not None."""
+        shift, scale = (self.shift if self.shift.any() else None, self.scale if np.any(self.scale != 1) else None)
+        return Rows(tuple(part for part in parts if part is not None), shift, scale, dtype=dtype)
+
+    def ignoring(self, columns: Bool[np.ndarray, " columns"], values: Columns) -> "Scaling":
+        """The scaling that takes these columns to hold these values, whatever they do hold."""
+        return self._replace(shift=np.where(columns, values, self.shift), scale=np.where(columns, np.inf, self.scale))
+
+
+def uniform(visible: str, columns: int, shift: float = 0.0, scale: float = 1.0) -> Scaling:
+    """One shift and one scale for all the columns."""
+    return Scaling(visible, np.full(columns, float(shift)), np.full(columns, float(scale)))
+
+
+def standard(rows: Rows, varies: Bool[np.ndarray, " columns"]) -> Scaling:
+    """Gaussian units, on columns of zero mean and, where they vary, unit variance."""
+    mean = sum(block.sum(axis=0) for block in rows.blocks()) / np.full(rows.shape[1], len(rows))
+    variance = sum(((block - mean) ** 2).sum(axis=0) for block in rows.blocks()) / len(rows)
+    return Scaling("gaussian", mean, np.where(varies, np.sqrt(variance), 1))
+
+
+def ranges(*parts: Any) -> tuple[Columns, Columns]:
+    """The least and the greatest value of each column."""
+
+    def dense(row: Any) -> Columns:
+        return np.ravel(as_dense(row)).astype(float)
+
+    # In slices, because a sparse matrix is copied to be reduced over its rows.
+    slices = [(part, slice(i, i + 50_000)) for part in parts for i in range(0, part.shape[0], 50_000)]
+    low, high = zip(*((dense(p[s].min(axis=0)), dense(p[s].max(axis=0))) for p, s in slices), strict=True)
+    return np.min(low, axis=0), np.max(high, axis=0)
+
+
+def constant(sample: Float[np.ndarray, "rows columns"], low: Columns, high: Columns) -> Bool[np.ndarray, " columns"]:
+    """Which columns hold one value up to rounding. Times and counters vary as little, but take many or whole values."""
+    size = np.maximum(np.abs(low), np.abs(high))
+    found = high - low <= 64 * np.finfo(float).eps * size
+    for j in np.flatnonzero(~found & ((high - low <= ROUNDING * size) | (size < 1e-12))):
+        values = np.unique([low[j], high[j], *sample[:, j]])
+        if high[j] - low[j] <= ROUNDING * size[j]:
+            found[j] = len(values) <= _ROUNDED_VALUES and np.any(values % 1)
+        else:  # What rounding leaves of a zero, such as 0.1 + 0.2 − 0.3, is a multiple of a power of two.
+            found[j] = not np.any(values * 2.0**64 % 1)
+    return found

@@ -1,0 +1,62 @@
+"""A GP estimator's `hyperparameters_`: its kernel and its noise, for targets of unit variance."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from drbm_gp import gp
+from drbm_gp.deep_kernel import DeepKernel
+from drbm_gp.gp.likelihoods import Prior
+from drbm_gp.gp.linalg import Scalar, warn_if_narrowed
+
+
+class Hyperparameters(NamedTuple):
+    """Those of the Gaussian kernel: the logarithms of α, β (a scalar, or a vector for ARD) and σ²."""
+
+    log_alpha: Scalar
+    log_beta: Float[Array, " *dims"]
+    log_noise: Scalar
+
+    alpha = property(lambda self: _exp(self.log_alpha))  # type: ignore[misc]
+    beta = property(lambda self: _exp(self.log_beta))  # type: ignore[misc]
+    noise = property(lambda self: _exp(self.log_noise))  # type: ignore[misc]
+
+    @property
+    def kernel(self) -> gp.Kernel:
+        """The kernel, to be called as `kernel(x, z)`."""
+        warn_if_narrowed(self)
+        return gp.kernels.Gaussian(self.log_alpha, self.log_beta)
+
+    def per_dimension(self, dims: int) -> "Hyperparameters":
+        """The same spherical kernel, written with one β for each dimension."""
+        return self._replace(log_beta=jnp.full(dims, self.log_beta))
+
+    def prior(self, x: Array, inducing: Array | None = None) -> Prior:
+        """The covariance of the latent values at x: whole, or through inducing inputs."""
+        return DeepKernel(kernel=self.kernel).prior(x, inducing)
+
+
+class AnyHyperparameters(NamedTuple):
+    """Those of any other kernel, which holds its own."""
+
+    kernel: gp.Kernel
+    log_noise: Scalar
+
+    noise = Hyperparameters.noise  # type: ignore[misc]
+
+
+def hyperparameters(model: DeepKernel, dtype: Any) -> Hyperparameters | AnyHyperparameters:
+    """A classifier has no noise, and keeps the value that a regressor starts from."""
+    kernel: Any = model.kernel
+    log_noise = np.asarray(getattr(model.likelihood, "log_noise", np.log(0.1)), dtype)
+    if type(kernel) is gp.kernels.Gaussian:
+        return Hyperparameters(kernel.log_alpha, kernel.log_beta, log_noise)  # type: ignore[arg-type]
+    return AnyHyperparameters(kernel, log_noise)  # type: ignore[arg-type]
+
+
+def _exp(x: Any) -> Any:
+    """A fitted model's values stay on the host, where float64 needs no setting of JAX."""
+    return jnp.exp(x) if isinstance(x, jax.Array) else np.exp(x)

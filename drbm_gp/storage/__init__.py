@@ -1,0 +1,1 @@
+"""The versioned container of model files and checkpoints, and atomic writing."""
