@@ -1,3 +1,4 @@
+import importlib
 import os
 import re
 import shlex
@@ -25,6 +26,14 @@ def test_every_example_runs(page, tmp_path, monkeypatch):
                 assert all(main(shlex.split(line)[1:]) == 0 for line in code.splitlines())
     finally:
         jax.config.update("jax_enable_x64", False)
+
+
+def test_each_extension_is_short_and_uses_only_public_names():
+    examples = [code for _, code in EXAMPLE.findall(TEXTS[ROOT / "docs/extending.md"])]
+    assert len(examples) == 4 and max(code.count("\n") for code in examples) <= 25
+    for package, names in re.findall(r"from (drbm_gp\.\S+) import (.+)", "".join(examples)):
+        assert set(names.split(", ")) - {"metrics"} <= set(importlib.import_module(package).__all__)
+    assert not re.search(r"\b_[a-z]", "".join(examples))
 
 
 @pytest.mark.parametrize("page", TEXTS, ids=lambda page: page.name)

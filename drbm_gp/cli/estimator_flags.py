@@ -79,16 +79,10 @@ def parse_settings(estimator: type, texts: dict[str, str]) -> dict[str, Any]:
 
 
 def _documented(estimator: type) -> dict[str, str]:
-    """The entries of the `Args:` sections of a class and its bases."""
-    helps = {}
-    for owner in reversed(estimator.__mro__):
-        block = re.search(r"^Args:\n((?:[ ].*\n?|\n)+)", inspect.cleandoc(owner.__doc__ or ""), re.MULTILINE)
-        entries = re.split(r"\n(?=\S)", textwrap.dedent(block[1])) if block else []
-        for entry in entries:
-            names, _, text = entry.partition(":")
-            for name in re.sub(r"\(.*\)", "", names).split(","):
-                helps[name.strip()] = " ".join(text.split())
-    return helps
+    """The entries of the `Args:` section of a class."""
+    block = re.search(r"^Args:\n((?:[ ].*\n?|\n)+)", inspect.cleandoc(estimator.__doc__ or ""), re.MULTILINE)
+    entries = re.split(r"\n(?=\S)", textwrap.dedent(block[1])) if block else []
+    return {name: " ".join(text.split()) for name, _, text in (entry.partition(":") for entry in entries)}
 
 
 def _help(by_owner: dict[str, Argument]) -> str:

@@ -68,7 +68,8 @@ def fine_tune(
     """Fine-tunes `start`. Without `folds` it takes every step, as in the paper."""
     stack, redraw = start.network, None
     if isinstance(stack, rbm.Stack):
-        start = start._replace(network=_Layers(*stack))
+        if all(isinstance(leaf, float) for leaf in jax.tree.leaves(stack.units)):
+            start = start._replace(network=_Layers(*stack))
         redraw = Redraw(stack, recipe.fine_tune_gibbs_steps) if recipe.fine_tune_gibbs_steps else None
     elif recipe.fine_tune_gibbs_steps:
         raise ValueError("fine_tune_gibbs_steps needs an rbm.Stack as the network, to draw from")
@@ -149,7 +150,7 @@ def optimizer(rate: Rate, anneal: Rate, steps: Rate, lower: Any, upper: Any) -> 
 
 
 class _Layers(Module):
-    """A stack of which only the layers are trained, and not its units' σ."""
+    """A stack whose only leaves are its layers, as in checkpoints."""
 
     layers: tuple[rbm.Params, ...]
     units: rbm.Units = dataclasses.field(metadata={"static": True})

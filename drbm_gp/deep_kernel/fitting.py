@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from drbm_gp import gp
+from drbm_gp._pytrees import leaves_named, map_named
 from drbm_gp.deep_kernel import diagnosis
 from drbm_gp.deep_kernel.calibration import Calibration, HeldOut, calibrate
 from drbm_gp.deep_kernel.conditioning import (
@@ -41,7 +42,8 @@ class Report(NamedTuple):
 
     Attributes:
       log_evidence: log p(y | x) of the final model.
-      loss: the mean `Likelihood.loss` of held-out labels, standardised if they are numbers. It compares recipes.
+      loss: the mean `Likelihood.loss` of held-out labels, standardised if they are numbers. It compares recipes,
+        and is infinite where fine-tuning or ARD has seen every label.
       steps: of fine-tuning; 0 if it did not help.
       held_out_loss: the loss on the folds after each tenth of the schedule.
       evaluations: of the evidence, by L-BFGS.
@@ -92,7 +94,7 @@ def sweep(
     A trial that diverged gives its error. Folds are made of whole `groups`, if those are given. A run that was killed
     resumes from its `checkpoint_dir`.
     """
-    x, y = x if hasattr(x, "tocsr") else np.asarray(x), np.asarray(y, float)
+    x, y = x.tocsr() if hasattr(x, "tocsr") else np.asarray(x), np.asarray(y, float)
     if x.ndim != 2 or y.shape[:1] != x.shape[:1] or not (np.isfinite(y).all() and np.isfinite(x.sum())):
         raise ValueError(f"x must be a finite matrix with a finite y for each row; the shapes are {x.shape}, {y.shape}")
 
@@ -136,6 +138,7 @@ def fitting(
     y_mean, y_scale = (float(raw.mean()), float(raw.std()) if np.ptp(raw) else 1.0) if regression else (0.0, 1.0)
     y = ((raw - y_mean) / y_scale).astype(_dtype())
     z = choose_inducing(_rng(key), model.network, x, recipe.n_inducing) if recipe.n_inducing else None
+    recipe = recipe._replace(ard=recipe.ard or any(map(np.ndim, leaves_named(model.kernel, "log_beta"))))
     tuned, evaluations = FineTuned(model, 0, np.empty(0), None), 0
 
     if recipe.fine_tune and jax.tree.leaves(model.network):
@@ -162,11 +165,13 @@ def fitting(
     if recipe.validation_fraction and len(y) >= FEWEST_TO_HOLD_OUT and not exact:
         calibration = calibrate(final.likelihood, held_out.latent, y[held_out.rows])
 
-    loss = diagnosis.judge(final.likelihood, calibration.apply(held_out.latent), y[held_out.rows])
+    seen = not labels.folds and (tuned.steps or recipe.ard)
+    loss = np.inf if seen else diagnosis.judge(final.likelihood, calibration.apply(held_out.latent), y[held_out.rows])
     if inference.jitter > 0:
         warnings.warn(f"the kernel matrix was singular; {inference.jitter:.2g} was added to its diagonal", stacklevel=2)
     if not tuned.steps:
-        diagnosis.warn_of_bounds(final, *box(started(model._replace(network=None), fitted.basis, y), y.dtype), loss)
+        start = started(map_named(model._replace(network=None), log_period=lambda _: 0.0), fitted.basis, y)
+        diagnosis.warn_of_bounds(final, *box(start, y.dtype), loss)
     if regression:
         error = y - (np.median(y) if tuned.steps else inference.left_out.mean)
         diagnosis.warn_of_wild_targets(raw, y_scale * error, labels.rows)

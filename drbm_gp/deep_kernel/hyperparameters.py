@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from tqdm import tqdm
 
 from drbm_gp import gp
-from drbm_gp._pytrees import map_named
+from drbm_gp._pytrees import leaves_named, map_named
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.objectives import log_prior
 from drbm_gp.deep_kernel.recipes import Recipe
@@ -55,7 +55,7 @@ def fit_hyperparameters(
     L-BFGS sets out from the best of a few scanned starts; for ARD, one of them is the spherical fit.
     """
     start, warm, evaluations = started(model, x, y), model.likelihood.cold_start(jax.device_put(y)), 0
-    lower, upper = box(start, y.dtype)
+    (lower, upper), overtones = box(start, y.dtype), any(p is None for p in leaves_named(model, "log_period"))
 
     def value_and_grad(prior: Callable, inputs: Any, model: DeepKernel) -> tuple[Scalar, DeepKernel]:
         nonlocal warm, evaluations
@@ -76,7 +76,7 @@ def fit_hyperparameters(
         if inducing is None and isinstance(start.kernel, gp.kernels.Stationary) and not np.ndim(start.kernel.log_beta):
             loss = functools.partial(value_and_grad, _spherical, _distances(x))
         model = _minimize_in_sigma(
-            loss, best(loss, start, spherical_starts(model, x, y)), lower, upper, recipe.max_iter
+            loss, best(loss, start, spherical_starts(start, x, y, overtones)), lower, upper, recipe.max_iter
         )
         if recipe.ard:
             model = per_column(model, x.shape[1])

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from scipy.spatial.distance import pdist, squareform
 
 from drbm_gp import gp
-from drbm_gp._pytrees import leaves_named, map_named
+from drbm_gp._pytrees import map_named
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.gp.profile import profile_evidence
 
@@ -27,29 +27,31 @@ _REMOTE = 20.0
 _LOG_ODDS = 4.0
 
 
-def started(model: DeepKernel, x: Points, y: Targets, multiple: int = 1) -> DeepKernel:
+def started(model: DeepKernel, x: Points, y: Targets) -> DeepKernel:
     """The model with what it left open taken from the data, in the dtype of y.
 
-    β is the total variance of x, at which typical pairs have correlation 1/e, and a period is a `multiple` of the
-    strongest one in y.
+    β is the total variance of x, at which typical pairs have correlation 1/e, and a period is the strongest
+    one in y.
     """
     defaults = {
         "log_beta": lambda: math.log(x.var(axis=0).sum() or 1.0),
         "log_noise": lambda: math.log(0.1),
-        "log_period": lambda: np.log([multiple * _period(column, y) for column in x.T]),
+        "log_period": lambda: np.log([_period(column, y) for column in x.T]),
     }
     fill: Any = {name: lambda leaf, f=f: f() if leaf is None else leaf for name, f in defaults.items()}
     return jax.tree.map(lambda leaf: np.asarray(leaf, y.dtype), map_named(model, **fill))
 
 
-def spherical_starts(model: DeepKernel, x: Points, y: Targets) -> Iterator[DeepKernel]:
-    """The best of a grid on a random sample of the rows, and on a neighbourhood, which shows finer detail."""
+def spherical_starts(model: DeepKernel, x: Points, y: Targets, overtones: bool) -> Iterator[DeepKernel]:
+    """The best of a grid on a random sample of the rows, and on a neighbourhood, which shows finer detail.
+
+    With `overtones`, the periods may be a half or a third of the true ones.
+    """
     samples = [_sample(len(x))]
     if len(x) > _ROWS:
         samples.append(np.argsort(np.sum((x - x[samples[0][0]]) ** 2, axis=1))[:_ROWS])
-    # The strongest wave may be an overtone.
-    for multiple in (1, 2, 3) if any(p is None for p in leaves_named(model, "log_period")) else (1,):
-        start = started(model, x, y, multiple)
+    for multiple in (1, 2, 3) if overtones else (1,):
+        start = map_named(model, log_period=lambda p, m=multiple: p + y.dtype.type(math.log(m)))
         for rows in samples:
             yield from _scan(start, x[rows], y[rows], np.zeros(x.shape[1], bool))
 
@@ -102,9 +104,10 @@ def _price(kernel: gp.Kernel, x: Array, y: Array, grid: Float[Array, "scales dim
 def _period(t: Float[np.ndarray, " n"], y: Targets) -> float:
     """The peak of the Lomb–Scargle periodogram of y, less its trend, among periods of over two mean steps."""
     rows = _sample(len(t), 2 * _ROWS)
-    t, y = t[rows] - t.mean(), y.reshape(len(y), -1)[rows, 0]
     if (steps := len(np.unique(t)) - 1) < 4:
         return 4 * np.ptp(t) or 1.0
     frequencies = np.arange(0.5, steps / 2, 0.1) * 2 * np.pi / np.ptp(t)
-    power = scipy.signal.lombscargle(t, y - np.polyval(np.polyfit(t, y, 1), t), frequencies)
-    return 2 * np.pi / frequencies[np.argmax(power)]
+    t, y = t[rows] - t.mean(), y.reshape(len(y), -1)[rows, 0]
+    y = y - np.polyval(np.polyfit(t, y, 1), t)
+    power = [scipy.signal.lombscargle(t, y, part) for part in np.array_split(frequencies, 1 + steps // 1000)]
+    return 2 * np.pi / frequencies[np.argmax(np.concatenate(power))]

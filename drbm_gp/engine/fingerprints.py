@@ -1,6 +1,7 @@
 """Telling whether two pieces of data are the same."""
 
 import hashlib
+import re
 from typing import Any
 
 import jax
@@ -29,8 +30,9 @@ class Fingerprints:
 
 
 def digest(tree: Any) -> str:
-    """The fingerprint of all the leaves of a pytree."""
-    return _digest(list(map(Fingerprints(), jax.tree.leaves(tree))))
+    """The fingerprint of a pytree's leaves and structure, in which a function counts by its name."""
+    leaves, structure = jax.tree.flatten(tree)
+    return _digest(list(map(Fingerprints(), leaves)), re.sub(r"0x\w+", "", str(structure)))
 
 
 def _digest(*values: Any) -> str:

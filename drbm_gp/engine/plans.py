@@ -43,7 +43,8 @@ def train_many(
 ) -> list[Result]:
     """`train` for each job. Those that share their key, data, functions and shapes run as one `vmap`, over all devices.
 
-    A checkpoint is refused if any array or number of the jobs has changed. A change to a function goes unnoticed.
+    A checkpoint is refused if the jobs' data, lengths or traced numbers have changed. What a function holds cannot be
+    seen, and that includes the rate of `optax.adam(0.1)`: write `Partial(optax.adam, 0.1)`.
     """
 
     def plan(job: Job) -> Plan[Result]:

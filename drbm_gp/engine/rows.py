@@ -57,7 +57,9 @@ class Rows:
         return out
 
     def sparse(self, index: Int[np.ndarray, " rows"]) -> scipy.sparse.csr_array:
-        """Some rows as a CSR matrix, at the cost of their non-zeros. There must be one part, and no shift."""
+        """Some rows as a CSR matrix, at the cost of their non-zeros. There must be one part."""
+        if self.shift is not None:
+            return scipy.sparse.csr_array(self[index])
         (part,) = self.parts
         block = scipy.sparse.csr_array(part[index if self.subset is None else self.subset[index]], dtype=self.dtype)
         if self.scale is not None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
@@ -43,9 +44,12 @@ class Estimator(BaseEstimator):
     def _fit(self, X: Any, **data: Any) -> Self:
         self._check_settings()
         data = self._check_data(X, **data)
-        stages = open_checkpoints(self, data)
+        stages, folder = open_checkpoints(self, data), None
+        if stages:  # A clone's run may lie in a folder of its own.
+            stages, ahead = itertools.tee(stages)
+            folder = next(ahead).path.parent
         with self._threads(data["X"].shape[0]):
-            plans.run(self._plan(rules=self._rules(), **data), stages)
+            plans.run(self._plan(rules=rules_of(folder), **data), stages)
         return self
 
     def _check_settings(self) -> None:
@@ -67,10 +71,6 @@ class Estimator(BaseEstimator):
         settled = {name: value for name, value in usual.items() if recipe[name] is None}
         recipe.update(settled)
         self._say(*(f"{name}={value}" for name, value in settled.items()))
-
-    def _rules(self) -> Rules:
-        """Those under which the run in `checkpoint_dir` began."""
-        return FirstRules() if self.checkpoint_dir is not None and format_version(self.checkpoint_dir) == 1 else Rules()
 
     def _survey(self, rules: Rules, visible: str, *parts: Any) -> tuple[Scaling, Kind]:
         """`rules.survey` of the matrices that are not None."""
@@ -144,9 +144,14 @@ class Network(Estimator):
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
-        if original := copy.copy(self) if is_fitted(self) else self._original:
-            twin._original = original
+        if is_fitted(self):
+            twin._original = copy.copy(self)
         return twin
+
+
+def rules_of(folder: Any) -> Rules:
+    """Those under which the run in this folder began."""
+    return FirstRules() if folder is not None and format_version(folder) == 1 else Rules()
 
 
 def is_fitted(estimator: Any) -> bool:

@@ -135,6 +135,8 @@ class BaseGP(Estimator):
         check_gp_fits(y.astype(dtype), recipe.n_inducing)
         if isinstance(network, RBMClassifier) and not recipe.fine_tune:
             recipe.validation_fraction = 0.0  # Its features have seen the labels, so that none can calibrate.
+        if groups is not None and len(set(np.ravel(groups))) == 1 and (network is None or not recipe.fine_tune):
+            groups = None
         rng, targets = random_rng(self.random_state), y if classes is None else classes
         labels = arrange(rng, targets, classes is not None, recipe.validation_fraction, groups, rules.repeats(X))
         if network is None:

@@ -81,7 +81,8 @@ def describe(found: Sequence[Option]) -> str:
 
 @functools.cache
 def parameters(estimator: type) -> dict[str, tuple[list[Option], Any]]:
-    """The options and the default of each argument."""
+    """The options and the default of each argument. Those of a user's subclass are those of our class under it."""
+    estimator = next((cls for cls in estimator.__mro__ if cls.__module__.startswith("drbm_gp.")), estimator)
     return {name: (options(p.annotation), p.default) for name, p in inspect.signature(estimator).parameters.items()}
 
 

@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing
 from drbm_gp.deep_kernel.splitting import folds
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.plans import run_together
-from drbm_gp.estimators._base import Estimator, open_checkpoints
+from drbm_gp.estimators._base import Estimator, open_checkpoints, rules_of
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.targets import check_label_sets, check_values, encode_classes, is_label_sets
 from drbm_gp.estimators._settings import random_rng
@@ -79,16 +79,17 @@ def sweep(
     candidates = list(
         ParameterGrid(settings) if n_trials is None else ParameterSampler(settings, n_trials, random_state=random_state)
     )
-    trials: list[Any] = [clone(estimator).set_params(**candidate) for candidate in candidates]
-    for trial in trials:
-        trial._check_settings()
+    trials: list[Any] = [clone(estimator) for _ in candidates]
+    for trial, candidate in zip(trials, candidates, strict=True):
+        vars(trial).pop("_is_clone", None)  # The values are not cloned here, so a network is taken as it is given.
+        trial.set_params(**candidate)._check_settings()
     if X_val is not None and y_val is None and not isinstance(estimator, DBN):
         raise ValueError("X_val and y_val must be given together")
     if groups is not None and isinstance(estimator, DBN | RBMClassifier):
         raise ValueError("groups applies only to the GP estimators")
     checker = clone(estimator)
     data = checker._check_data(X, y=y, X_unlabeled=X_unlabeled, groups=groups, X_val=X_val, y_val=y_val)
-    rules = estimator._rules()
+    rules = rules_of(estimator.checkpoint_dir)
     held = np.empty(0, int) if X_val is not None else _hold_out(checker, rules, data, holdout, random_state)
 
     described = [f"{k}={v}" for candidate in candidates for k, v in sorted(candidate.items())]

@@ -1,13 +1,13 @@
 """The idx format, in which MNIST is published."""
 
-import gzip
 import math
 import os
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
+
+from drbm_gp.io.text import read_bytes
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -19,12 +19,7 @@ def is_idx(head: bytes) -> bool:
 
 def read_idx(path: str | os.PathLike[str]) -> np.ndarray:
     """Reads an idx file, gzipped or plain, as an array of the file's shape and type in native byte order."""
-    data = Path(path).read_bytes()
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.decompress(data)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{path} is a damaged gzip file: {error}") from error
+    data = read_bytes(Path(path))
     if not is_idx(data):
         raise ValueError(f"{path} is not an idx file")
     dtype, offset = np.dtype(_DTYPES[data[2]]), 4 + 4 * data[3]

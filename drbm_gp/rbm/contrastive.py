@@ -113,13 +113,17 @@ def cd_gradient(
     k: int = 1,
     mean_field: bool = False,
     weights: RowWeights | None = None,
-) -> Params:
+    with_sample: bool = False,
+) -> Any:
     """The CD-k estimate of ∂ log p(x) / ∂θ (Eq. 11), averaged over rows, or summed with `weights`.
 
     It is an ascent direction. Without `mean_field` its expectation tends to the exact gradient as k grows.
+    `with_sample` gives a pair: the gradient, and the rows at which the chains ended.
     """
     x, weights = as_rows(x, weights)
-    return contrast(params, x, gibbs_chain(key, params, x, units, k=k, mean_field=mean_field), weights, units)
+    recon = gibbs_chain(key, params, x, units, k=k, mean_field=mean_field)
+    gradient = contrast(params, x, recon, weights, units)
+    return (gradient, recon) if with_sample else gradient
 
 
 def persistent_gradient(

@@ -11,7 +11,7 @@ def uniform(key: PRNGKeyArray, like: Float[Array, "*shape"]) -> Float[Array, "*s
     """Uniform numbers in [0, 1) with the shape and dtype of `like`, equal to those of `jax.random.uniform`.
 
     On CPU, JAX runs its Threefry generator as a loop with a pass over memory in each turn. Written out, the
-    twenty rounds fuse with whatever consumes them, and sampling is more than twice as fast.
+    twenty rounds fuse with whatever consumes them, and CD runs about a third faster.
     """
     if like.dtype != jnp.float32 or like.size >= 2**32 or jax.random.key_impl(key) != "threefry2x32":
         return jax.random.uniform(key, like.shape, like.dtype)

@@ -22,8 +22,8 @@ class Stack(NamedTuple):
         return self.units if layer == 0 else BERNOULLI
 
     def __call__(self, x: Visible) -> Float[Array, "*batch features"]:
-        """Its `features`, so that it is a network for a deep kernel."""
-        return features(self, x)
+        """Its `features`, so that it is a network for a deep kernel. The units' σ is no weight."""
+        return features(self._replace(units=jax.lax.stop_gradient(self.units)), x)
 
 
 def features(stack: Stack, x: Visible) -> Float[Array, "*batch features"]:

@@ -18,20 +18,20 @@ from drbm_gp.storage.atomic import check_writable
 # A stage is saved again once it has trained this many times longer than saving took.
 _WORK_PER_SAVE = 10.0
 _MANIFEST = "run.safetensors"
-# Settings whose default version 1 wrote otherwise, as (name, then, now).
-_RENAMED_DEFAULTS = {("fine_tune_dropout", "0.25", "None")}
+# The arguments that version 1 did not have, at the values under which it ran.
+_SINCE_VERSION_1 = {"kernel": "gaussian", "kind_of_data": "auto", "recipe": "auto"}
 
 
 class Stage:
     """The checkpoint of one training job. Of several processes only the `writer` writes, and all save in step."""
 
     def __init__(self, path: pathlib.Path, writer: bool, in_step: bool, migrate: Callable | None = None) -> None:
-        self._path, self._writer, self._in_step, self._migrate = path, writer, in_step, migrate
+        self.path, self._writer, self._in_step, self._migrate = path, writer, in_step, migrate
         self._next_save = 0.0
 
     def load(self) -> Any:
         """What was last saved, or None. `migrate` is applied to what version 1 saved."""
-        version, content = archive.read_versioned(self._path, "checkpoint") if self._path.exists() else (None, None)
+        version, content = archive.read_versioned(self.path, "checkpoint") if self.path.exists() else (None, None)
         return self._migrate(content) if self._migrate and version == 1 else content
 
     def due(self) -> bool:
@@ -41,7 +41,7 @@ class Stage:
     def save(self, content: Any) -> None:
         start = time.monotonic()
         if self._writer:
-            archive.write(self._path, "checkpoint", content)
+            archive.write(self.path, "checkpoint", content)
         self._next_save = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - start)
 
 
@@ -69,17 +69,16 @@ def open_run(
     """
     folder = pathlib.Path(folder)
     own = folder / f"run-{hashlib.sha256(repr([sorted(settings.items()), dict(data)]).encode()).hexdigest()[:12]}"
-    if own.exists() or (shared and not _holds(folder, settings, data)):
+    if own.exists() or (shared and _differences(folder / _MANIFEST, settings, data) != []):
         folder = own
     manifest = folder / _MANIFEST
     folder.mkdir(parents=True, exist_ok=True)
-    if manifest.exists():
-        if differences := _differences(archive.read(manifest, "checkpoint manifest"), settings, data):
-            raise ValueError(
-                f"the checkpoint in {folder} is from another run ({'; '.join(differences)}): "
-                "delete it, or choose another checkpoint_dir"
-            )
-    elif process == 0:
+    if differences := _differences(manifest, settings, data):
+        raise ValueError(
+            f"the checkpoint in {folder} is from another run ({'; '.join(differences)}): "
+            "delete it, or choose another checkpoint_dir"
+        )
+    if differences is None and process == 0:
         for orphan in folder.glob("stage-*.safetensors"):
             orphan.unlink()
         archive.write(manifest, "checkpoint manifest", {"settings": dict(settings), "data": dict(data)})
@@ -90,18 +89,19 @@ def open_run(
     return (Stage(folder / f"stage-{n}.safetensors", process == 0, processes > 1, migrate) for n in itertools.count())
 
 
-def _holds(folder: pathlib.Path, settings: Mapping[str, str], data: Mapping[str, str]) -> bool:
-    manifest = folder / _MANIFEST
-    return manifest.exists() and not _differences(archive.read(manifest, "checkpoint manifest"), settings, data)
-
-
-def _differences(saved: Any, settings: Mapping[str, str], data: Mapping[str, str]) -> list[str]:
-    # Only settings that were saved are compared, so that a release with new arguments still resumes.
-    changed = [
-        f"{name} was {before}, and is now {settings.get(name)}"
-        for name, before in saved["settings"].items()
-        if settings.get(name) != before and (name, before, settings.get(name)) not in _RENAMED_DEFAULTS
-    ]
+def _differences(manifest: pathlib.Path, settings: Mapping[str, str], data: Mapping[str, str]) -> list[str] | None:
+    """How the run of a manifest differs from this one; None if there is no manifest."""
+    if not manifest.exists():
+        return None
+    version, saved = archive.read_versioned(manifest, "checkpoint manifest")
+    then = saved["settings"]
+    if version == 1:
+        then |= {
+            name: _SINCE_VERSION_1[last] for name in settings if (last := name.split("__")[-1]) in _SINCE_VERSION_1
+        }
+        if (then.get("fine_tune_dropout"), settings.get("fine_tune_dropout")) == ("0.25", "None"):
+            del then["fine_tune_dropout"]  # Its default.
+    changed = [f"{name} was {a}, and is now {b}" for name, a in then.items() if (b := settings.get(name)) != a]
     return changed + [
         f"{name} differs" for name in sorted({*data, *saved["data"]}) if data.get(name) != saved["data"].get(name)
     ]

@@ -47,15 +47,13 @@ class ContrastiveDivergence(Module):
         gibbs: dict[str, Any] = {"k": self.k, "mean_field": self.mean_field}
         # Negative weights turn the likelihood's gradient into that of a loss.
         if carry is None:
-            gradient = rbm.cd_gradient(key, params, x, units, weights=-weights, **gibbs)
+            gradient, recon = rbm.cd_gradient(key, params, x, units, weights=-weights, with_sample=True, **gibbs)
         else:
             gradient, carry = rbm.persistent_gradient(key, params, x, carry, units, weights=-weights, **gibbs)
-        if self.variance is None or carry is not None or self.k > 1:
+        if self.variance is None or carry is not None:
             error = self._monitor(jax.random.fold_in(key, self.k), params, units, Batch(x, weights))
-        else:  # The gradient's own chain, which the compiler runs once.
-            error = (
-                weights @ jnp.sum((x - rbm.gibbs_chain(key, params, x, units, **gibbs)) ** 2, axis=1) / self.variance
-            )
+        else:
+            error = weights @ jnp.sum((x - recon) ** 2, axis=1) / self.variance
         # The cross-entropy from the target to a unit's mean activity has this slope in the unit's input.
         excess = self.sparsity * (weights @ rbm.hidden_mean(params, x, units) - self.target)
         W = gradient.W + excess[:, None] * (weights @ units.statistic(x))

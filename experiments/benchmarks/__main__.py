@@ -15,7 +15,7 @@ from experiments.common.program import FLAGS, Record
 
 
 def define_flags() -> None:
-    program.define_subset("suites", ("peers", "sweep", "streaming", "growth"), "The benchmarks.")
+    program.define_subset("suites", ("peers", "sweep", "streaming", "growth", "bits"), "The benchmarks.")
     program.define_subset("races", tuple(races.RACES), "The races against peers.")
     flags.DEFINE_string("peer_python", ".peers/bin/python", "The Python that has the peers installed.")
     flags.DEFINE_integer("repeats", 7, "The timed runs of each contestant; thrice as many if short.", lower_bound=1)
@@ -37,6 +37,10 @@ def main() -> None:
             contestants = {k: ("scaling.trials", {"together": v, "columns": columns}) for k, v in ways.items()}
             race = functools.partial(races.run, races.Race(dict, contestants), sys.executable, FLAGS.repeats)
             print(" ", record.cell(f"sweep/{columns}", contestants, race))
+    if "bits" in FLAGS.suites:
+        generators = {name: ("ours.sampled_cd", {"own_bits": name == "ours"}) for name in ("ours", "jax.random")}
+        bits = races.Race(races.RACES["cd"].data, generators)
+        print(" ", record.cell("bits", generators, functools.partial(races.run, bits, sys.executable, FLAGS.repeats)))
     if "streaming" in FLAGS.suites:
         for rows in (80_000, 800_000):
             record.cell(f"streaming/{rows}", None, functools.partial(_alone, "scaling.stream", 1, rows=rows))
@@ -58,7 +62,7 @@ def _draw(record: Record) -> Figure:
     """Our speed over that of the fastest peer in each race."""
     ratios = {}
     for name, race in races.RACES.items():
-        if race.target and (cell := record.cells.get(f"peers/{name}")):
+        if race.title and (cell := record.cells.get(f"peers/{name}")):
             peer, ratio = race.lead(cell["metrics"])
             ratios[f"{race.title} ({peer})"] = ratio
     figure = Figure(figsize=(8, 3), dpi=120, layout="constrained")

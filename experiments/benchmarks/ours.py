@@ -10,6 +10,7 @@ import threadpoolctl
 from drbm_gp import classrbm, gp
 from drbm_gp.estimators import DBN, GPRegressor, RBMClassifier
 from drbm_gp.gp.linalg import add_diagonal
+from drbm_gp.rbm import noise
 from experiments.benchmarks.worker import Work
 
 _PLAIN_SGD: dict[str, Any] = {"optimizer": "sgd", "anneal": 0.0, "weight_decay": 0.0}
@@ -48,6 +49,14 @@ def batch_products(x: np.ndarray, epochs: int) -> Work:
 def cd(x: np.ndarray, epochs: int, defaults: bool = False) -> Work:
     model = DBN((1000,), "bernoulli", epochs).set_params(**({} if defaults else _PLAIN_SGD | {"sparsity": 0.0}))
     return lambda: {"unexplained": model.fit(x).history_[0][-1]}
+
+
+def sampled_cd(x: np.ndarray, own_bits: bool) -> Work:
+    """CD-1 with both layers sampled, from the generator that `rbm.noise` writes out or from JAX's."""
+    if not own_bits:
+        noise.uniform = lambda key, like: jax.random.uniform(key, like.shape, like.dtype)
+    model = DBN((1000,), "bernoulli", 2, mean_field=False, sparsity=0.0, **_PLAIN_SGD)
+    return lambda: {"check": float(model.fit(x).history_[0][-1])}
 
 
 def classifier(x: np.ndarray, y: np.ndarray, W: np.ndarray, U: np.ndarray, epochs: int, objective: str) -> Work:

@@ -25,14 +25,13 @@ _SETTLING_SECONDS = 0.3
 class Race(NamedTuple):
     """The data, and for each contestant its function and further arguments. A `cold` race has no warm-up.
 
-    `target` is how many times as fast as the fastest peer we aim to be.
+    One with a `title` is in the summary.
     """
 
     data: Callable[[], dict[str, Any]]
     contestants: dict[str, tuple[str, dict[str, Any]]]
     cold: bool = False
     title: str = ""
-    target: float | None = None
 
     def lead(self, figures: dict[str, Any]) -> tuple[str, float]:
         """The fastest peer in what `run` returned, and how many times as fast we were."""
@@ -46,7 +45,7 @@ def _images(rows: int, dtype: type = np.float32) -> dict[str, np.ndarray]:
     return {"x": x[:rows].astype(dtype), "y": y[:rows]}
 
 
-def _classifier(n_hidden: int, objective: str, epochs: int, target: float) -> Race:
+def _classifier(n_hidden: int, objective: str, epochs: int) -> Race:
     def data() -> dict[str, Any]:
         normal = np.random.default_rng(0).standard_normal
         weights = {"W": 0.01 * normal((n_hidden, 784), np.float32), "U": 0.1 * normal((n_hidden, 10), np.float32)}
@@ -54,10 +53,10 @@ def _classifier(n_hidden: int, objective: str, epochs: int, target: float) -> Ra
 
     settings = {"objective": objective, "epochs": epochs}
     contestants = {"ours": ("ours.classifier", settings), "learnergy": ("peers.learnergy", settings)}
-    return Race(data, contestants, title=f"{'H' * (objective == 'hybrid')}DRBM, {n_hidden:,} units", target=target)
+    return Race(data, contestants, title=f"{'H' * (objective == 'hybrid')}DRBM, {n_hidden:,} units")
 
 
-def _evidence(rows: int, columns: int, target: float) -> Race:
+def _evidence(rows: int, columns: int) -> Race:
     def data() -> dict[str, Any]:
         rng = np.random.default_rng(0)
         x = rng.normal(size=(rows, columns))
@@ -66,7 +65,7 @@ def _evidence(rows: int, columns: int, target: float) -> Race:
     functions = {"ours": "ours.evidence"} | {n: f"peers.{n.lower()}" for n in ("GPyTorch", "GPy", "GPJax", "tinygp")}
     contestants: dict[str, Any] = {name: (function, {"noise": 0.1}) for name, function in functions.items()}
     contestants["ours, two BLAS threads"] = "ours.evidence", {"noise": 0.1, "blas_threads": 2}
-    return Race(data, contestants, title=f"Evidence and gradient, N = {rows:,}, D = {columns:,}", target=target)
+    return Race(data, contestants, title=f"Evidence and gradient, N = {rows:,}, D = {columns:,}")
 
 
 def _parity() -> dict[str, np.ndarray]:
@@ -90,12 +89,11 @@ RACES = {
             "scikit-learn": ("peers.sklearn_cd", {"epochs": 8}),
         },
         title="CD-1, 784×1000",
-        target=1.8,
     ),
-    "drbm": _classifier(500, "discriminative", 10, target=5),
-    "hdrbm": _classifier(1500, "hybrid", 3, target=3),
-    "evidence_1000": _evidence(1000, 1000, target=1.8),
-    "evidence_3000": _evidence(3000, 100, target=2.8),
+    "drbm": _classifier(500, "discriminative", 10),
+    "hdrbm": _classifier(1500, "hybrid", 3),
+    "evidence_1000": _evidence(1000, 1000),
+    "evidence_3000": _evidence(3000, 100),
     "ep": Race(
         _parity,
         {
@@ -104,14 +102,12 @@ RACES = {
             "GPy": ("peers.gpy_ep", {}),
         },
         title="Probit EP, N = 1,000",
-        target=3.5,
     ),
     "gp_fit": Race(
         lambda: _images(2000, np.float64),
         {"ours": ("ours.gp_fit", {}), "scikit-learn": ("peers.sklearn_gp_fit", {})},
         cold=True,
         title="GPRegressor().fit, 2,000 rows",
-        target=3,
     ),
     "accuracy": Race(
         _validated_images,

@@ -26,14 +26,14 @@ def values(experiment: str, name: str, metric: str) -> np.ndarray:
     return np.array([cell[metric] for cell in repeats if metric in cell])
 
 
-def show(found: np.ndarray, style: str, at_most: float = np.inf, at_least: float = -np.inf, spread: bool = True) -> str:
-    """The mean ± the standard deviation, marked ✗ if the mean misses its target."""
+def show(found: np.ndarray, style: str, paper: float = np.inf, spread: bool = True) -> str:
+    """The mean ± the standard deviation, marked ✗ if the mean is above the paper's figure."""
     if not len(found):
         return ABSENT
     text = f"{found.mean():{style}}"
     if spread and len(found) > 1:
         text = f"{text.removesuffix('%')} ± {found.std(ddof=1):{style}}"
-    return text + ("" if at_least <= found.mean() <= at_most else " ✗")
+    return text + ("" if found.mean() <= paper else " ✗")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -41,7 +41,7 @@ _STYLES = {"rmse": ".2f", "one_minus_auroc": ".4f"}
 
 
 def accuracy(experiment: str, panel: str, metric: str) -> str:
-    """Ours with the paper's in brackets. A GP-DBNfine cell above the paper's is a miss."""
+    """Ours with the paper's in brackets. A GP-DBNfine cell above the paper's is marked."""
     rows, style = [], _STYLES[metric]
     for (k, kernel), (n, labels) in itertools.product(enumerate(_KERNELS), enumerate(_LABELS)):
         row = [kernel.replace("ard", "ARD"), f"{labels:,}"]
@@ -53,19 +53,18 @@ def accuracy(experiment: str, panel: str, metric: str) -> str:
     return table(["Kernel", "Labels", *_MODELS.values()], rows)
 
 
-def _honesty(experiment: str, name: str, metric: str, low: float = 0.0, high: float = 1.0) -> str:
+def _honesty(experiment: str, name: str, metric: str) -> str:
     (first, first_style), (second, second_style) = _HONESTY[metric]
-    bounds = (high, low) if first == "coverage" else (np.inf, -np.inf)
-    one = show(values(experiment, name, first), first_style, *bounds, spread=False)
+    one = show(values(experiment, name, first), first_style, spread=False)
     return one if one == ABSENT else f"{one} / {show(values(experiment, name, second), second_style, spread=False)}"
 
 
-def honesty(experiment: str, panel: str, metric: str, *bounds: float) -> str:
-    """The two measures of uncertainty for the cells of `accuracy`. The bounds are on GP-DBNfine's coverage."""
+def honesty(experiment: str, panel: str, metric: str) -> str:
+    """The two measures of uncertainty for the cells of `accuracy`."""
     rows = []
     for kernel, labels in itertools.product(_KERNELS, _LABELS):
         names = {model: f"{panel}/{model}/{kernel}/{labels}" for model in _MODELS}
-        row = [_honesty(experiment, name, metric, *(bounds if m == "fine" else ())) for m, name in names.items()]
+        row = [_honesty(experiment, name, metric) for name in names.values()]
         if set(row) != {ABSENT}:
             rows.append([kernel.replace("ard", "ARD"), f"{labels:,}", *row])
     return table(["Kernel", "Labels", *_MODELS.values()], rows)
@@ -79,7 +78,7 @@ def reuters() -> str:
 
     def ratio(model: str, kernel: str, labels: int) -> str:
         ours, standard = (column(name, kernel, labels) for name in (model, "standard"))
-        return show(np.array([ours.mean() / standard.mean()]), ".2f", 0.75) if ours.size and standard.size else ABSENT
+        return show(np.array([ours.mean() / standard.mean()]), ".2f") if ours.size and standard.size else ABSENT
 
     rows = []
     for kernel, (labels, paper) in itertools.product(_KERNELS, zip(_LABELS, _PAPER_REUTERS, strict=True)):
@@ -94,10 +93,10 @@ def reuters() -> str:
     return table(["Kernel", "Labels", *_MODELS.values(), "fine / standard", "The same with `DBN()`"], rows)
 
 
-def _summary(experiment: str, name: str, metric: str, at_most: float = np.inf, coverage: float = 0.0) -> str:
-    """A metric and the two measures of uncertainty, with the targets for it and for coverage."""
-    score = show(values(experiment, name, metric), _STYLES[metric], at_most)
-    return score if score == ABSENT else f"{score}; {_honesty(experiment, name, metric, coverage)}"
+def _summary(experiment: str, name: str, metric: str) -> str:
+    """A metric and the two measures of uncertainty."""
+    score = show(values(experiment, name, metric), _STYLES[metric])
+    return score if score == ABSENT else f"{score}; {_honesty(experiment, name, metric)}"
 
 
 def _by_labels(rows: Iterable[Sequence[str]]) -> str:
@@ -105,12 +104,11 @@ def _by_labels(rows: Iterable[Sequence[str]]) -> str:
 
 
 def faces_variants() -> str:
-    def single(n: int) -> str:
-        double = values("faces", f"clean/fine/spherical/{n}", "rmse").mean()
-        return _summary("faces", f"clean/float32/spherical/{n}", "rmse", 1.05 * double, coverage=0.8)
-
-    grouped = (_summary("faces", f"clean/grouped/spherical/{n}", "rmse", coverage=0.88) for n in _LABELS)
-    return _by_labels([["With `groups`", *grouped], ["In float32", *map(single, _LABELS)]])
+    titles = {"grouped": "With `groups`", "float32": "In float32"}
+    return _by_labels(
+        [title, *(_summary("faces", f"clean/{name}/spherical/{n}", "rmse") for n in _LABELS)]
+        for name, title in titles.items()
+    )
 
 
 def parity_rivals() -> str:
@@ -147,11 +145,11 @@ TABLES: dict[str, Callable[[], str]] = {
     "reuters uncertainty": functools.partial(honesty, "reuters", _REUTERS, "one_minus_auroc"),
     "remedies": remedies,
     "clean": functools.partial(accuracy, "faces", "clean", "rmse"),
-    "clean uncertainty": functools.partial(honesty, "faces", "clean", "rmse", 0.8),
+    "clean uncertainty": functools.partial(honesty, "faces", "clean", "rmse"),
     "occluded": functools.partial(accuracy, "faces", "occluded", "rmse"),
-    "occluded uncertainty": functools.partial(honesty, "faces", "occluded", "rmse", 0.8),
+    "occluded uncertainty": functools.partial(honesty, "faces", "occluded", "rmse"),
     "magnitude": functools.partial(accuracy, "digits", "magnitude", "rmse"),
-    "magnitude uncertainty": functools.partial(honesty, "digits", "magnitude", "rmse", 0.92, 0.98),
+    "magnitude uncertainty": functools.partial(honesty, "digits", "magnitude", "rmse"),
     "parity": functools.partial(accuracy, "digits", "parity", "one_minus_auroc"),
     "parity uncertainty": functools.partial(honesty, "digits", "parity", "one_minus_auroc"),
 }

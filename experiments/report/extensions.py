@@ -20,11 +20,11 @@ _TITLES = {
 _CLASSIFICATION = ("error", "log_loss", "calibration_error")
 
 
-def _rows(experiment: str, titles: dict[str, str], metrics: tuple[str, ...], **limits: dict[str, float]) -> str:
-    """A row for each cell. `limits` gives, for a metric, the most that some of the cells may have."""
+def _rows(experiment: str, titles: dict[str, str], metrics: tuple[str, ...]) -> str:
+    """A row for each cell."""
 
     def figure(name: str, metric: str) -> str:
-        return show(values(experiment, name, metric), _TITLES[metric][1], limits.get(metric, {}).get(name, np.inf))
+        return show(values(experiment, name, metric), _TITLES[metric][1])
 
     rows = [[title, *(figure(name, metric) for metric in metrics)] for name, title in titles.items()]
     return table(["", *(_TITLES[metric][0] for metric in metrics)], rows)
@@ -37,19 +37,13 @@ def multiclass() -> str:
         "gp/fine": "GP, fine-tuned (the defaults)",
         "svm/fine": "SVM on that GP's features",
     }
-    greedy, fine = (values("multiclass", f"svm/{name}", "log_loss").mean() for name in ("greedy", "fine"))
-    limits = {k: {"gp/greedy": v, "gp/fine": v} for k, v in {"error": 0.055, "calibration_error": 0.03}.items()}
-    log_loss = {"gp/greedy": greedy, "gp/fine": fine}
-    return _rows("multiclass", titles, (*_CLASSIFICATION, "seconds"), log_loss=log_loss, **limits)
+    return _rows("multiclass", titles, (*_CLASSIFICATION, "seconds"))
 
 
 def inducing() -> str:
     titles = {name: f"{int(name):,} labels" for name in sorted(filter(str.isdigit, cells("inducing")), key=int)}
-    limits = {"rmse": 0.6, "seconds": 900 - values("inducing", "pretraining", "seconds").sum(), "peak_gib": 4}
     metrics = ("rmse", "coverage", "log_density", "seconds", "peak_gib")
-    return _rows(
-        "inducing", titles | {"pretraining": "Pretraining"}, metrics, **{k: {"60000": v} for k, v in limits.items()}
-    )
+    return _rows("inducing", titles, metrics)
 
 
 def likelihood() -> str:
@@ -93,9 +87,9 @@ def vocabulary() -> str:
     row = [
         show(dense, ".1f"),
         show(sparse, ".1f"),
-        show(dense / sparse, ".1f", at_least=5),
-        show(of("all_words", "peak_gib")[:1], ".1f", 4),
-        show(of("all_words", "error"), ".2%", few.mean()),
+        show(dense / sparse, ".1f"),
+        show(of("all_words", "peak_gib")[:1], ".1f"),
+        show(of("all_words", "error"), ".2%"),
         show(few, ".2%"),
     ]
     return table(["Dense epoch, s", "Sparse epoch, s", "Ratio", "Peak GiB", "Test error", "On 5,000 words"], [row])

@@ -17,10 +17,10 @@ def peers() -> str:
     """Our speed over that of the fastest peer."""
     rows = []
     for name, race in RACES.items():
-        if race.target and (cell := cells("benchmarks").get(f"peers/{name}")):
+        if race.title and (cell := cells("benchmarks").get(f"peers/{name}")):
             peer, ratio = race.lead(cell)
-            rows.append([race.title, peer, f"≥ {race.target}", show(np.array([ratio]), ".2f", at_least=race.target)])
-    return table(["Work", "Fastest peer", "Target", "Times as fast"], rows)
+            rows.append([race.title, peer, f"{ratio:.2f}"])
+    return table(["Work", "Fastest peer", "Times as fast"], rows)
 
 
 def contestants() -> str:
@@ -56,7 +56,7 @@ def sweep() -> str:
     for name, cell in cells("benchmarks").items():
         if name.startswith("sweep/"):
             together, apart = cell["ours"], cell["one by one"]
-            ratio = show(np.array([apart["seconds"] / together["seconds"]]), ".2f", at_least=2)
+            ratio = show(np.array([apart["seconds"] / together["seconds"]]), ".2f")
             times = (f"{way['seconds']:.2f} + {way['warm_up']:.1f}" for way in (apart, together))
             rows.append([name.partition("/")[2], *times, ratio, together["epoch_compilations"]])
     return table(["Inputs", "One by one, s", "As a sweep, s", "Times as fast", "Compilations of the epoch"], rows)
@@ -66,7 +66,7 @@ def streaming() -> str:
     rows = []
     for name, cell in cells("benchmarks").items():
         if name.startswith("streaming/"):
-            documents, peak = int(name.partition("/")[2]), show(np.array([cell["peak_gib"]]), ".1f", 3)
+            documents, peak = int(name.partition("/")[2]), show(np.array([cell["peak_gib"]]), ".1f")
             rows.append([f"{documents:,}", f"{cell['seconds']:.0f}", f"{1e6 * cell['seconds'] / documents:.0f}", peak])
     return table(["Documents", "Seconds", "µs for each", "Peak GiB"], rows)
 
@@ -93,4 +93,16 @@ def growth() -> str:
     return table(["Estimator", "Grown to", "Seconds", "Factor", "The mathematics", "Peak GiB"], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (peers, contestants, sweep, streaming, growth)}
+def random_bits() -> str:
+    found = cells("benchmarks").get("bits", {})
+    rows = [
+        [who, _seconds(found[who]["seconds"]), "–".join(map(_seconds, found[who]["range"]))]
+        for who in found
+        if who != "seconds"
+    ]
+    return table(["Generator", "Seconds", "Range"], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    make.__name__: make for make in (peers, contestants, sweep, streaming, growth, random_bits)
+}

@@ -1,15 +1,17 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from jax.tree_util import Partial
 
-from drbm_gp import deep_kernel, gp, load, save
+from drbm_gp import deep_kernel, gp, load, rbm, save
 from drbm_gp.deep_kernel import DeepKernel, Recipe
+from drbm_gp.deep_kernel.scanning import started
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics
 from tests import tiny
 
 KEY, (X, Y), TEST = jax.random.key(0), tiny.curve(60), tiny.curve(500, seed=1)
-BITS, CLASSES = tiny.prototypes(60)
+BITS, CLASSES = tiny.prototypes(60, flip=0.2)
 LINEAR = DeepKernel(Partial(lambda W, x: x @ W, np.eye(3, dtype=np.float32)))
 SHORT = Recipe(fine_tune_steps=60, fine_tune_rate=0.03, validation_fraction=0.5)
 
@@ -19,17 +21,27 @@ def scores(fitted):
     return metrics.regression(100 + 7 * TEST[1], mean, np.sqrt(variance))
 
 
-def test_any_network_is_stopped_calibrated_swept_and_resumed(x64, compilations, tmp_path):
+def test_any_network_is_stopped_calibrated_swept_and_resumed(x64, tmp_path):
     trials = [(LINEAR, SHORT._replace(fine_tune_rate=rate)) for rate in (1e-5, 0.03, 1e4)]
     still, tuned, diverged = deep_kernel.sweep(KEY, trials, X, 100 + 7 * Y)
     assert isinstance(diverged, FloatingPointError) and tuned[1].loss < still[1].loss / 2
     assert scores(tuned[0])["rmse"] < min(1.1, scores(still[0])["rmse"] / 2) and scores(tuned[0])["coverage"] > 0.9
     for _ in range(2):
-        compilations.clear()
         alone = deep_kernel.fit(KEY, LINEAR, X, 100 + 7 * Y, SHORT, checkpoint_dir=tmp_path)
         assert scores(alone[0]) == pytest.approx(scores(tuned[0]), rel=0.01)
     with pytest.raises(ValueError, match="y differs"):
         deep_kernel.fit(KEY, LINEAR, X, Y, SHORT, checkpoint_dir=tmp_path)
+    with pytest.raises(ValueError, match="models differs"):
+        deep_kernel.fit(
+            KEY, LINEAR._replace(kernel=gp.kernels.Matern52()), X, 100 + 7 * Y, SHORT, checkpoint_dir=tmp_path
+        )
+
+
+def test_a_stack_keeps_its_units_and_a_loss_on_fitted_labels_cannot_win(x64):
+    stack = rbm.Stack((tiny.random_rbm(),), rbm.Gaussian(tiny.SIGMA))
+    fitted, report = deep_kernel.fit(KEY, DeepKernel(stack), scipy.sparse.coo_array(X), Y, deep_kernel.PAPER)
+    assert report.loss == np.inf and not np.allclose(fitted.model.network.layers[0].W, stack.layers[0].W)
+    np.testing.assert_array_equal(fitted.model.network.units.sigma, tiny.SIGMA)
 
 
 def test_an_estimator_is_the_method_on_scaled_rows(x64):
@@ -61,6 +73,12 @@ def test_a_trend_with_a_season_is_extrapolated():
     assert metrics.evaluate(GPRegressor(kernel="linear+periodic").fit(t[:90], y[:90]), t[90:], y[90:])["rmse"] < 0.08
 
 
+def test_a_week_is_found_in_years_of_days():
+    t = np.arange(2100.0)[:, None]
+    start = started(DeepKernel(kernel=gp.kernels.Periodic()), t, 1.0 * (t[:, 0] % 7 > 4))
+    np.testing.assert_allclose(np.exp(start.kernel.log_period), 7, rtol=3e-4)
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -72,10 +90,13 @@ def test_a_trend_with_a_season_is_extrapolated():
     ids=["sum with ARD", "object", "tanimoto", "fine-tuned"],
 )
 def test_every_kernel_learns_and_survives_a_file(model, tmp_path):
-    y = 1.0 * (CLASSES == 0)
+    def target(x):
+        return x[:, ::3].sum(axis=1) if isinstance(model, GPRegressor) else x[:, ::3].sum(axis=1) > 2
+
+    y = target(BITS)
     save(model.fit(BITS, y), tmp_path / "model")
-    loaded, (x_test, classes) = load(tmp_path / "model"), tiny.prototypes(200, seed=1)
-    assert loaded.score(x_test, 1.0 * (classes == 0)) == model.score(x_test, 1.0 * (classes == 0)) > 0.8
+    loaded, x_test = load(tmp_path / "model"), tiny.prototypes(200, seed=1)[0]
+    assert loaded.score(x_test, target(x_test)) == model.score(x_test, target(x_test)) > 0.8
     assert repr(loaded.recipe_) == repr(model.recipe_)
 
 

@@ -26,6 +26,11 @@ DATA = {
     "counts": (RNG.poisson(0.6, (300, 60)), "words", "poisson"),
     "counts with a few huge ones": (RNG.poisson([90] + [0.4] * 59, (300, 60)), "words", "poisson"),
     "presence": (RNG.random((300, 400)) < 0.02, "words", "bernoulli"),
+    "sparse bits beside a measurement": (
+        np.column_stack([RNG.uniform(9, 15, 300), RNG.random((300, 400)) < 0.02]),
+        "table",
+        "gaussian",
+    ),
     "pixels": (DIGITS, "images", "bernoulli"),
     "pixels on grey": (0.2 + DIGITS / 40, "images", "bernoulli"),
     "pixels on white": (255 - 15 * DIGITS, "images", "bernoulli"),
@@ -49,6 +54,11 @@ def test_the_kind_of_data_is_told_at_any_width(name):
 def test_pixels_in_any_units_are_scaled_alike(visible):
     for x in (DIGITS, DIGITS / 16, 0.2 + DIGITS / 40):
         np.testing.assert_allclose(survey(x, visible)[0].apply(x), DIGITS / 16, atol=1e-6)
+
+
+def test_sampled_columns_see_the_rows_as_prediction_does():
+    rows = survey(grey := 0.2 + DIGITS / 40)[0].rows(grey)
+    np.testing.assert_allclose(rows.sparse(np.arange(5)).toarray(), DIGITS[:5] / 16, atol=1e-6)
 
 
 def test_a_value_that_the_sample_missed_still_decides_the_units():

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from drbm_gp import load, save
@@ -63,3 +64,15 @@ def test_a_run_of_version_1_ends_under_the_rules_that_began_it(name, tmp_path):
         if name == "rbm":
             model.temperature_ = 1.0
         np.testing.assert_allclose(runs.output(model), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("setting", [{"kernel": "matern52"}, {"recipe": "paper"}, {"network__kind_of_data": "words"}])
+def test_a_run_of_version_1_refuses_what_it_could_not_have_been_given(setting, tmp_path):
+    make, y, _ = runs.RUNS["regressor"]
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} was"):
+        make(shutil.copytree(FOLDER / "v1/runs/regressor", tmp_path / "run")).set_params(**setting).fit(runs.X, y)
+
+
+def test_a_clone_on_other_data_beside_a_run_of_version_1_has_todays_rules(tmp_path):
+    model = clone(runs.RUNS["dbn"][0](shutil.copytree(FOLDER / "v1/runs/dbn", tmp_path / "run")))
+    assert [model.fit(x).scaling_.visible for x in (runs.X[:30], runs.X)] == ["gaussian", "bernoulli"]

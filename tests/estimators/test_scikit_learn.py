@@ -11,7 +11,7 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from drbm_gp import load, save
-from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
+from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, sweep
 from tests import tiny
 
 X, Y = tiny.prototypes(60)
@@ -42,7 +42,7 @@ def test_a_grid_search_keeps_a_pretrained_network():
 def test_a_pretrained_network_among_a_grids_values_is_kept(wrap, tmp_path):
     network = DBN((6,), epochs=5).fit(tiny.prototypes(60, seed=1)[0])
     search = GridSearchCV(GPRegressor(fine_tune=False), {"network": [wrap(network)]}, cv=2)
-    save(clone(search).fit(X, Y).best_estimator_, tmp_path / "best")
+    save(search.fit(X, Y).best_estimator_, tmp_path / "best")
     np.testing.assert_array_equal(load(tmp_path / "best").stack_.layers[0].W, network.stack_.layers[0].W)
 
 
@@ -52,11 +52,22 @@ def test_a_clone_that_is_asked_for_is_pretrained_afresh():
     for model in (
         GPRegressor(clone(network), fine_tune=False),
         clone(plain).set_params(network=clone(network).set_params(sparsity=0.5)),
+        GridSearchCV(plain, {"network": [clone(network)]}, cv=2).fit(X, Y).best_estimator_,
+        sweep(plain, {"network": [clone(network)]}, X, Y).best_estimator,
         plain.set_params(network=clone(network)),
     ):
         assert not np.array_equal(model.fit(X, Y).stack_.layers[0].W, network.stack_.layers[0].W)
     with pytest.raises(ValueError, match="frozen network must be a fitted DBN"):
         GPRegressor(FrozenEstimator(MinMaxScaler().fit(X))).fit(X, Y)
+
+
+def test_a_subclass_may_have_arguments_of_its_own():
+    class Rough(GPRegressor):
+        def __init__(self, order="12"):
+            super().__init__(kernel=f"matern{order}")
+            self.order = order
+
+    assert clone(Rough()).fit(X, Y).score(X, Y) == GPRegressor(kernel="matern12").fit(X, Y).score(X, Y)
 
 
 def test_a_search_routes_groups_to_the_fit():

@@ -82,10 +82,11 @@ def _one_hot(x: Sample) -> bool:
 
 
 def _in_one_unit(x: Sample) -> bool:
-    """Whether the columns' values that are not zero are of one order of magnitude."""
+    """Whether the columns' values that are not zero are of about one size, and are not bits beside measurements."""
     used = np.count_nonzero(x, axis=0)
-    low, high = np.quantile(x.sum(axis=0)[used > 0] / used[used > 0], [0.02, 0.98])
-    return bool(high < 20 * low)
+    sizes = x.sum(axis=0)[used > 0] / used[used > 0]
+    beside_bits = np.mean(sizes == 1) > 0.5 and np.any(x % 1)
+    return bool(sizes.max() < 50 * np.quantile(sizes, 0.02) and not beside_bits)
 
 
 def _on_a_ground(x: Sample) -> bool:
