@@ -14,6 +14,7 @@ EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 TEXTS = {page: page.read_text(encoding="utf-8") for page in [*PAGES, ROOT / "BUILD_NOTES.md"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in TEXTS if EXAMPLE.search(TEXTS[page])], ids=lambda page: page.name)
 def test_every_example_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

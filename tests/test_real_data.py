@@ -10,7 +10,7 @@ from drbm_gp.cli import main
 from drbm_gp.estimators import GPRegressor, metrics
 from drbm_gp.io import datasets
 
-pytestmark = pytest.mark.skipif("DRBM_GP_DATA" not in os.environ, reason="DRBM_GP_DATA is not set")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif("DRBM_GP_DATA" not in os.environ, reason="DRBM_GP_DATA is not set")]
 
 
 @pytest.mark.parametrize(

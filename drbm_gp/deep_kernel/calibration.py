@@ -38,7 +38,7 @@ class HeldOut(NamedTuple):
     @classmethod
     def of(cls, folds: Sequence[np.ndarray], latents: Sequence[Sequence[np.ndarray]]) -> "HeldOut":
         """Those of all the folds."""
-        return cls(np.concatenate(folds), gp.Moments(*map(np.concatenate, zip(*latents, strict=True))))
+        return cls(np.concatenate(folds), gp.Moments._make(map(np.concatenate, zip(*latents, strict=True))))
 
 
 @jax.jit

@@ -36,7 +36,7 @@ def choose_inducing(rng: np.random.Generator, network: Any, x: Rows, n: int) -> 
     x_few = x.select(thin(np.arange(len(x)), ROWS_PER_INDUCING_POINT * n))
     f = embed(network, x_few, np.float64)
     f -= f.mean(axis=0)
-    norms, nearest, seeds = np.sum(f**2, axis=1), np.full(len(f), np.inf), [rng.integers(len(f))]
+    norms, nearest, seeds = np.sum(f**2, axis=1), np.full(len(f), np.inf), [int(rng.integers(len(f)))]
     while len(seeds) < n:
         nearest = np.clip(norms + norms[seeds[-1]] - 2 * f @ f[seeds[-1]], 0, nearest)
         if nearest.max() <= 1e-12 * norms.max():
@@ -50,13 +50,13 @@ def choose_inducing(rng: np.random.Generator, network: Any, x: Rows, n: int) -> 
 
 def condition_rows(model: DeepKernel, x: Rows, y: np.ndarray, z: Rows | None) -> tuple[Fitted, Inference]:
     """`condition`, with its results on the host."""
-    basis = embed(model.network, x if z is None else z, y.dtype)
+    basis: Any = embed(model.network, x if z is None else z, y.dtype)
     if z is None:
         fitted, inference = _condition(model._replace(network=None), basis, y)
     else:
         whitening = _whiten(model.kernel, basis)
-        K = gp.LowRank(*map_rows(_project, (model, basis, whitening), x), whitening)
-        posterior, inference = _infer(model.likelihood, K, y)
+        Phi, residual = map_rows(_project, (model, basis, whitening), x)
+        posterior, inference = _infer(model.likelihood, gp.LowRank(Phi, residual, whitening), y)
         fitted = Fitted(model, basis, posterior)
     if not np.isfinite(inference.log_evidence):
         raise FloatingPointError(

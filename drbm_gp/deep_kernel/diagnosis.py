@@ -51,14 +51,14 @@ def judge(likelihood: gp.Likelihood, latent: gp.Moments, y: np.ndarray) -> float
     return loss
 
 
-def warn_of_bounds(model: DeepKernel, lower: DeepKernel, upper: DeepKernel, error: float) -> None:
+def warn_of_bounds(model: DeepKernel, bounds: list[DeepKernel], error: float) -> None:
     """Warns of a bound that limits the fit, given its held-out squared error.
 
     No noise in float64, a huge variance for a nearly linear function, and ARD's dropping a column are all sound.
     """
 
     def with_bounds(name: str) -> list:
-        found = zip(*(leaves_named(tree[1:], name) for tree in (model, lower, upper)), strict=True)
+        found = zip(*(leaves_named(tree[1:], name) for tree in (model, *bounds)), strict=True)
         return [triple for triple in found if triple[0] is not None]
 
     shortest = [(np.min(b), low, high) for b, low, high in with_bounds("log_beta")]

@@ -161,7 +161,7 @@ def fitting(
     # The evidence of an exact regression with a few hyperparameters is its own calibration.
     exact = regression and not held_out and len(fitted.basis) == len(y)
     held_out = held_out or HeldOut(np.arange(len(y)), inference.left_out)
-    calibration = Calibration(noise=float(final.likelihood.noise + inference.jitter) if regression else 0.0)
+    calibration = Calibration(noise=float(getattr(final.likelihood, "noise", 0) + inference.jitter))
     if recipe.validation_fraction and len(y) >= FEWEST_TO_HOLD_OUT and not exact:
         calibration = calibrate(final.likelihood, held_out.latent, y[held_out.rows])
 
@@ -170,8 +170,8 @@ def fitting(
     if inference.jitter > 0:
         warnings.warn(f"the kernel matrix was singular; {inference.jitter:.2g} was added to its diagonal", stacklevel=2)
     if not tuned.steps:
-        start = started(map_named(model._replace(network=None), log_period=lambda _: 0.0), fitted.basis, y)
-        diagnosis.warn_of_bounds(final, *box(start, y.dtype), loss)
+        start = started(map_named(model._replace(network=None), log_period=lambda _: 0.0), np.asarray(fitted.basis), y)
+        diagnosis.warn_of_bounds(final, box(start, y.dtype), loss)
     if regression:
         error = y - (np.median(y) if tuned.steps else inference.left_out.mean)
         diagnosis.warn_of_wild_targets(raw, y_scale * error, labels.rows)
@@ -186,7 +186,7 @@ def _fit_kernel(
 ) -> tuple[DeepKernel, int]:
     """`fit_hyperparameters` on the features. With inducing inputs z, a sample of the labels is enough."""
     rows = thin(np.arange(len(y)), len(y) if z is None else max(2000, ROWS_PER_INDUCING_POINT * len(z)))
-    f, basis = (None if a is None else embed(model.network, a, y.dtype) for a in (x.select(rows), z))
+    f, basis = embed(model.network, x.select(rows), y.dtype), None if z is None else embed(model.network, z, y.dtype)
     found, evaluations = fit_hyperparameters(model._replace(network=None), f, y[rows], basis, recipe, verbose)
     return found._replace(network=model.network), evaluations
 
@@ -206,7 +206,7 @@ def _cross_fit(
         fitted, inference = condition_rows(own, x.select(known), y[known], z)
         mean, variance = map_rows(predict_latent, fitted, x.select(held))
         if recipe.ard and isinstance(model.likelihood, gp.likelihoods.Gaussian):
-            variance *= left_out.variance.mean() / max(inference.left_out.variance.mean(), 1e-12)
+            variance *= left_out.variance.mean() / max(float(inference.left_out.variance.mean()), 1e-12)
         latents.append((mean, variance))
     return HeldOut.of(folds, latents)
 

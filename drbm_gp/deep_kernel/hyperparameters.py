@@ -73,7 +73,7 @@ def fit_hyperparameters(
         return per_column(start, x.shape[1]) if recipe.ard else start, 0
     with tqdm(desc="kernel", unit=" evaluations", disable=not verbose) as bar:
         loss = general = functools.partial(value_and_grad, _general, jax.device_put((x, inducing)))
-        if inducing is None and isinstance(start.kernel, gp.kernels.Stationary) and not np.ndim(start.kernel.log_beta):
+        if inducing is None and isinstance(start.kernel, gp.kernels.Stationary) and not start.kernel.beta.ndim:
             loss = functools.partial(value_and_grad, _spherical, _distances(x))
         model = _minimize_in_sigma(
             loss, best(loss, start, spherical_starts(start, x, y, overtones)), lower, upper, recipe.max_iter

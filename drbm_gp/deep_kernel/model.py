@@ -1,7 +1,6 @@
 """The model as one pytree, its posterior, and predictions from it."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +22,7 @@ class DeepKernel(NamedTuple):
     `jax.tree_util.Partial`. None is a plain GP.
     """
 
-    network: Callable[[Inputs], Features] | None = None
+    network: Any = None
     kernel: gp.Kernel = gp.kernels.Gaussian()
     likelihood: gp.Likelihood = gp.likelihoods.Gaussian()
 

@@ -51,7 +51,7 @@ class Evidence(Module):
 
         def loss(model: DeepKernel, x: Inputs) -> tuple[Scalar, Any]:
             # Padding is made independent of everything, so that what it adds to the evidence can be taken off again.
-            K = jnp.where(real[:, None] & real, model.prior(x), jnp.diag(~real))
+            K = jnp.where(real[:, None] & real, model.kernel(model.features(x)), jnp.diag(~real))
             value, warm = model.likelihood.log_evidence(K, y, jax.tree.map(lambda column: column[rows], carry))
             if jax.tree.leaves(model.likelihood):
                 value -= model.likelihood.log_predictive(gp.Moments(0 * y, 1 + 0 * y), y).sum(where=~real)

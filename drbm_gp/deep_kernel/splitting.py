@@ -54,11 +54,11 @@ def split(
     rng: np.random.Generator, strata: np.ndarray, n_held: int, repeats: Int[np.ndarray, " rows"] | None
 ) -> tuple[Int[np.ndarray, " held"], Int[np.ndarray, " kept"]]:
     """About `n_held` rows, stratified, and the others. Rows with the same number in `repeats` stay together."""
-    if repeats is None:
-        order = interleave(rng, strata)
-        return order[:n_held], order[n_held:]
-    held = folds(rng, strata, n_held / len(strata), repeats=repeats)[0]
-    return held, np.setdiff1d(np.arange(len(strata)), held)
+    repeats = np.arange(len(strata)) if repeats is None else repeats
+    place = np.argsort(interleave(rng, strata[np.unique(repeats, return_index=True)[1]]))[repeats]
+    order = np.argsort(place, kind="stable")
+    end = np.sum(place <= place[order[n_held - 1]])
+    return order[:end], order[end:]
 
 
 def folds(

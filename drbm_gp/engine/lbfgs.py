@@ -33,7 +33,7 @@ def minimize(
 
     def unflatten(theta: np.ndarray) -> PyTree:
         pairs = zip(np.split(theta, np.cumsum([like.size for like in leaves])), leaves, strict=False)
-        return structure.unflatten(part.reshape(like.shape).astype(like.dtype) for part, like in pairs)
+        return jax.tree.unflatten(structure, [part.reshape(like.shape).astype(like.dtype) for part, like in pairs])
 
     def evaluate(theta: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal worst

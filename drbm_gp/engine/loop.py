@@ -22,7 +22,7 @@ from drbm_gp.storage.checkpoints import Stage
 
 def train_together(jobs: Sequence[Job], checkpoint: Stage | None = None) -> list[Result]:
     """Trains jobs that share their key, data and shapes as one `vmap`. Each stops, or diverges, by itself."""
-    wide = any(np.result_type(leaf) == np.float64 for leaf in jax.tree.leaves(jobs[0].params))
+    wide = any(np.asarray(leaf).dtype == np.float64 for leaf in jax.tree.leaves(jobs[0].params))
     with jax.enable_x64(True) if wide else contextlib.nullcontext():
         saved = checkpoint.load() if checkpoint else None
         if saved and len(saved["results"]) != len(jobs):

@@ -130,7 +130,7 @@ def _describe(job: Job, fingerprint: Fingerprints) -> tuple[Hashable, Hashable]:
     """What jobs must share to be trained together, and what else tells them apart."""
     own, structure = jax.tree.flatten((learner_of(job), job.params, job.carry))
     shared, shared_structure = jax.tree.flatten((jax.random.key_data(job.key), job.sources, as_pytree(job.validate)))
-    shapes = tuple((np.shape(leaf), np.result_type(leaf)) for leaf in own)
+    shapes = tuple((np.shape(leaf), np.asarray(leaf).dtype) for leaf in own)
     kind = structure, shapes, shared_structure, tuple(map(fingerprint, shared)), job.batch_size, job.steps
     return kind, (tuple(map(fingerprint, own)), job.epochs, job.patience, job.limit, job.after_epoch)
 

@@ -5,7 +5,7 @@ import copy
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import jax
 import numpy as np
@@ -58,7 +58,7 @@ class Estimator(BaseEstimator):
     def _recipe(self) -> Bunch:
         """The arguments that shape the fit, with those that stand at their defaults taken from `recipe`."""
         chosen = Bunch()
-        for name, (_, default) in parameters(self.__class__).items():
+        for name, (_, default) in parameters(cast(type, type(self))).items():
             value = getattr(self, name)
             if self.recipe == "paper" and np.array_equal(value, default):
                 value = self._PAPER.get(name, value)
@@ -139,7 +139,7 @@ class Network(Estimator):
         return self.scaling_.rows(X)
 
     def _fit(self, X: Any, **data: Any) -> Self:
-        vars(self).pop("_original", None)
+        self.__dict__.pop("_original", None)
         return super()._fit(X, **data)
 
     def __sklearn_clone__(self) -> Self:

@@ -20,9 +20,17 @@ class Hyperparameters(NamedTuple):
     log_beta: Float[Array, " *dims"]
     log_noise: Scalar
 
-    alpha = property(lambda self: _exp(self.log_alpha))  # type: ignore[misc]
-    beta = property(lambda self: _exp(self.log_beta))  # type: ignore[misc]
-    noise = property(lambda self: _exp(self.log_noise))  # type: ignore[misc]
+    @property
+    def alpha(self) -> Scalar:
+        return _exp(self.log_alpha)
+
+    @property
+    def beta(self) -> Float[Array, " *dims"]:
+        return _exp(self.log_beta)
+
+    @property
+    def noise(self) -> Scalar:
+        return _exp(self.log_noise)
 
     @property
     def kernel(self) -> gp.Kernel:
@@ -45,16 +53,18 @@ class AnyHyperparameters(NamedTuple):
     kernel: gp.Kernel
     log_noise: Scalar
 
-    noise = Hyperparameters.noise  # type: ignore[misc]
+    @property
+    def noise(self) -> Scalar:
+        return _exp(self.log_noise)
 
 
 def hyperparameters(model: DeepKernel, dtype: Any) -> Hyperparameters | AnyHyperparameters:
     """A classifier has no noise, and keeps the value that a regressor starts from."""
     kernel: Any = model.kernel
-    log_noise = np.asarray(getattr(model.likelihood, "log_noise", np.log(0.1)), dtype)
+    log_noise: Any = np.asarray(getattr(model.likelihood, "log_noise", np.log(0.1)), dtype)
     if type(kernel) is gp.kernels.Gaussian:
         return Hyperparameters(kernel.log_alpha, kernel.log_beta, log_noise)  # type: ignore[arg-type]
-    return AnyHyperparameters(kernel, log_noise)  # type: ignore[arg-type]
+    return AnyHyperparameters(kernel, log_noise)
 
 
 def _exp(x: Any) -> Any:

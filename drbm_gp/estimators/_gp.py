@@ -221,7 +221,7 @@ class BaseGP(Estimator):
         A search clones both the GP and the values of its grid. So a cloned GP that is given the clone of a fitted
         network takes the fitted one.
         """
-        network = params.get("network", self.network)
+        network: Any = params.get("network", self.network)
         original = getattr(params.get("network"), "_original", None)
         if any(name.startswith("network__") for name in params):
             params["network"] = clone(thawed(network)) if is_fitted(thawed(network)) else network

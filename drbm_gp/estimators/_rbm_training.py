@@ -77,7 +77,7 @@ def make_job(recipe: Bunch, data: Data, n_outputs: int, exact: bool | None, row_
         validate=data.validation and ValidationError(units, *data.validation, exact, sampling),
         patience=recipe.patience,
         averaging=None if sampling else float(recipe.averaging) or None,
-        carry=Chains(*(np.zeros((n, recipe.n_hidden), np.float32) for n in rows if recipe.persistent)),
+        carry=Chains._make(np.zeros((n, recipe.n_hidden), np.float32) if recipe.persistent else None for n in rows),
         execution=Execution(workspace, ColumnSampling(recipe.sampled_columns) if sampling else None),
         progress=Progress("RBM", "log loss", "validation error") if verbose else None,
     )

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +63,7 @@ class _Scaled(Kernel):
         """The squared length scale β; 1 for a `log_beta` of None."""
         return jnp.exp(0.0 if self.log_beta is None else self.log_beta)
 
-    def _widened(self, x: Points, z: OtherPoints | None) -> tuple[Points, OtherPoints | None]:
+    def _widened(self, x: Points, z: OtherPoints | None) -> tuple[Points, Any]:
         """The inputs in the parameters' dtype, if that is wider."""
         check_shapes("n dims, m dims, dims?", x=x, z=z, beta=self.beta)
         return jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(a, self.alpha)), (x, z))
@@ -77,7 +77,7 @@ class Stationary(_Scaled):
         raise NotImplementedError
 
     def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
-        return self.alpha * self.correlation(squared_distances(*self._widened(x, z), self.beta))
+        return self.alpha * self.correlation(squared_distances(*self._widened(x, z), beta=self.beta))
 
     def diagonal(self, x: Points) -> Vector:
         return jnp.full(len(x), self.alpha, jnp.result_type(x, self.alpha))
@@ -135,8 +135,8 @@ class Linear(_Scaled):
     """α (1 + Σₖ xₖzₖ / βₖ): linear functions with an intercept."""
 
     def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
-        x, z = self._widened(x, x if z is None else z)
-        return self.alpha * (1 + matmul(x / self.beta, jnp.transpose(z)))
+        a, b = self._widened(x, x if z is None else z)
+        return self.alpha * (1 + matmul(a / self.beta, b.T))
 
 
 class Tanimoto(_Scaled):
@@ -146,9 +146,9 @@ class Tanimoto(_Scaled):
     """
 
     def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
-        x, z = (a * self.beta**-0.5 for a in self._widened(x, x if z is None else z))
-        both = matmul(x, z.T)
-        either = jnp.sum(x**2, axis=1)[:, None] + jnp.sum(z**2, axis=1) - both
+        a, b = (rows * self.beta**-0.5 for rows in self._widened(x, x if z is None else z))
+        both = matmul(a, b.T)
+        either = jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1) - both
         return self.alpha * jnp.where(either > 0, both / jnp.where(either > 0, either, 1), 1)
 
 

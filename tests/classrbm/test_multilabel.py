@@ -6,7 +6,7 @@ import pytest
 from drbm_gp import classrbm, rbm
 from drbm_gp.classrbm import multilabel
 from drbm_gp.training import Batch
-from drbm_gp.training.classification import ClassifierObjective, MultiLabelObjective
+from drbm_gp.training.classification import Chains, ClassifierObjective
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -49,7 +49,7 @@ def test_the_generative_update_tends_to_the_gradient_of_the_joint_likelihood(per
         return jnp.log(joint(p, tiny.states(3)).sum()) - jnp.log((joint(p, X).sum(-1) * AGREE).sum(1)).mean()
 
     batch = Batch((np.tile(X, (8000, 1)), np.tile(KNOWN, (8000, 1))), np.full(24_000, 1 / 24_000))
-    objective = MultiLabelObjective(rbm.Bernoulli(), disc=None, gen=1.0, k=1 if persistent else 15)
+    objective = ClassifierObjective(rbm.Bernoulli(), exact=True, disc=None, gen=1.0, k=1 if persistent else 15)
     tiny.assert_trees_close(settled(objective, batch, persistent), jax.grad(loss)(P), atol=0.015)
 
 
@@ -64,7 +64,7 @@ def test_persistent_chains_over_classes_reach_the_exact_gradient():
 
 
 def settled(objective, batch, persistent):
-    carry, step = (np.zeros((24_000, 2)), None) if persistent else None, jax.jit(objective)
+    carry, step = Chains(np.zeros((24_000, 2)) if persistent else None), jax.jit(objective)
     for i in range(15 if persistent else 1):
         gradient, carry, _ = step(jax.random.key(i), P, carry, batch)
     return gradient

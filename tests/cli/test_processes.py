@@ -19,6 +19,8 @@ from drbm_gp.estimators import RBMClassifier
 from drbm_gp.storage import archive
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 # A job in a shell's background would otherwise ignore Ctrl-C, and Gloo would listen on the host's own address.
 LAUNCH = """
 import functools, signal, sys

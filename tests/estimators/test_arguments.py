@@ -9,7 +9,7 @@ from sklearn.base import clone
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
 from tests import tiny
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 X, Y = tiny.prototypes(40, classes=2, flip=0.25)
 NETWORK = DBN((5,), epochs=10).fit(X)
 NO_EFFECT = {

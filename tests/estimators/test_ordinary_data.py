@@ -91,8 +91,8 @@ def test_a_bound_draws_a_warning_only_where_it_limits_the_fit():
         GPRegressor(precision="float32").fit(U[:200], F[:200])
     models = [DeepKernel(kernel=gp.kernels.Gaussian(0.0, b)) for b in (0.0, -14.0, np.array([0, 14.0]))]
     with pytest.warns(UserWarning, match="length scale ended on its bound"):
-        warn_of_bounds(models[1], *box(models[0], np.float32), 1.0)
-    warn_of_bounds(models[2], *box(models[0], np.float32), 1.0)
+        warn_of_bounds(models[1], box(models[0], np.float32), 1.0)
+    warn_of_bounds(models[2], box(models[0], np.float32), 1.0)
 
 
 def test_one_far_input_does_not_hide_the_others():

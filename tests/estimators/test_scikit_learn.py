@@ -18,6 +18,7 @@ X, Y = tiny.prototypes(60)
 FRAME = pd.DataFrame(X).add_prefix("column ")
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         DBN((4,), epochs=1),

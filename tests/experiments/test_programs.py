@@ -11,6 +11,8 @@ from experiments.benchmarks import races
 from experiments.common import baselines
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 FAKE_DATA = """
 import runpy, sys, numpy as np
 from drbm_gp.io import datasets

@@ -33,10 +33,10 @@ def test_sampling_every_column_is_the_dense_update():
 
 def test_a_wide_input_is_learnt_from_few_columns():
     wide = scipy.sparse.hstack([X, scipy.sparse.csr_array((len(X), 5000))], format="csr")
-    sampling = clone(MODEL).set_params(sampled_columns=8, dropout=0)
+    sampling = clone(MODEL).set_params(sampled_columns=8, dropout=0, epochs=60)
     assert sampling.fit(wide, Y).score(wide, Y) > 0.9
     touched = np.mean(sampling.params_.b != np.median(sampling.params_.b))
-    assert 12 < 5012 * touched <= 12 + 8 * 80
+    assert 12 < 5012 * touched <= 12 + 8 * 240
     with pytest.raises(ValueError, match="Gaussian"):
         sampling.fit(X - 0.5, Y)
 
