@@ -56,7 +56,11 @@ def accuracy(experiment: str, panel: str, metric: str) -> str:
 def _honesty(experiment: str, name: str, metric: str) -> str:
     (first, first_style), (second, second_style) = _HONESTY[metric]
     one = show(values(experiment, name, first), first_style, spread=False)
-    return one if one == ABSENT else f"{one} / {show(values(experiment, name, second), second_style, spread=False)}"
+    return (
+        one
+        if one == ABSENT
+        else f"{one.removesuffix('†')} / {show(values(experiment, name, second), second_style, spread=False)}"
+    )
 
 
 def honesty(experiment: str, panel: str, metric: str) -> str:
@@ -78,7 +82,7 @@ def reuters() -> str:
 
     def ratio(model: str, kernel: str, labels: int) -> str:
         ours, standard = (column(name, kernel, labels) for name in (model, "standard"))
-        return show(np.array([ours.mean() / standard.mean()]), ".2f") if ours.size and standard.size else ABSENT
+        return show(ours.mean(keepdims=True) / standard.mean(), ".2f") if ours.size and standard.size else ABSENT
 
     rows = []
     for kernel, (labels, paper) in itertools.product(_KERNELS, zip(_LABELS, _PAPER_REUTERS, strict=True)):
@@ -96,7 +100,7 @@ def reuters() -> str:
 def _summary(experiment: str, name: str, metric: str) -> str:
     """A metric and the two measures of uncertainty."""
     score = show(values(experiment, name, metric), _STYLES[metric])
-    return score if score == ABSENT else f"{score}; {_honesty(experiment, name, metric)}"
+    return score if score == ABSENT else f"{score.removesuffix('†')}; {_honesty(experiment, name, metric)}"
 
 
 def _by_labels(rows: Iterable[Sequence[str]]) -> str:

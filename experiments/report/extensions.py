@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from experiments.report.cells import ABSENT, cells, show, table, values
+from experiments.report.cells import ABSENT, UNSIGNED, cells, show, table, values
 
 _TITLES = {
     "error": ("Test error", ".2%"),
@@ -37,7 +37,7 @@ def multiclass() -> str:
         "gp/fine": "GP, fine-tuned (the defaults)",
         "svm/fine": "SVM on that GP's features",
     }
-    return _rows("multiclass", titles, (*_CLASSIFICATION, "seconds"))
+    return _rows("multiclass", titles, _CLASSIFICATION)
 
 
 def inducing() -> str:
@@ -49,7 +49,7 @@ def inducing() -> str:
 def likelihood() -> str:
     def estimate(name: str, way: str) -> str:
         cell = cells("likelihood").get(name)
-        return f"{cell[way]:.2f} ± {cell[f'{way}_error']:.2f}" if cell else ABSENT
+        return f"{cell[way]:.2f} ± {cell[f'{way}_error']:.2f}{'†' * (UNSIGNED in cell)}" if cell else ABSENT
 
     titles = {
         "small": "log Z, 784×20",

@@ -98,7 +98,7 @@ def random_bits() -> str:
     rows = [
         [who, _seconds(found[who]["seconds"]), "–".join(map(_seconds, found[who]["range"]))]
         for who in found
-        if who != "seconds"
+        if isinstance(found[who], dict)
     ]
     return table(["Generator", "Seconds", "Range"], rows)
 

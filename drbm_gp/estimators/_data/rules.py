@@ -60,28 +60,30 @@ class Rules:
     def classifier_perturbation(self, kind: Kind, x: Rows, y: np.ndarray, n_hidden: int) -> Perturbation:
         """For the discriminative term of a classification RBM. A small one has little to spare for dropout."""
         if kind == "images":
-            return _within_margins(x, y, 0.15 * min(n_hidden / 1500, 1), 0.07)
+            step = min(0.75 * _margin(x, y, 0.25), 0.07)
+            return Perturbation(round(0.15 * min(n_hidden / 1500, 1) * step / 0.07, 3), round(step, 3))
         return Perturbation(0.5 * (kind == "words"), 0.0)
 
     def tuning_perturbation(self, kind: Kind, x: Rows, y: np.ndarray) -> Perturbation:
         """For fine-tuning a deep kernel. In a table no other column makes up for one that is dropped."""
         if kind in ("table", "words"):
             return Perturbation(0.25 * (kind == "words"), 0.0)
-        return _within_margins(x, y, 0.25, 0.07 if kind == "images" else 0.03)
+        # Among a few labels the low quantiles say more of their sparseness than of the targets, so this is the median.
+        most = 0.07 if kind == "images" else 0.03
+        step = min(0.55 * _margin(x, y, 0.5), most)
+        return Perturbation(round(0.25 * step / most, 3), round(step, 3))
 
     def repeats(self, X: Any) -> Int[np.ndarray, " rows"] | None:
         """A number for each row, equal for rows that must be held out together; None if there are no such."""
         return equal_rows(X)
 
 
-def _within_margins(x: Rows, y: np.ndarray, most_dropout: float, most_step: float) -> Perturbation:
-    """A step that leaves three rows in four well on their side of the `margins`, and dropout in proportion.
+def _margin(x: Rows, y: np.ndarray, quantile: float) -> float:
+    """A quantile of the rows' `margins` over their mean length, or 0 if that is negative.
 
     Where classes overlap, a larger step teaches wrong labels. y holds class indices, or else numbers.
     """
     rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MARGIN_ROWS])
     y = y[rows, None] == np.unique(y) if y.dtype.kind == "i" else np.nan_to_num(y[rows]).reshape(len(rows), -1)
     found = margins(sample := x[rows], y)
-    room = float(np.quantile(found, 0.25) / np.linalg.norm(sample, axis=1).mean()) if found.size else 0.0
-    share = min(max(room, 0) / most_step, 1)
-    return Perturbation(round(share * most_dropout, 3), round(min(max(0.75 * room, 0), most_step), 3))
+    return max(float(np.quantile(found, quantile) / np.linalg.norm(sample, axis=1).mean()), 0) if found.size else 0.0
