@@ -33,7 +33,7 @@ def values(experiment: str, name: str, metric: str) -> np.ndarray:
 
 
 def show(found: np.ndarray, style: str, paper: float = np.inf, spread: bool = True) -> str:
-    """The mean ± the standard deviation, marked ✗ if the mean is above the paper's figure, and † if it is `Unsigned`."""
+    """The mean ± the standard deviation, marked ✗ if above the paper's figure, and † if `Unsigned`."""
     if not len(found):
         return ABSENT
     mark, found = "†" * isinstance(found, Unsigned), np.asarray(found)

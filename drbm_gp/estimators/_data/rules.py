@@ -70,7 +70,7 @@ class Rules:
             return Perturbation(0.25 * (kind == "words"), 0.0)
         # Among a few labels the low quantiles say more of their sparseness than of the targets, so this is the median.
         most = 0.07 if kind == "images" else 0.03
-        step = min(0.55 * _margin(x, y, 0.5), most)
+        step = min(2 / 3 * _margin(x, y, 0.5), most)
         return Perturbation(round(0.25 * step / most, 3), round(step, 3))
 
     def repeats(self, X: Any) -> Int[np.ndarray, " rows"] | None:
