@@ -55,12 +55,8 @@ def accuracy(experiment: str, panel: str, metric: str) -> str:
 
 def _honesty(experiment: str, name: str, metric: str) -> str:
     (first, first_style), (second, second_style) = _HONESTY[metric]
-    one = show(values(experiment, name, first), first_style, spread=False)
-    return (
-        one
-        if one == ABSENT
-        else f"{one.removesuffix('†')} / {show(values(experiment, name, second), second_style, spread=False)}"
-    )
+    one = show(values(experiment, name, first), first_style, spread=False).removesuffix("†")
+    return one if one == ABSENT else f"{one} / {show(values(experiment, name, second), second_style, spread=False)}"
 
 
 def honesty(experiment: str, panel: str, metric: str) -> str:
@@ -129,9 +125,9 @@ def parity_rivals() -> str:
 
 
 def end_to_end() -> str:
-    styles = {"rmse": ".2f", "coverage": ".1%", "log_density": ".2f", "seconds": ".0f", "peak_gib": ".1f"}
+    styles = {"rmse": ".2f", "coverage": ".1%", "log_density": ".2f", "peak_gib": ".1f"}
     row = [show(values("faces", "clean/end_to_end", metric), style) for metric, style in styles.items()]
-    return table(["RMSE, degrees", "Coverage", "Log density", "Seconds", "Peak GiB"], [row])
+    return table(["RMSE, degrees", "Coverage", "Log density", "Peak GiB"], [row])
 
 
 def remedies() -> str:
