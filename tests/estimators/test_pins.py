@@ -6,6 +6,7 @@ import pytest
 from tests.fixtures.pins import FITS, RECORD, outcome
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", FITS)
 def test_a_small_fit_gives_what_it_gave(name):

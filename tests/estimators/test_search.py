@@ -20,6 +20,7 @@ def total(model, x, y):
     return float(np.sum(output(x) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "grid", "y"),
     [
