@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["classrbm", "gp", "load", "rbm", "save"]
 __version__ = "0.1.0"
+_SUBMODULES = "classrbm", "deep_kernel", "engine", "estimators", "gp", "graph", "plots", "rbm", "training"
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -29,6 +30,6 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("classrbm", "deep_kernel", "engine", "estimators", "gp", "plots", "rbm", "training"):
+    if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

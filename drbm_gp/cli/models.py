@@ -49,7 +49,7 @@ def define_training_flags(values: flags.FlagValues, title: str, models: dict[str
     flags.DEFINE_string("model", None, f"One of {', '.join(models)}.", **here)
     flags.DEFINE_string("train", None, "The training data. Rows with an empty target are unlabelled.", **here)
     define_target_flags(values, title)
-    flags.DEFINE_string("unlabeled", None, "More rows without targets. A GP pretrains a DBN on them.", **here)
+    flags.DEFINE_string("unlabeled", None, "More rows without targets, to pretrain and fine-tune on.", **here)
     flags.DEFINE_string("network", None, "For a GP: a saved DBN or RBM classifier to build on.", **here)
     flags.DEFINE_string(
         "groups", None, "For a GP: a column whose equal values are held out together, such as a subject.", **here
@@ -107,8 +107,6 @@ class Task:
                 f"the target has {classes:,} different values in {len(examples.y):,} rows, too many to be "
                 "classes; check --target, or use --model=gp_regressor"
             )
-        if network is not None and examples.X_unlabeled is not None:
-            console.say("the unlabelled rows are not used, as --network is already trained")
         validation = None
         if values.validation:
             validation = reader.test(values.validation, examples.schema, numeric=numeric)
@@ -147,7 +145,7 @@ class Task:
     def data(self) -> dict[str, Any]:
         """What there is to pass to `fit` besides X and y."""
         extra: dict[str, Any] = {}
-        if self.examples.X_unlabeled is not None and self.network is None:
+        if self.examples.X_unlabeled is not None:
             extra["X_unlabeled"] = self.examples.X_unlabeled
         if self.examples.groups is not None:
             extra["groups"] = self.examples.groups
@@ -185,5 +183,5 @@ def _check_flags(values: flags.FlagValues, estimator: Any, texts: dict[str, str]
     for name in foreign + [name for name in applies if values[name].value and not applies[name]]:
         raise UsageError(f"--{name} does not apply to --model={values.model}")
     if values.network:
-        for name in [*pretraining, *given(values, ["unlabeled", "categorical"])]:
+        for name in [*pretraining, *given(values, ["categorical"])]:
             raise UsageError(f"--{name} does not apply with --network, which is already trained")

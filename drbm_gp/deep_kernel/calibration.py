@@ -7,6 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.optimize
+import scipy.special
 from jaxtyping import Array, Float, Int
 
 from drbm_gp import gp
@@ -63,6 +65,15 @@ def calibrate(likelihood: gp.Likelihood, latent: gp.Moments, y: Array | np.ndarr
     start = np.zeros(2, jax.dtypes.canonicalize_dtype(y.dtype))
     logs = minimize(lambda logs: _loss(logs, likelihood, latent, y), start, -4.0, 4.0, max_iter=50)
     return Calibration(*map(math.exp, logs))
+
+
+def temperature(log_odds: Float[np.ndarray, "n classes"], targets: Float[np.ndarray, "n classes"]) -> float:
+    """The T that maximises Σᵢₖ tᵢₖ log softmax(sᵢ / T)ₖ − (log T)²/2. The prior is for a few labels, all right."""
+
+    def loss(t: float) -> float:
+        return t**2 / 2 - np.sum(targets * scipy.special.log_softmax(log_odds / np.exp(t), 1))
+
+    return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-4, 4)).x))
 
 
 @jax.jit

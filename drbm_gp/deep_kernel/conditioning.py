@@ -11,7 +11,7 @@ from scipy.cluster.vq import kmeans2
 from drbm_gp import gp
 from drbm_gp.deep_kernel.model import DeepKernel, Fitted, condition
 from drbm_gp.engine.placement import available_bytes
-from drbm_gp.engine.rows import Rows, map_rows, thin
+from drbm_gp.engine.rows import Rows, call_on_rows, map_rows, thin
 from drbm_gp.gp import inducing
 from drbm_gp.gp.likelihoods import Inference
 
@@ -23,7 +23,7 @@ _SQUARE_ARRAYS, _TALL_ARRAYS = 8, 3
 
 def embed(network: Any, x: Rows, dtype: Any) -> Float[np.ndarray, "rows features"]:
     """F(x | W) on the host, in this dtype."""
-    return (x.dense() if network is None else map_rows(_call, network, x)).astype(dtype, copy=False)
+    return (x.dense() if network is None else call_on_rows(network, x)).astype(dtype, copy=False)
 
 
 def choose_inducing(rng: np.random.Generator, network: Any, x: Rows, n: int) -> Rows:
@@ -82,10 +82,6 @@ def check_gp_fits(y: np.ndarray, n_inducing: int | None) -> None:
             f"{model} on {len(y):,} labels needs about {needed / 2**30:,.0f} GiB, and there are "
             f"{available / 2**30:,.0f}: {remedy}, or use fewer labels"
         )
-
-
-def _call(network: Any, x: Any) -> Any:
-    return network(x)
 
 
 def _project(given: tuple[DeepKernel, Any, Any], x: Any) -> Any:

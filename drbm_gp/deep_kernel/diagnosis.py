@@ -37,18 +37,19 @@ def warn_of_wild_targets(
         )
 
 
-def judge(likelihood: gp.Likelihood, latent: gp.Moments, y: np.ndarray) -> float:
-    """The mean loss of held-out predictions. Warns unless they beat their own average by more than chance."""
+def judge(likelihood: gp.Likelihood, latent: gp.Moments, y: np.ndarray) -> Float[np.ndarray, " rows"]:
+    """The losses of held-out predictions. Warns unless they beat their own average by more than chance."""
     mean, variance = map(np.asarray, latent)
     blind = gp.Moments(0 * mean + mean.mean(axis=0), 0 * mean + mean.var(axis=0) + variance.mean(axis=0))
-    loss, constant = (float(np.mean(held_out_losses(likelihood, found, y))) for found in (latent, blind))
+    losses = np.asarray(held_out_losses(likelihood, latent, y))
+    loss, constant = losses.mean(), float(np.mean(held_out_losses(likelihood, blind, y)))
     if len(y) >= FEWEST_TO_HOLD_OUT and np.ptp(y) and constant - loss < abs(constant) * max(4 / len(y), 0.01):
         warnings.warn(
             "on held-out labels the model is no better than a constant: the inputs may say nothing of the target, "
             "or it may take more labels, more inducing points, or ard=True if only a few columns matter",
             stacklevel=2,
         )
-    return loss
+    return losses
 
 
 def warn_of_bounds(model: DeepKernel, bounds: list[DeepKernel], error: float) -> None:

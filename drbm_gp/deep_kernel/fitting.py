@@ -21,6 +21,7 @@ from drbm_gp.deep_kernel.conditioning import (
     embed,
 )
 from drbm_gp.deep_kernel.fine_tuning import FineTuned, fine_tune
+from drbm_gp.deep_kernel.graphs import graphs_in, tabulated
 from drbm_gp.deep_kernel.hyperparameters import box, fit_hyperparameters, per_column
 from drbm_gp.deep_kernel.model import DeepKernel, Fitted, predict_latent
 from drbm_gp.deep_kernel.recipes import Recipe
@@ -60,6 +61,14 @@ class Report(NamedTuple):
     converged: bool
 
 
+class Outcome(NamedTuple):
+    """A fit, with the held-out loss of each label that was fitted; NaN for those that were never held out."""
+
+    fitted: Fitted
+    report: Report
+    losses: Float[np.ndarray, " labels"]
+
+
 def fit(
     key: PRNGKeyArray, model: DeepKernel, x: Any, y: Any, recipe: Recipe = _DEFAULT, **options: Any
 ) -> tuple[Fitted, Report]:
@@ -92,7 +101,7 @@ def sweep(
     """`fit` for each model and recipe, on the same folds. Those that differ only in numbers train as one `vmap`.
 
     A trial that diverged gives its error. Folds are made of whole `groups`, if those are given. A run that was killed
-    resumes from its `checkpoint_dir`.
+    resumes from its `checkpoint_dir`. A network under a graph kernel is not fine-tuned.
     """
     x, y = x.tocsr() if hasattr(x, "tocsr") else np.asarray(x), np.asarray(y, float)
     if x.ndim != 2 or y.shape[:1] != x.shape[:1] or not (np.isfinite(y).all() and np.isfinite(x.sum())):
@@ -109,7 +118,7 @@ def sweep(
         labels = arrange(_rng(key), targets, classes, recipe.validation_fraction, groups, equal_rows(x))
         rows = Rows((x,), dtype=_dtype() if model.network is None else np.float32)
         try:
-            fitted, report = yield from fitting(key, model, rows, y, recipe, labels, verbose)
+            fitted, report, _ = yield from fitting(key, model, rows, y, recipe, labels, verbose)
         except FloatingPointError as error:
             return error
         if not report.converged:
@@ -122,7 +131,7 @@ def sweep(
     }
     data = {
         "key": jax.random.key_data(key),
-        "models": digest([model for model, _ in trials]),
+        "models": checkpoint_dir and digest([model for model, _ in trials]),
         "x": x,
         "y": y,
         "groups": groups,
@@ -132,8 +141,10 @@ def sweep(
 
 def fitting(
     key: PRNGKeyArray, model: DeepKernel, x: Rows, y: np.ndarray, recipe: Recipe, labels: Labels, verbose: bool
-) -> Plan[tuple[Fitted, Report]]:
+) -> Plan[Outcome]:
     """`fit` as a plan, on the rows and folds of `labels`."""
+    if graphs_in(model.kernel):  # The graph is of the features as they are.
+        model, recipe = tabulated(model), recipe._replace(fine_tune=False)
     regression, x, raw = isinstance(model.likelihood, gp.likelihoods.Gaussian), x.select(labels.rows), y[labels.rows]
     y_mean, y_scale = (float(raw.mean()), float(raw.std()) if np.ptp(raw) else 1.0) if regression else (0.0, 1.0)
     y = ((raw - y_mean) / y_scale).astype(_dtype())
@@ -165,8 +176,10 @@ def fitting(
     if recipe.validation_fraction and len(y) >= FEWEST_TO_HOLD_OUT and not exact:
         calibration = calibrate(final.likelihood, held_out.latent, y[held_out.rows])
 
-    seen = not labels.folds and (tuned.steps or recipe.ard)
-    loss = np.inf if seen else diagnosis.judge(final.likelihood, calibration.apply(held_out.latent), y[held_out.rows])
+    losses, loss = np.full(len(y), np.nan), np.inf
+    if labels.folds or not (tuned.steps or recipe.ard):
+        losses[held_out.rows] = diagnosis.judge(final.likelihood, calibration.apply(held_out.latent), y[held_out.rows])
+        loss = float(losses[held_out.rows].mean())
     if inference.jitter > 0:
         warnings.warn(f"the kernel matrix was singular; {inference.jitter:.2g} was added to its diagonal", stacklevel=2)
     if not tuned.steps:
@@ -178,7 +191,7 @@ def fitting(
     log_evidence = float(inference.log_evidence) - len(y) * float(np.log(y_scale))
     report = log_evidence, loss, tuned.steps, tuned.held_out_loss, evaluations, float(inference.jitter)
     fitted = fitted._replace(calibration=calibration, y_mean=y_mean, y_scale=y_scale)
-    return fitted, Report(*report, bool(inference.converged))
+    return Outcome(fitted, Report(*report, bool(inference.converged)), losses)
 
 
 def _fit_kernel(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from drbm_gp import gp
+from drbm_gp._pytrees import Module
 from drbm_gp.deep_kernel.calibration import Calibration
 from drbm_gp.gp.likelihoods import Inference, Prior
 
@@ -38,6 +39,17 @@ class DeepKernel(NamedTuple):
             return self.kernel(f)
         z = self.features(inducing)
         return gp.low_rank(self.kernel(z), self.kernel(z, f), self.kernel.diagonal(f))
+
+
+class Then(Module):
+    """A network with a `head` on top. Either may be None."""
+
+    network: Any
+    head: Any
+
+    def __call__(self, x: Inputs) -> Features:
+        f = x if self.network is None else self.network(x)
+        return f if self.head is None else self.head(f)
 
 
 class Fitted(NamedTuple):

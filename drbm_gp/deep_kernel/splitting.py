@@ -76,12 +76,7 @@ def folds(
     >>> sorted(map(np.ndarray.tolist, folds(np.random.default_rng(0), np.zeros(4), 0.5, groups=list("abab"))))
     [[0, 2], [1, 3]]
     """
-    if groups is None:
-        unit_of_row = np.arange(len(strata)) if repeats is None else repeats
-        order = interleave(rng, strata[np.unique(unit_of_row, return_index=True)[1]])
-    else:
-        unit_of_row = _join(_check_groups(groups, len(strata)), repeats)
-        order = rng.permutation(unit_of_row.max() + 1)
+    unit_of_row, order = _units(rng, strata, groups, repeats)
     size = int(np.clip(round(fraction * len(order)), 1, len(order) - 1))
     found: list[np.ndarray] = []
     for end in range(size, len(order) + 1, size):
@@ -89,6 +84,23 @@ def folds(
         if sum(map(len, found)) >= _ENOUGH_LABELS and end >= _ENOUGH_GROUPS:
             break
     return found
+
+
+def partition(
+    rng: np.random.Generator, strata: np.ndarray, count: int, groups: Any, repeats: Int[np.ndarray, " rows"] | None
+) -> Int[np.ndarray, " rows"]:
+    """A fold from 0 to `count` − 1 for every row, on the terms of `folds`."""
+    unit_of_row, order = _units(rng, strata, groups, repeats)
+    return (np.argsort(order) * min(count, len(order)) // len(order))[unit_of_row]
+
+
+def _units(rng: np.random.Generator, strata: np.ndarray, groups: Any, repeats: Any) -> tuple[np.ndarray, np.ndarray]:
+    """What each row must stay together with, as a number, and an order in which to hold those out."""
+    if groups is None:
+        unit_of_row = np.arange(len(strata)) if repeats is None else np.unique(repeats, return_inverse=True)[1]
+        return unit_of_row, interleave(rng, strata[np.unique(unit_of_row, return_index=True)[1]])
+    unit_of_row = _join(_check_groups(groups, len(strata)), repeats)
+    return unit_of_row, rng.permutation(unit_of_row.max() + 1)
 
 
 def _check_groups(groups: Any, rows: int) -> Int[np.ndarray, " rows"]:

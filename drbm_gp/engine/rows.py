@@ -129,6 +129,15 @@ def map_rows(function: Callable[[Any, Any], Any], given: PyTree, rows: Rows, blo
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)
 
 
+def call_on_rows(function: Any, rows: Rows, block_rows: int = 512) -> Any:
+    """`map_rows` for a pytree that is called on the rows."""
+    return map_rows(_call, function, rows, block_rows)
+
+
+def _call(function: Any, x: Any) -> Any:
+    return function(x)
+
+
 def thin(rows: Int[np.ndarray, " rows"], most: int) -> Int[np.ndarray, " fewer"]:
     """At most this many of the rows, evenly spaced."""
     return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import itertools
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self, cast
 
@@ -21,7 +22,7 @@ from drbm_gp.estimators._data.inputs import check_extra, check_matrix, check_sup
 from drbm_gp.estimators._data.kinds import Kind
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.scaling import Scaling
-from drbm_gp.estimators._data.version1 import FirstRules
+from drbm_gp.estimators._data.versions import FirstRules, SecondRules
 from drbm_gp.estimators._settings import check_settings, parameters
 from drbm_gp.storage.checkpoints import Stage, format_version
 
@@ -93,6 +94,11 @@ class Estimator(BaseEstimator):
         if self.verbose and findings and jax.process_index() == 0:
             print(f"{type(self).__name__}: {', '.join(findings)}", file=sys.stderr)
 
+    def _warn_unused(self, X_unlabeled: Any, why: str) -> None:
+        """Says that the unlabelled rows, if there are any, did not shape the model."""
+        if X_unlabeled is not None:
+            warnings.warn(f"the {X_unlabeled.shape[0]:,} unlabelled rows {why}", stacklevel=2)
+
     def _threads(self, rows: int) -> contextlib.AbstractContextManager:
         """The context in which to fit this many rows."""
         return contextlib.nullcontext()
@@ -151,7 +157,7 @@ class Network(Estimator):
 
 def rules_of(folder: Any) -> Rules:
     """Those under which the run in this folder began."""
-    return FirstRules() if folder is not None and format_version(folder) == 1 else Rules()
+    return Rules() if folder is None else {1: FirstRules, 2: SecondRules}.get(format_version(folder), Rules)()
 
 
 def is_fitted(estimator: Any) -> bool:

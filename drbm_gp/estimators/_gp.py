@@ -14,13 +14,15 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.frozen import FrozenEstimator
 
-from drbm_gp import deep_kernel, gp, rbm
-from drbm_gp.deep_kernel.conditioning import check_gp_fits
+from drbm_gp import deep_kernel, gp, graph, rbm
+from drbm_gp.deep_kernel.conditioning import check_gp_fits, embed
 from drbm_gp.deep_kernel.fitting import fitting
-from drbm_gp.deep_kernel.splitting import Labels, arrange
+from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
+from drbm_gp.deep_kernel.model import Then
+from drbm_gp.deep_kernel.splitting import Labels, arrange, partition
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.plans import within
-from drbm_gp.engine.rows import Rows, map_rows
+from drbm_gp.engine.rows import Rows, map_rows, thin
 from drbm_gp.estimators._base import Estimator, is_fitted, thawed
 from drbm_gp.estimators._data.inputs import check_support, checked_rows, warn_of_ignored_columns
 from drbm_gp.estimators._data.kinds import KindOfData
@@ -29,6 +31,10 @@ from drbm_gp.estimators._fitted import hyperparameters
 from drbm_gp.estimators._settings import Count, Fraction, Natural, Positive, Weight, random_key, random_rng
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
+from drbm_gp.graph.spectrum import MOST_NODES
+from drbm_gp.semi_supervised.fitting import fitting_with_unlabelled
+from drbm_gp.semi_supervised.lesson import FOLDS, Verdict, too_few
+from drbm_gp.semi_supervised.student import usual_steps
 
 _LARGEST_ON_ONE_THREAD = 3000
 
@@ -37,8 +43,12 @@ ARGUMENTS = """
         is fitted, or frozen, is used as it is, and never changed; otherwise a copy is trained.
       fine_tune: Fine-tune the network through the evidence. Without a network it has no effect.
       ard: Give each feature a length scale of its own.
-      kernel: "gaussian", "matern12", "matern32", "matern52", "linear", "periodic" or "tanimoto"; sums and products
-        such as "linear+matern52"; or in Python a `gp.Kernel`.
+      kernel: "gaussian", "matern12", "matern32", "matern52", "linear", "periodic", "tanimoto" or "graph"; sums and
+        products such as "graph+matern52"; or in Python a `gp.Kernel`. The graph joins the labelled and unlabelled
+        rows, by the features of any network, which is then not fine-tuned.
+      semi_supervised: Fine-tune on the unlabelled rows too, with soft labels from their graph, and keep the result
+        if held-out labels prefer it.
+      semi_supervised_steps: Its Adam steps. None is 20 passes over the rows, within 500 and 4,000 steps.
       recipe: "paper" is the published procedure: the evidence of all the labels, unperturbed and uncalibrated.
         It sets only the arguments that stand at their defaults.
       n_inducing: The number of inducing points, which make the cost linear in the labels. None is an exact GP.
@@ -65,6 +75,9 @@ ARGUMENTS = """
     Attributes:
       network_: The network before fine-tuning, or None.
       stack_: The `rbm.Stack` after fine-tuning. A plain GP's has no layers.
+      head_: What lies between `stack_` and the kernel: a student's last layer, a graph, or None.
+      semi_supervised_: Whether fine-tuning on the unlabelled rows was `used`, the `reason`, and the held-out
+        losses. None if there were no such rows, or it was turned off.
       scaling_: `apply(X)` scales raw inputs for `stack_`.
       recipe_: The arguments as the fit resolved them, by name.
       kind_of_data_: What the inputs were taken for.
@@ -88,7 +101,9 @@ class BaseGP(Estimator):
     # With scikit-learn's metadata routing on, a search hands these to `fit` unasked.
     __metadata_request__fit: ClassVar = {"groups": True, "X_unlabeled": True}
     _is_clone = False
-    _PAPER: ClassVar = {k: v for k, v in deep_kernel.PAPER._asdict().items() if k != "fine_tune_rate"}
+    _PAPER: ClassVar = {k: v for k, v in deep_kernel.PAPER._asdict().items() if k != "fine_tune_rate"} | {
+        "semi_supervised": False
+    }
 
     network: DBN | RBMClassifier | FrozenEstimator | None = None
     fine_tune: bool = True
@@ -96,6 +111,8 @@ class BaseGP(Estimator):
     _: dataclasses.KW_ONLY
     kernel: str | gp.Kernel = "gaussian"
     recipe: Literal["auto", "paper"] = "auto"
+    semi_supervised: bool = True
+    semi_supervised_steps: Count | None = None
     n_inducing: Count | None = None
     ard_spread: Positive | None = 1.5
     standardize: bool = True
@@ -133,12 +150,15 @@ class BaseGP(Estimator):
         """Fits targets as the likelihood takes them; `classes` holds the class indices, if it is classification."""
         recipe, network, dtype = self._recipe(), thawed(self.network), self._dtype
         check_gp_fits(y.astype(dtype), recipe.n_inducing)
+        kernel, pretrained = self._kernel(), is_fitted(network)
+        recipe.fine_tune = recipe.fine_tune and not graphs_in(kernel)
         if isinstance(network, RBMClassifier) and not recipe.fine_tune:
             recipe.validation_fraction = 0.0  # Its features have seen the labels, so that none can calibrate.
         if groups is not None and len(set(np.ravel(groups))) == 1 and (network is None or not recipe.fine_tune):
             groups = None
         rng, targets = random_rng(self.random_state), y if classes is None else classes
-        labels = arrange(rng, targets, classes is not None, recipe.validation_fraction, groups, rules.repeats(X))
+        repeats = rules.repeats(X)
+        labels = arrange(rng, targets, classes is not None, recipe.validation_fraction, groups, repeats)
         if network is None:
             scaling, kind = self._survey(rules, "plain" if recipe.standardize else "raw", X, X_unlabeled)
             stack, x = None, scaling.rows(X, dtype=dtype)
@@ -157,15 +177,37 @@ class BaseGP(Estimator):
                 usual["fine_tune_gibbs_steps"] = 3 * (isinstance(network, DBN) and kind in ("images", "words"))
             self._settle(recipe, usual | {"fine_tune_steps": deep_kernel.Recipe().steps(len(labels.rows))})
 
-        model = deep_kernel.DeepKernel(stack, self._kernel(), self._likelihood())
+        everything, verdict = scaling.rows(X, X_unlabeled, dtype=x.dtype), None
+        if learns_graph := any(part.eigenmap is None for part in graphs_in(kernel)):
+            kernel = with_eigenmap(kernel, _eigenmap(stack, everything, kind))
+        model, key = deep_kernel.DeepKernel(stack, kernel, self._likelihood()), random_key(self.random_state)
         choices = deep_kernel.Recipe(**{name: recipe[name] for name in deep_kernel.Recipe._fields if name in recipe})
-        plan = fitting(random_key(self.random_state), model, x, y, choices, labels, self.verbose)
-        fitted, report = yield from within(lambda: _computing_in(dtype), plan)
+        if teach := rules.teaches and stack and recipe.fine_tune and recipe.semi_supervised and X_unlabeled is not None:
+            unjudged = None if labels.folds else Verdict(False, "no labels are held out to judge what they add")
+            verdict = too_few(len(y), X_unlabeled.shape[0]) or unjudged
+        if teach and verdict is None:
+            self._settle(recipe, {"semi_supervised_steps": usual_steps(len(everything))})
+            own = (None if a is None else np.asarray(a)[labels.rows] for a in (groups, repeats))
+            fold = 1 + partition(rng, (0 * y if classes is None else classes)[labels.rows], FOLDS, *own)
+            given = choices, labels, fold, kind, recipe.semi_supervised_steps, self.verbose
+            plan: Any = fitting_with_unlabelled(key, model, everything, y, *given)
+            (fitted, report, _), verdict = yield from within(lambda: _computing_in(dtype), plan)
+            self._say(verdict.reason)
+        else:
+            plan = fitting(key, model, x, y, choices, labels, self.verbose)
+            fitted, report, _ = yield from within(lambda: _computing_in(dtype), plan)
+        if network is None and not learns_graph:
+            self._warn_unused(X_unlabeled, "only set the scaling: give a network, or kernel='graph+gaussian'")
+        elif pretrained and not learns_graph and not (verdict and verdict.used):
+            why = verdict.reason if verdict else "the network is fitted, and semi-supervised fine-tuning is off"
+            self._warn_unused(X_unlabeled, f"are not used: {why}")
         if not report.converged:
             warnings.warn("expectation propagation did not converge", ConvergenceWarning, stacklevel=2)
 
         self.network_, self.scaling_, self.kind_of_data_, self.recipe_ = network, scaling, kind, recipe
-        self.stack_, self.hyperparameters_ = fitted.model.network or rbm.Stack(()), hyperparameters(fitted.model, dtype)
+        parts = fitted.model.network if isinstance(fitted.model.network, Then) else Then(fitted.model.network, None)
+        self.stack_, self.head_ = parts.network or rbm.Stack(()), parts.head
+        self.hyperparameters_, self.semi_supervised_ = hyperparameters(fitted.model, dtype), verdict
         self.features_, self.posterior_, self.calibration_ = fitted.basis, fitted.posterior, fitted.calibration
         self.log_evidence_, self.jitter_, self.n_iter_ = report.log_evidence, report.jitter, report.evaluations
         self.n_steps_, self.held_out_loss_ = report.steps, report.held_out_loss
@@ -184,6 +226,8 @@ class BaseGP(Estimator):
         inherited = {
             name: getattr(self, name) for name in ("kind_of_data", "recipe") if getattr(network, name) == "auto"
         }
+        if isinstance(network, RBMClassifier) and not self.semi_supervised:
+            inherited["semi_supervised"] = False
         network = clone(network).set_params(verbose=network.verbose or self.verbose, **inherited)._adopt_columns(self)
         vars(network).pop("_original", None)
         if isinstance(network, DBN):
@@ -200,7 +244,9 @@ class BaseGP(Estimator):
         X = checked_rows(self, X, check_range=self.network is not None)
         dtype = self.features_.dtype.type
         with _computing_in(dtype):
-            model = deep_kernel.DeepKernel(self.stack_, self.hyperparameters_.kernel, self._likelihood())
+            model = deep_kernel.DeepKernel(
+                Then(self.stack_, self.head_), self.hyperparameters_.kernel, self._likelihood()
+            )
             fitted = deep_kernel.Fitted(model, self.features_, self.posterior_, self.calibration_)
             found = map_rows(predict, fitted, self.scaling_.rows(X, dtype=np.float32 if self.stack_.layers else dtype))
         return jax.tree.map(lambda part: part.astype(float), found)
@@ -236,6 +282,12 @@ class BaseGP(Estimator):
         if is_fitted(self.network):
             twin.network = copy.copy(self.network)
         return twin
+
+
+def _eigenmap(stack: rbm.Stack | None, x: Rows, kind: str) -> gp.graphs.Eigenmap:
+    if stack is None:
+        return graph.eigenmap(x, kind)
+    return graph.eigenmap(embed(stack, x.select(thin(np.arange(len(x)), MOST_NODES)), np.float32))
 
 
 @contextlib.contextmanager

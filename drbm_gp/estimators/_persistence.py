@@ -10,10 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, gp, rbm
 from drbm_gp.deep_kernel.calibration import Calibration
+from drbm_gp.deep_kernel.graphs import WithCoordinates
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.estimators._base import thawed
 from drbm_gp.estimators._data.scaling import Scaling
 from drbm_gp.estimators._fitted import AnyHyperparameters, Hyperparameters
+from drbm_gp.semi_supervised.lesson import Verdict
+from drbm_gp.semi_supervised.student import Head
 from drbm_gp.storage import archive
 
 # The only classes that a file can name. These names and the classes' field names are part of the format.
@@ -34,10 +37,22 @@ _CLASSES: dict[str, type] = {
     "Scaling": Scaling,
     "AnyHyperparameters": AnyHyperparameters,
     "Recipe": Bunch,
+    "Eigenmap": gp.graphs.Eigenmap,
+    "Projection": gp.graphs.Projection,
+    "Tabulated": gp.graphs.Tabulated,
+    "WithCoordinates": WithCoordinates,
+    "Head": Head,
+    "Verdict": Verdict,
 } | {f"{name}Kernel": getattr(gp.kernels, name) for name in gp.kernels.__all__ if name[0].isupper()}
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
-# What version 1 files lack, and the values under which they predict as they did.
-_SINCE_VERSION_1 = {"kind_of_data_": None, "recipe_": None}
+# What files of earlier versions lack, and the values under which they predict as they did.
+_ALL, _GP = {"kind_of_data_": None, "recipe_": None}, {"head_": None, "semi_supervised_": None}
+_SINCE: dict[str, dict[str, Any]] = {
+    "DBN": _ALL,
+    "GPClassifier": _ALL | _GP,
+    "GPRegressor": _ALL | _GP,
+    "RBMClassifier": _ALL | {"temperature_": 1.0, "semi_supervised_": None},
+}
 _TAG, _SAME_NETWORK = "__class__", "network"
 
 
@@ -85,8 +100,7 @@ def _decode(node: Any) -> Any:
     fields = {name: _decode(field) for name, field in node.items() if name != _TAG}
     if fields.get("network_") == _SAME_NETWORK:
         fields["network_"] = fields["network"]
-    if issubclass(_CLASSES[node[_TAG]], BaseEstimator):
-        fields = _SINCE_VERSION_1 | ({"temperature_": 1.0} if node[_TAG] == "RBMClassifier" else {}) | fields
+    fields = _SINCE.get(node[_TAG], {}) | fields
     value = _CLASSES[node[_TAG]](**{name: field for name, field in fields.items() if not _is_fitted_name(name)})
     for name in filter(_is_fitted_name, fields):
         setattr(value, name, fields[name])

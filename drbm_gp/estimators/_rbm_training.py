@@ -1,7 +1,8 @@
 """From an `RBMClassifier`'s arguments and data to its training job."""
 
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -9,15 +10,17 @@ from jax.tree_util import Partial
 from sklearn.utils import Bunch
 
 from drbm_gp import classrbm
-from drbm_gp.deep_kernel.splitting import split
+from drbm_gp.deep_kernel.splitting import partition, split
 from drbm_gp.engine.batches import batch_rows, steps_per_epoch
-from drbm_gp.engine.job import Execution, Job, Progress
+from drbm_gp.engine.job import Execution, Job, Plan, Progress, Result
 from drbm_gp.engine.optimizers import OPTIMIZERS
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.estimators._data.kinds import Kind
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.scaling import Scaling
 from drbm_gp.estimators._settings import enough_epochs, random_key, random_rng
+from drbm_gp.semi_supervised.classification import taught
+from drbm_gp.semi_supervised.lesson import FOLDS, Verdict, prepare, too_few
 from drbm_gp.training.classification import Chains, ClassifierObjective, ValidationError, sparse
 from drbm_gp.training.column_sampling import ColumnSampling, transposed
 
@@ -81,6 +84,31 @@ def make_job(recipe: Bunch, data: Data, n_outputs: int, exact: bool | None, row_
         execution=Execution(workspace, ColumnSampling(recipe.sampled_columns) if sampling else None),
         progress=Progress("RBM", "log loss", "validation error") if verbose else None,
     )
+
+
+def as_a_student(recipe: Bunch, data: Data, job: Job, first: Result) -> Plan[tuple[Result, Verdict]]:
+    """Trains the job again on soft labels. That is kept unless it has more validation errors than chance explains."""
+    (x, y), unlabelled = data.labelled, cast(Rows, data.unlabelled)
+    if verdict := too_few(len(y), len(unlabelled)):
+        return first, verdict
+    rows = np.r_[np.arange(len(y)) if x.subset is None else x.subset, x.parts[0].shape[0] + np.arange(len(unlabelled))]
+    fold = 1 + partition(random_rng(recipe.random_state), y, FOLDS, None, None)
+    everything = dataclasses.replace(x, parts=x.parts + unlabelled.parts, subset=rows)
+    lesson = prepare(everything, np.eye(len(job.params.d))[y], fold, data.kind)
+    if not lesson.teacher.sound:
+        return first, lesson.verdict
+    second = yield taught(job, lesson)
+    verdict = lesson.verdict._replace(used=True, reason="the evidence shows that neighbouring rows share their classes")
+    if second.diverged:
+        return first, verdict._replace(used=False, reason="the student of the graph diverged")
+    if data.validation:
+        before, after = (result.validation[result.epoch] for result in (first, second))
+        verdict = verdict._replace(supervised_loss=before, student_loss=after)
+        if after - before > math.sqrt(after / len(data.validation[1])):
+            return first, verdict._replace(
+                used=False, reason="validation labels were predicted better without the graph"
+            )
+    return second, verdict
 
 
 def _objective(recipe: Bunch, data: Data, exact: bool | None) -> ClassifierObjective:

@@ -12,7 +12,7 @@ from drbm_gp import deep_kernel, gp
 from drbm_gp.engine.job import Plan
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.targets import encode_classes
-from drbm_gp.estimators._data.version1 import without_noise
+from drbm_gp.estimators._data.versions import without_noise
 from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
 from drbm_gp.estimators._settings import Natural, Positive
 from drbm_gp.gp.links import Link

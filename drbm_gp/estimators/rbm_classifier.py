@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Literal, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
 import scipy.special
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -16,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, rbm
 from drbm_gp._pytrees import Module
+from drbm_gp.deep_kernel.calibration import temperature
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows, map_rows
 from drbm_gp.estimators._base import Network
@@ -23,7 +23,7 @@ from drbm_gp.estimators._data.kinds import KindOfData
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.scaling import Family
 from drbm_gp.estimators._data.targets import check_label_sets, class_indices, encode_classes, is_label_sets
-from drbm_gp.estimators._rbm_training import Data, hold_out, make_job, usual_choices
+from drbm_gp.estimators._rbm_training import Data, as_a_student, hold_out, make_job, usual_choices
 from drbm_gp.estimators._settings import Count, Fraction, Positive, Share, Weight, random_key
 from drbm_gp.training.column_sampling import transposed
 
@@ -45,6 +45,8 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       delta: δ, which is taken off the hidden biases after every update to make the units sparse.
       self_training: The weight of a discriminative term on the unlabelled rows, with labels that the model draws
         for them in the proportions of the real ones. It needs `dropout`, and helps most on text.
+      semi_supervised: Train a second time, with soft labels for the unlabelled rows from their graph, and keep that
+        model unless the validation labels prefer the first. It is for classes, without `sampled_columns`.
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit.
       recipe: "paper" is the published procedure: SGD on one row at a time, with none of our additions.
         It sets only the arguments that stand at their defaults.
@@ -86,6 +88,8 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
       recipe_: The arguments as the fit resolved them, by name.
       kind_of_data_: What the inputs were taken for.
       temperature_: Divides the log odds of `params_` in the predicted probabilities. 1 without validation labels.
+      semi_supervised_: Whether the soft labels were `used`, the `reason`, and the validation errors. None if there
+        were no unlabelled rows, or it was turned off.
       classes_: The labels, in the order of the class indices; or the names or numbers of y's columns.
       multilabel_: Whether y was a matrix.
       best_epoch_: The epoch whose parameters were kept.
@@ -100,6 +104,7 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
     beta: Weight = 0.1
     delta: Weight = 0.0
     self_training: Weight = 0.0
+    semi_supervised: bool = True
     visible: Family = "auto"
     kind_of_data: KindOfData = "auto"
     epochs: Count | None = None
@@ -125,8 +130,10 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
     checkpoint_dir: str | None = None
     verbose: bool = False
 
-    _PAPER: ClassVar = {"optimizer": "sgd", "batch_size": 1, "mean_field": False, "calibrate": False} | dict.fromkeys(
-        ["anneal", "dropout", "adversarial", "averaging", "hidden_bias"], 0.0
+    _PAPER: ClassVar = (
+        {"optimizer": "sgd", "batch_size": 1}
+        | dict.fromkeys(["mean_field", "calibrate", "semi_supervised"], False)
+        | dict.fromkeys(["anneal", "dropout", "adversarial", "averaging", "hidden_bias"], 0.0)
     )
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None) -> Self:
@@ -143,9 +150,21 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         data = hold_out(recipe, rules, self._encode(rules, X, y, **others))
         recipe.kind_of_data = data.kind
         self._settle(recipe, usual_choices(recipe, rules, data))
-        result = yield make_job(recipe, data, len(self.classes_), self._exact, self._inference_size, self.verbose)
+        job = make_job(recipe, data, len(self.classes_), self._exact, self._inference_size, self.verbose)
+        result, verdict = (yield job), None
         if result.diverged:
             raise FloatingPointError(f"the RBM diverged in epoch {len(result.metrics) + 1}: lower learning_rate")
+        if (
+            data.unlabelled
+            and rules.teaches
+            and recipe.semi_supervised
+            and not (self.multilabel_ or self.sampled_columns)
+        ):
+            result, verdict = yield from as_a_student(recipe, data, job, result)
+            self._say(verdict.reason)
+        if not (recipe.beta or recipe.self_training or (verdict and verdict.used)):
+            self._warn_unused(data.unlabelled, "are not used, since beta is 0")
+        self.semi_supervised_ = verdict
         self.params_ = transposed(result.params) if self.sampled_columns else result.params
         self.scaling_, self.kind_of_data_, self.best_epoch_ = data.scaling, data.kind, result.epoch
         self.recipe_, self.temperature_ = (
@@ -159,18 +178,13 @@ class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transforme
         self.history_ = {"log_loss": np.array(result.metrics), "validation_error": errors}
 
     def _temperature(self, x: Rows, y: np.ndarray) -> float:
-        """The T that maximises Σ log p(y | x; T) − (log T)²/2. The prior is for a few labels, all predicted right."""
         log_odds = self._log_odds(x)
         if self.multilabel_:
             log_odds, y = (
                 np.column_stack([0 * log_odds.ravel(), log_odds.ravel()])[~np.isnan(y.ravel())],
                 y[~np.isnan(y)],
             )
-
-        def loss(t: float) -> float:
-            return t**2 / 2 - scipy.special.log_softmax(log_odds / np.exp(t), 1)[np.arange(len(y)), y.astype(int)].sum()
-
-        return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-4, 4)).x))
+        return temperature(log_odds, y[:, None] == np.arange(log_odds.shape[1]))
 
     def _encode(
         self, rules: Rules, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None

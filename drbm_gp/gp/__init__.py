@@ -1,6 +1,6 @@
 """Gaussian processes, as pure functions over arrays."""
 
-from drbm_gp.gp import kernels, likelihoods
+from drbm_gp.gp import graphs, kernels, likelihoods
 from drbm_gp.gp.distances import kernel, squared_distances
 from drbm_gp.gp.inducing import LowRank, low_rank, sparse_condition, sparse_log_marginal
 from drbm_gp.gp.kernels import Kernel
@@ -26,6 +26,7 @@ __all__ = [
     "ep",
     "ep_log_evidence",
     "evidence_gradient",
+    "graphs",
     "inverse_mills_ratio",
     "kernel",
     "kernels",

@@ -1,5 +1,6 @@
 """Kernels as small pytrees. They add and multiply, and a vector `log_beta` makes any of them ARD."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -11,12 +12,13 @@ from jaxtyping import Array, Float
 
 from drbm_gp._pytrees import Module
 from drbm_gp.gp.distances import OtherPoints, Points, kernel_from_distances, squared_distances
+from drbm_gp.gp.graphs import Eigenmap, Tabulated
 from drbm_gp.gp.linalg import Scalar, Vector, matmul
 from drbm_gp.rbm.checks import check_shapes
 
 __all__ = [
-    "Gaussian", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Periodic", "Product", "Stationary", "Sum",
-    "Tanimoto", "named",
+    "Columns", "Gaussian", "Graph", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Periodic", "Product",
+    "Stationary", "Sum", "Tanimoto", "named",
 ]  # fmt: skip
 
 Gram: TypeAlias = Float[Array, "n m"]
@@ -152,6 +154,49 @@ class Tanimoto(_Scaled):
         return self.alpha * jnp.where(either > 0, both / jnp.where(either > 0, either, 1), 1)
 
 
+class Graph(Kernel):
+    """α Σⱼ wⱼ φⱼ(x) φⱼ(z) / mean(w) with wⱼ = (1 + λⱼ / κ max λ)⁻², on the eigenvectors φ of a graph's Laplacian.
+
+    Its functions vary slowly along the data, and freely across gaps. `drbm_gp.graph.eigenmap` learns φ and λ from
+    rows, and a fit leaves them as they are. An estimator learns an `eigenmap` of None from its own rows.
+    """
+
+    eigenmap: Eigenmap | Tabulated | None = None
+    log_alpha: float | Scalar = 0.0
+    log_kappa: float | Scalar = math.log(0.3)
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        a = self._features(x)
+        return matmul(a, (a if z is None else self._features(z)).T)
+
+    def diagonal(self, x: Points) -> Vector:
+        return jnp.sum(self._features(x) ** 2, axis=1)
+
+    def _features(self, x: Points) -> Points:
+        if self.eigenmap is None:
+            raise ValueError("this graph kernel has no graph yet: write Graph(drbm_gp.graph.eigenmap(rows))")
+        eigenvalues = jax.lax.stop_gradient(self.eigenmap.eigenvalues)
+        w = (1 + eigenvalues / (jnp.exp(self.log_kappa) * jnp.maximum(eigenvalues.max(), 1e-12))) ** -2
+        return self.eigenmap(x) * jnp.sqrt(jnp.exp(self.log_alpha) * w / w.mean())
+
+
+class Columns(Kernel):
+    """k(x[start:stop], z[start:stop]). The other columns become zeros, so that ARD's scales keep their places."""
+
+    kernel: Kernel
+    start: int | None = dataclasses.field(default=None, metadata={"static": True})
+    stop: int | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        return self.kernel(*jax.tree.map(self._masked, (x, z)))
+
+    def diagonal(self, x: Points) -> Vector:
+        return self.kernel.diagonal(self._masked(x))
+
+    def _masked(self, x: Points) -> Points:
+        return jnp.where(jnp.zeros(x.shape[1], bool).at[self.start : self.stop].set(True), x, 0)
+
+
 class Sum(Kernel):
     """k₁ + k₂."""
 
@@ -172,7 +217,7 @@ class Product(Kernel):
         return self.first(x, z) * self.second(x, z)
 
 
-_BY_NAME = {cls.__name__.lower(): cls for cls in (Gaussian, Matern12, Matern32, Matern52, Linear, Periodic, Tanimoto)}
+_BY_NAME = {k.__name__.lower(): k for k in (Gaussian, Matern12, Matern32, Matern52, Linear, Periodic, Tanimoto, Graph)}
 
 
 def named(text: str) -> Kernel:

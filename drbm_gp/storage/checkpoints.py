@@ -20,6 +20,8 @@ _WORK_PER_SAVE = 10.0
 _MANIFEST = "run.safetensors"
 # The arguments that version 1 did not have, at the values under which it ran.
 _SINCE_VERSION_1 = {"kernel": "gaussian", "kind_of_data": "auto", "recipe": "auto"}
+# Those that version 2 did not have, at their defaults. A run keeps the meaning that they had when it began.
+_SINCE_VERSION_2 = {"semi_supervised": "True", "semi_supervised_steps": "None"}
 
 
 class Stage:
@@ -68,7 +70,8 @@ def open_run(
       ValueError: the folder belongs to a run with other settings or data; the message names the difference.
     """
     folder = pathlib.Path(folder)
-    own = folder / f"run-{hashlib.sha256(repr([sorted(settings.items()), dict(data)]).encode()).hexdigest()[:12]}"
+    telling = sorted((k, v) for k, v in settings.items() if _SINCE_VERSION_2.get(k.split("__")[-1]) != v)
+    own = folder / f"run-{hashlib.sha256(repr([telling, dict(data)]).encode()).hexdigest()[:12]}"
     if own.exists() or (shared and _differences(folder / _MANIFEST, settings, data) != []):
         folder = own
     manifest = folder / _MANIFEST

@@ -40,15 +40,16 @@ def learnergy(x: np.ndarray, y: np.ndarray, W: np.ndarray, U: np.ndarray, epochs
     return lambda: {"check": check, "log_loss": model.fit(data, batch_size=100, epochs=epochs)[0]}
 
 
-def gpytorch(x: np.ndarray, y: np.ndarray, beta: np.ndarray, noise: float) -> Work:
+def gpytorch(x: np.ndarray, y: np.ndarray, beta: np.ndarray, noise: float, device: str = "cpu") -> Work:
     """With the Cholesky factor, rather than its stochastic approximations."""
     import gpytorch as g
     import torch
 
-    inputs, targets = torch.from_numpy(x), torch.from_numpy(y)
+    inputs, targets = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
     kernel = g.kernels.ScaleKernel(g.kernels.RBFKernel(ard_num_dims=len(beta))).double()
     likelihood = g.likelihoods.GaussianLikelihood().double()
     kernel.base_kernel.lengthscale, kernel.outputscale, likelihood.noise = torch.from_numpy(beta**0.5), 1.0, noise
+    kernel, likelihood = kernel.to(device), likelihood.to(device)
     raw = kernel.base_kernel.raw_lengthscale
 
     def work() -> dict[str, Any]:
@@ -56,7 +57,7 @@ def gpytorch(x: np.ndarray, y: np.ndarray, beta: np.ndarray, noise: float) -> Wo
         with g.settings.fast_computations(False, False, False):
             value = likelihood(g.distributions.MultivariateNormal(0 * targets, kernel(inputs))).log_prob(targets)
             value.backward()
-        slope = (raw.grad / torch.sigmoid(raw)).detach().numpy()
+        slope = (raw.grad / torch.sigmoid(raw)).detach().cpu().numpy()
         return {"check": [value.item(), np.linalg.norm(slope * beta**0.5 / 2)]}
 
     return work

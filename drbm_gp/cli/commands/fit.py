@@ -8,7 +8,7 @@ from drbm_gp.cli.parsing import output_path, require, section
 
 USAGE = (
     f"--model={'|'.join(MODELS)} --train=FILE --target=COLUMN\n"
-    "                   [--unlabeled=FILE | --network=NETWORK] --out=MODEL"
+    "                   [--unlabeled=FILE] [--network=NETWORK] --out=MODEL"
 )
 
 

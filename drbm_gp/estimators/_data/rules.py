@@ -25,6 +25,9 @@ class Perturbation(NamedTuple):
 class Rules:
     """The defaults that depend on the data."""
 
+    # Whether unlabelled rows are given soft labels.
+    teaches = True
+
     def survey(self, rows: Rows, visible: str, kind: str) -> tuple[Scaling, Kind]:
         """The scaling of raw rows, and their kind. Either argument may be "auto".
 

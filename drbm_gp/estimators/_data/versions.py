@@ -1,4 +1,4 @@
-"""The rules under which checkpoints of format version 1 were written.
+"""The rules under which checkpoints of earlier format versions were written.
 
 Such a checkpoint holds parameters, but not the scaling, the split of the labels or the rates that they belong to.
 Resuming it derives those again, so these rules never change.
@@ -14,7 +14,11 @@ from drbm_gp.estimators._data.rules import Perturbation, Rules
 from drbm_gp.estimators._data.scaling import Columns, Scaling, ranges, standard, uniform
 
 
-class FirstRules(Rules):
+class SecondRules(Rules):
+    teaches = False
+
+
+class FirstRules(SecondRules):
     def survey(self, rows: Rows, visible: str, kind: str) -> tuple[Scaling, Kind]:
         (low, high), sample = ranges(*rows.parts), rows.spread(2000)
         chosen = visible in ("auto", "plain")

@@ -1,0 +1,73 @@
+"""From labelled and unlabelled rows to what any student needs: the rows, their teacher, and the perturbation."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from drbm_gp.engine.rows import Rows, thin
+from drbm_gp.graph.spectrum import MOST_NODES
+from drbm_gp.semi_supervised.teacher import MOST_LABELS, Teacher, step_length, teach
+from drbm_gp.training.soft_labels import SoftLabels
+
+FOLDS = 5
+_FEWEST_UNLABELLED = 100
+# The share of the steps for which a student follows its teacher alone.
+_TAUGHT = 0.15
+_WORD_DROPOUT = 0.5
+
+
+class Verdict(NamedTuple):
+    """What came of the unlabelled rows: an estimator's `semi_supervised_`.
+
+    Attributes:
+      used: whether the model is the student.
+      reason: why, in words.
+      graph_gain: the nats that the graph added to the teacher's log evidence.
+      shares: of the classes, or of the levels of a number, as estimated.
+      supervised_loss, teacher_loss, student_loss: on the same held-out labels, for those that were trained.
+    """
+
+    used: bool
+    reason: str
+    graph_gain: float | None = None
+    shares: Float[np.ndarray, " classes"] | None = None
+    supervised_loss: float | None = None
+    teacher_loss: float | None = None
+    student_loss: float | None = None
+
+
+class Lesson(NamedTuple):
+    """The rows of the graph, which start with the labelled rows `taught`, and how a student is to learn them."""
+
+    x: Rows
+    taught: Int[np.ndarray, " labels"]
+    teacher: Teacher
+    dropout: float | None
+    adversarial: float | None
+
+    @property
+    def verdict(self) -> Verdict:
+        """So far."""
+        reason = "the evidence does not show that neighbouring rows share their targets"
+        return Verdict(False, reason, self.teacher.gain, self.teacher.shares)
+
+    def soft_labels(self, steps: int, *heads: int) -> SoftLabels:
+        shares: Any = np.tile(self.teacher.shares, (*heads, 1))
+        return SoftLabels(shares, _TAUGHT * steps)
+
+
+def too_few(labels: int, unlabelled: int) -> Verdict | None:
+    """The verdict on unlabelled rows that are too few to add much."""
+    least = max(labels, _FEWEST_UNLABELLED)
+    return Verdict(False, f"a graph needs at least {least:,} unlabelled rows") if unlabelled < least else None
+
+
+def prepare(
+    x: Rows, targets: Float[np.ndarray, "labels classes"], fold: Int[np.ndarray, " labels"], kind: str
+) -> Lesson:
+    """x starts with the labelled rows. Words are perturbed by dropout, and all else by an adversarial step."""
+    taught = thin(np.arange(len(fold)), MOST_LABELS)
+    x = x.select(np.r_[taught, thin(np.arange(len(fold), len(x)), MOST_NODES - len(taught))])
+    perturbation = (_WORD_DROPOUT, None) if kind == "words" else (None, step_length(x))
+    return Lesson(x, taught, teach(x, targets[taught], fold[taught], kind), *perturbation)

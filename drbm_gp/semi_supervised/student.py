@@ -1,0 +1,105 @@
+"""A network that learns soft labels, and to keep them under perturbation."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from drbm_gp._pytrees import Module
+from drbm_gp.deep_kernel.model import Features, Inputs
+from drbm_gp.engine import Batch, Job, Progress
+from drbm_gp.engine.optimizers import Rate, annealed
+from drbm_gp.gp.linalg import Scalar
+from drbm_gp.rbm.perturbations import perturb
+from drbm_gp.semi_supervised.lesson import Lesson
+from drbm_gp.training import soft_labels
+
+_BATCH, _ROUNDS, _WARM_UP = 200, 20, 100
+_RATE, _MOST_RATE = 0.0012, 0.005
+
+
+class Head(Module):
+    """softmax(f W + b); or, for a number, the mean and standard deviation of its `levels` under that."""
+
+    W: Float[Array, "features classes"]
+    b: Float[Array, " classes"]
+    levels: Float[Array, " classes"] | None = None
+
+    def __call__(self, f: Features) -> Features:
+        return summary(jax.nn.softmax(f @ self.W + self.b), self.levels)
+
+
+def summary(p: Any, levels: Any) -> Any:
+    """What a `Head` makes of its probabilities."""
+    if levels is None:
+        return p
+    mean = jnp.sum(p * levels, axis=1, keepdims=True)
+    return jnp.hstack([mean, jnp.sqrt(jnp.sum(p * (levels - mean) ** 2, axis=1, keepdims=True) + 1e-8)])
+
+
+class Student(NamedTuple):
+    """A network with a head for each of the teacher's, so that one run predicts every label without knowing it."""
+
+    network: Any
+    W: Float[Array, "features heads classes"]
+    b: Float[Array, "heads classes"]
+
+    def __call__(self, x: Inputs) -> Float[Array, "rows heads classes"]:
+        """log p(y | x)."""
+        return jax.nn.log_softmax(jnp.tensordot(self.network(x), self.W, 1) + self.b)
+
+
+class Consistency(Module):
+    """The engine's objective: −Σₖ tₖ(x) log pₖ(x̃), for soft labels t of the clean rows and perturbed rows x̃.
+
+    No label enters but through the teacher, or the network would learn it by heart, for all the heads.
+    """
+
+    labels: soft_labels.SoftLabels
+    dropout: float | None
+    adversarial: float | None
+
+    def __call__(self, key: PRNGKeyArray, params: Student, carry: Any, *batches: Batch) -> tuple[Student, Any, Scalar]:
+        (((x, teacher), weights),) = batches
+        t, carry = self.labels(carry, teacher, params(x), weights)
+
+        def loss(student: Student, x: Inputs) -> Scalar:
+            return -weights @ jnp.sum(t * student(x), axis=2).mean(axis=1)
+
+        x = perturb(key, x, lambda x: jax.grad(loss, 1)(params, x), self.dropout, self.adversarial)
+        value, gradient = jax.value_and_grad(loss)(params, x)
+        return gradient, carry, value
+
+
+def usual_steps(rows: int) -> int:
+    """Twenty passes over the rows, within 500 and 4,000 steps."""
+    return min(max(rows // 10, 500), 4000)
+
+
+def student_job(key: PRNGKeyArray, network: Any, lesson: Lesson, steps: int, verbose: bool) -> Job:
+    """Trains a `Student` on this network. In a narrow one each weight has further to go, and the rate is higher."""
+    network = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), network)
+    width, outputs = jax.eval_shape(network, lesson.x.spread(1)).shape[1], lesson.teacher.log_p.shape[1:]
+    rounds, labels = min(_ROUNDS, steps), lesson.soft_labels(steps, outputs[0])
+    return Job(
+        key,
+        Student(network, np.zeros((width, *outputs), np.float32), np.zeros(outputs, np.float32)),  # type: ignore[arg-type]
+        Consistency(labels, lesson.dropout, lesson.adversarial),
+        Partial(_optimizer, min(_RATE * (1000 / width) ** 0.75, _MOST_RATE), float(steps // rounds * rounds)),
+        ((lesson.x, lesson.teacher.log_p),),
+        rounds,
+        _BATCH,
+        steps=steps // rounds,
+        carry=jax.device_get(labels.start()),
+        progress=Progress("student", "log loss") if verbose else None,
+    )
+
+
+def _optimizer(rate: Rate, steps: Rate) -> optax.GradientTransformation:
+    """Adam's first steps are all of full length, and would saturate the units."""
+    schedule = annealed(rate, 0.5, steps)
+    return optax.adam(lambda step: schedule(step) * jnp.minimum((step + 1) / jnp.minimum(_WARM_UP, steps / 5), 1))
