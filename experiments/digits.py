@@ -45,6 +45,7 @@ def _rivals(record: Record, task: Task) -> None:
     test_features = functools.cache(lambda: task.network.transform(task.x_test))
     graph = functools.cache(lambda: baselines.label_spreading(task.x, task.x_test))
     gp = task.gp(network=RBMClassifier(n_hidden=500, epochs=10, validation_fraction=0, random_state=FLAGS.seed))
+    gp.semi_supervised = False
 
     def on_rbm(rows: np.ndarray) -> dict[str, float]:
         return task.evaluate(gp.fit(task.x[rows], task.y[rows], X_unlabeled=unlabeled))

@@ -12,7 +12,7 @@ from experiments.common.baselines import row_numbers
 from experiments.common.poster import Split, classifier
 from experiments.common.program import FLAGS, Record
 
-_ROWS = ("supervised", "semi_supervised", "self_training", "label_spreading", "svm")
+_ROWS = ("supervised", "semi_supervised", "self_training", "soft_labels", "label_spreading", "svm")
 _LABELS, _VALIDATION = 800, 200
 _REGULARISED = {"dropout": 0.7, "weight_decay": 0.3, "learning_rate": 0.005}
 _SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
@@ -20,12 +20,14 @@ _SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
         "supervised": {"n_hidden": 500, "epochs": 200},
         "semi_supervised": {"n_hidden": 500, "epochs": 6},
         "self_training": {"n_hidden": 500, "epochs": 6, "self_training": 1.0},
+        "soft_labels": {"n_hidden": 500, "epochs": 10},
     },
     "newsgroups": {
         "supervised": {"n_hidden": 100, "epochs": 150} | _REGULARISED,
         "semi_supervised": {"n_hidden": 100, "epochs": 30, "learning_rate": 0.005},
         "self_training": {"n_hidden": 100, "epochs": 30, "self_training": 1.0, "beta": 0.01, "alpha": 0.001}
         | _REGULARISED,
+        "soft_labels": {"n_hidden": 100},
     },
 }
 
@@ -45,9 +47,8 @@ def main() -> None:
         split = Split(full.x[rows], full.y[rows], full.x[held], full.y[held], full.x_test, full.y_test)
         for row in (row for row in _SETTINGS[name] if row in FLAGS.rows):
             data = {} if row == "supervised" else {"X_unlabeled": full.x[rest]}
-            poster.rbm_row(
-                record, split, f"{name}/{row}", classifier(**_SETTINGS[name][row]), seeds=FLAGS.seeds, **data
-            )
+            model = classifier(semi_supervised=row == "soft_labels", **_SETTINGS[name][row])
+            poster.rbm_row(record, split, f"{name}/{row}", model, seeds=FLAGS.seeds, **data)
         if "svm" in FLAGS.rows:
             svm = baselines.rbf_svm(split.x) if name == "mnist" else baselines.tfidf_svm()
             poster.baseline_row(record, split, f"{name}/svm", svm)

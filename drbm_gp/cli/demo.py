@@ -1,4 +1,4 @@
-"""`drbm-gp demo`: the paper's digit magnitude task on scikit-learn's bundled 8×8 digits."""
+"""`drbm-gp demo`: what unlabelled rows buy on the paper's digit magnitude task, with scikit-learn's 8×8 digits."""
 
 import pathlib
 from typing import Any
@@ -13,25 +13,22 @@ _LABELS = 100
 
 
 def run(out: pathlib.Path) -> None:
-    """Trains three GPs on 100 labels, prints their test metrics and draws their predictions to `out`."""
+    """Trains three GPs on the same labels, prints their test metrics and draws their predictions to `out`."""
     X, y = load_digits(return_X_y=True)
     X, X_test, y, y_test = train_test_split(X, y, test_size=500, stratify=y, random_state=0)
-    X_labeled, _, y_labeled, _ = train_test_split(X, y, train_size=_LABELS, stratify=y, random_state=0)
+    X, U, y, _ = train_test_split(X, y, train_size=_LABELS, stratify=y, random_state=0)
 
-    network = DBN(hidden_sizes=(300, 300), epochs=150, batch_size=50, verbose=True).fit(X)
+    network = DBN(hidden_sizes=(200, 200), epochs=100, batch_size=50, verbose=True).fit(U)
     models = {
-        "GPstandard": GPRegressor(),
-        "GP-DBNgreedy": GPRegressor(network, fine_tune=False),
-        "GP-DBNfine": GPRegressor(network),
+        "labels alone": GPRegressor().fit(X, y),
+        "a pretrained network": GPRegressor(network, fine_tune=False).fit(X, y),
+        "unlabelled rows all the way": GPRegressor(network).fit(X, y, X_unlabeled=U),
     }
-    print(f"The value of a handwritten digit, from {_LABELS} labelled images among {len(X):,}")
-    print(f"{'':14}{'RMSE':>6}{'inside the 95% interval':>26}")
-    predictions: dict[str, Any] = {}
+    print(f"The value of a handwritten digit, from {len(X)} labelled images and {len(U):,} unlabelled ones")
+    print(f"{'':28}{'RMSE':>6}{'inside the 95% interval':>26}")
+    predictions: dict[str, Any] = {name: model.predict(X_test, return_std=True) for name, model in models.items()}
     for name, model in models.items():
-        predictions[name] = model.fit(X_labeled, y_labeled).predict(X_test, return_std=True)
-        scores = metrics.regression(y_test, *predictions[name])
-        print(f"{name:14}{scores['rmse']:6.2f}{scores['coverage']:26.0%}", flush=True)
-    if not models["GP-DBNfine"].n_steps_:
-        print("Held-out labels showed no gain from fine-tuning, so GP-DBNfine only recalibrated its intervals.")
+        scores = metrics.evaluate(model, X_test, y_test)
+        print(f"{name:28}{scores['rmse']:6.2f}{scores['coverage']:26.0%}")
     plots.save_figure(plots.predictions(y_test, predictions, label="digit"), out)
     print(f"figure: {out}")

@@ -1,5 +1,6 @@
 """Rescaling a model's predictions on labels that it did not train on."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -76,13 +77,29 @@ def temperature(log_odds: Float[np.ndarray, "n classes"], targets: Float[np.ndar
     return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-4, 4)).x))
 
 
-@jax.jit
-def fit_variance(error: Vector, v: Vector) -> tuple[Scalar, Scalar]:
+def half_width(level: float, residuals: Float[np.ndarray, " n"] | None = None) -> float:
+    """The standard deviations on each side of the mean that hold `level` of the targets.
+
+    That is a normal quantile; or, given held-out |errors| in standard deviations, the ⌈(n + 1)·level⌉th smallest.
+
+    >>> round(half_width(0.95), 2), half_width(0.5, np.array([0.1, 0.2, 9.0]))
+    (1.96, 0.2)
+    """
+    normal = float(scipy.special.ndtri((1 + level) / 2))
+    if residuals is None:
+        return normal
+    rank = math.ceil((len(residuals) + 1) * level)
+    return float(np.sort(residuals)[rank - 1]) if rank <= len(residuals) else max(normal, float(residuals.max()))
+
+
+@functools.partial(jax.jit, static_argnames="narrow")
+def fit_variance(error: Vector, v: Vector, narrow: bool = True) -> tuple[Scalar, Scalar]:
     """The a and σ² under which N(0, a·v + σ²) gives the errors most density, while its 95% interval holds 95%.
 
     Errors that are mostly tiny and now and then large would otherwise get intervals that are nearly always too wide.
-    The coverage may be higher by its sampling error. A GP can be very sure of a wrong answer, too seldom for a few
-    labels to show it, so σ² keeps a share of 10/n. So does a·v, so that the variance grows away from the data.
+    The coverage may be higher by its sampling error, or by any amount unless it is to be `narrow`. A GP can be very
+    sure of a wrong answer, too seldom for a few labels to show it, so σ² keeps a share of 10/n. So does a·v, so that
+    the variance grows away from the data.
     """
     n, mean_v = len(error), jnp.maximum(v.mean(), 1e-8)
     share = jax.nn.sigmoid(jnp.linspace(-math.log(max(n, 100) / 10), 4, 200, dtype=v.dtype))
@@ -90,7 +107,7 @@ def fit_variance(error: Vector, v: Vector) -> tuple[Scalar, Scalar]:
     z2 = jnp.maximum(error**2, 1e-8) / shape
     slack = max(0.01, 2 * math.sqrt(_LEVEL * (1 - _LEVEL) / n))
     least, most = jnp.quantile(z2, jnp.clip(jnp.array([_LEVEL - 0.005, _LEVEL + slack]), 0, 1), axis=1) / _HALF_WIDTH**2
-    size = jnp.clip(z2.mean(axis=1), least, most if _LEVEL + slack < 1 else None)
+    size = jnp.clip(z2.mean(axis=1), least, most if narrow and _LEVEL + slack < 1 else None)
     best = jnp.argmin(jnp.mean(jnp.log(size[:, None] * shape) + z2 / size[:, None], axis=1))
     # The variance of Student's t: an estimate from n labels is itself uncertain.
     size = size[best] * (n + 1) / max(n - 3, 1)

@@ -62,11 +62,15 @@ class Report(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """A fit, with the held-out loss of each label that was fitted; NaN for those that were never held out."""
+    """A fit, with the held-out loss of each label that was fitted; NaN for those that were never held out.
+
+    `residuals` are for `calibration.half_width`, if the errors are too far from normal for its quantiles.
+    """
 
     fitted: Fitted
     report: Report
     losses: Float[np.ndarray, " labels"]
+    residuals: Float[np.ndarray, " labels"] | None = None
 
 
 def fit(
@@ -118,7 +122,7 @@ def sweep(
         labels = arrange(_rng(key), targets, classes, recipe.validation_fraction, groups, equal_rows(x))
         rows = Rows((x,), dtype=_dtype() if model.network is None else np.float32)
         try:
-            fitted, report, _ = yield from fitting(key, model, rows, y, recipe, labels, verbose)
+            fitted, report, *_ = yield from fitting(key, model, rows, y, recipe, labels, verbose)
         except FloatingPointError as error:
             return error
         if not report.converged:

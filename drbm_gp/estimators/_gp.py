@@ -16,7 +16,7 @@ from sklearn.frozen import FrozenEstimator
 
 from drbm_gp import deep_kernel, gp, graph, rbm
 from drbm_gp.deep_kernel.conditioning import check_gp_fits, embed
-from drbm_gp.deep_kernel.fitting import fitting
+from drbm_gp.deep_kernel.fitting import Outcome, fitting
 from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
 from drbm_gp.deep_kernel.model import Then
 from drbm_gp.deep_kernel.splitting import Labels, arrange, partition
@@ -86,6 +86,8 @@ ARGUMENTS = """
       features_: The features of the labelled rows, or of the inducing points.
       posterior_: The `gp.Posterior` on them; with more than two classes, one for each along a leading axis.
       calibration_: The factors on the latent mean and variance, and the noise variance used in predictions.
+      residuals_: For a regression on a student, its held-out errors in standard deviations, which set the width of
+        `predict_interval`. Otherwise None.
       log_evidence_: log p(y | X) of the final kernel.
       jitter_: What had to be added to the diagonal.
       n_iter_: The evaluations of the evidence that L-BFGS took.
@@ -146,7 +148,7 @@ class BaseGP(Estimator):
 
     def _plan_gp(
         self, X: Any, rules: Rules, y: np.ndarray, classes: Any = None, X_unlabeled: Any = None, groups: Any = None
-    ) -> Plan[deep_kernel.Fitted]:
+    ) -> Plan[Outcome]:
         """Fits targets as the likelihood takes them; `classes` holds the class indices, if it is classification."""
         recipe, network, dtype = self._recipe(), thawed(self.network), self._dtype
         check_gp_fits(y.astype(dtype), recipe.n_inducing)
@@ -191,11 +193,12 @@ class BaseGP(Estimator):
             fold = 1 + partition(rng, (0 * y if classes is None else classes)[labels.rows], FOLDS, *own)
             given = choices, labels, fold, kind, recipe.semi_supervised_steps, self.verbose
             plan: Any = fitting_with_unlabelled(key, model, everything, y, *given)
-            (fitted, report, _), verdict = yield from within(lambda: _computing_in(dtype), plan)
+            outcome, verdict = yield from within(lambda: _computing_in(dtype), plan)
             self._say(verdict.reason)
         else:
             plan = fitting(key, model, x, y, choices, labels, self.verbose)
-            fitted, report, _ = yield from within(lambda: _computing_in(dtype), plan)
+            outcome = yield from within(lambda: _computing_in(dtype), plan)
+        fitted, report, *_ = outcome
         if network is None and not learns_graph:
             self._warn_unused(X_unlabeled, "only set the scaling: give a network, or kernel='graph+gaussian'")
         elif pretrained and not learns_graph and not (verdict and verdict.used):
@@ -210,8 +213,9 @@ class BaseGP(Estimator):
         self.hyperparameters_, self.semi_supervised_ = hyperparameters(fitted.model, dtype), verdict
         self.features_, self.posterior_, self.calibration_ = fitted.basis, fitted.posterior, fitted.calibration
         self.log_evidence_, self.jitter_, self.n_iter_ = report.log_evidence, report.jitter, report.evaluations
+        self.residuals_ = outcome.residuals
         self.n_steps_, self.held_out_loss_ = report.steps, report.held_out_loss
-        return fitted
+        return outcome
 
     def _plan_network(
         self, network: Any, rules: Rules, X: Any, classes: np.ndarray | None, unlabeled: Any, labels: Labels

@@ -16,7 +16,7 @@ from drbm_gp.estimators._base import thawed
 from drbm_gp.estimators._data.scaling import Scaling
 from drbm_gp.estimators._fitted import AnyHyperparameters, Hyperparameters
 from drbm_gp.semi_supervised.lesson import Verdict
-from drbm_gp.semi_supervised.student import Head
+from drbm_gp.semi_supervised.student import Doubt, Head
 from drbm_gp.storage import archive
 
 # The only classes that a file can name. These names and the classes' field names are part of the format.
@@ -42,11 +42,12 @@ _CLASSES: dict[str, type] = {
     "Tabulated": gp.graphs.Tabulated,
     "WithCoordinates": WithCoordinates,
     "Head": Head,
+    "DoubtKernel": Doubt,
     "Verdict": Verdict,
 } | {f"{name}Kernel": getattr(gp.kernels, name) for name in gp.kernels.__all__ if name[0].isupper()}
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 # What files of earlier versions lack, and the values under which they predict as they did.
-_ALL, _GP = {"kind_of_data_": None, "recipe_": None}, {"head_": None, "semi_supervised_": None}
+_ALL, _GP = {"kind_of_data_": None, "recipe_": None}, dict.fromkeys(["head_", "semi_supervised_", "residuals_"])
 _SINCE: dict[str, dict[str, Any]] = {
     "DBN": _ALL,
     "GPClassifier": _ALL | _GP,

@@ -3,11 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
-import scipy.special
 from jaxtyping import Float
 from sklearn.base import RegressorMixin
 
 from drbm_gp import gp
+from drbm_gp.deep_kernel.calibration import half_width
 from drbm_gp.engine.job import Plan
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.targets import check_values
@@ -33,7 +33,7 @@ class GPRegressor(RegressorMixin, BaseGP):
         return self._fit(X, y=y, X_unlabeled=X_unlabeled, groups=groups)
 
     def _plan(self, X: Any, rules: Rules, y: Any = None, **data: Any) -> Plan[None]:
-        fitted = yield from self._plan_gp(X, rules, check_values(self, y, X.shape[0]), **data)
+        fitted, *_ = yield from self._plan_gp(X, rules, check_values(self, y, X.shape[0]), **data)
         self.y_mean_, self.y_scale_ = fitted.y_mean, fitted.y_scale
 
     def predict(self, X: Any, return_std: bool = False) -> Predictions | tuple[Predictions, Predictions]:
@@ -47,5 +47,5 @@ class GPRegressor(RegressorMixin, BaseGP):
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, not {level!r}")
         mean, std = self.predict(X, return_std=True)
-        half_width = scipy.special.ndtri((1 + level) / 2) * std
-        return mean - half_width, mean + half_width
+        reach = half_width(level, self.residuals_) * std
+        return mean - reach, mean + reach

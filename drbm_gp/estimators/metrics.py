@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
+from drbm_gp.deep_kernel.calibration import half_width
 from drbm_gp.estimators._data.targets import check_label_sets, check_values, class_indices
 
 __all__ = ["calibration_error", "classification", "evaluate", "multilabel", "regression"]
@@ -19,7 +20,9 @@ def evaluate(model: Any, X: Any, y: Any) -> dict[str, float]:
     """The `regression`, `classification` or `multilabel` metrics of a fitted estimator."""
     if is_regressor(model):
         mean, std = model.predict(X, return_std=True)
-        return regression(check_values(model, y, len(mean)), mean, std)
+        y = check_values(model, y, len(mean))
+        reach = half_width(0.95, getattr(model, "residuals_", None)) * std
+        return regression(y, mean, std) | {"coverage": float(np.mean(np.abs(y - mean) <= reach))}
     if getattr(model, "multilabel_", False):
         p = model.predict_proba(X)
         return multilabel(check_label_sets(y, *p.shape), p)

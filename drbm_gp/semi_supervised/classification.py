@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import PRNGKeyArray
+from scipy.special import log_softmax
 
 from drbm_gp._pytrees import Module
 from drbm_gp.classrbm.gradients import marginal
@@ -18,8 +19,9 @@ from drbm_gp.semi_supervised.lesson import Lesson
 from drbm_gp.training.classification import Chains, ClassifierObjective
 from drbm_gp.training.soft_labels import SoftLabels
 
-# Against 1 for the labelled rows, which the model soon knows by heart.
-_WEIGHT = 3.0
+# The weight is against 1 for the labelled rows, which the model soon knows by heart. Drawn classes are noisy, and
+# less so from a sharpened teacher.
+_WEIGHT, _SHARPNESS = 30.0, 2.0
 
 
 class Taught(Module):
@@ -49,7 +51,7 @@ def taught(job: Job, lesson: Lesson) -> Job:
     return dataclasses.replace(
         job,
         objective=Taught(usual, extra, labels),
-        sources=(job.sources[0], (lesson.x, lesson.teacher.log_p[:, 0])),
+        sources=(job.sources[0], (lesson.x, log_softmax(_SHARPNESS * lesson.teacher.log_p[:, 0], axis=1))),
         steps=steps,
         carry=(job.carry, jax.device_get(labels.start())),
         progress=job.progress and job.progress._replace(title="RBM as a student"),

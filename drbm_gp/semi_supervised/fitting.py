@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from drbm_gp import gp, rbm
-from drbm_gp._pytrees import map_named
+from drbm_gp.deep_kernel.calibration import Calibration, fit_variance
 from drbm_gp.deep_kernel.fitting import Outcome, fitting
-from drbm_gp.deep_kernel.model import DeepKernel, Then
+from drbm_gp.deep_kernel.model import DeepKernel, Then, predict_latent
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.splitting import Labels
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.plans import within
-from drbm_gp.engine.rows import Rows, call_on_rows
+from drbm_gp.engine.rows import Rows, call_on_rows, map_rows
 from drbm_gp.semi_supervised.lesson import Lesson, Verdict, prepare
-from drbm_gp.semi_supervised.student import Head, student_job, summary
+from drbm_gp.semi_supervised.student import Head, student_job, summary, top_kernel
 from drbm_gp.semi_supervised.teacher import held_out
 
 # A student seldom gains more than this on its teacher, so a teacher that is further behind gets none.
@@ -39,8 +39,8 @@ def fitting_with_unlabelled(
     verbose: bool,
 ) -> Plan[tuple[Outcome, Verdict]]:
     """`fitting`, where x has unlabelled rows after those of y. `fold` partitions `labels.rows`, from 1."""
-    said: list[list] = [[], []]
-    outcome = yield from within(lambda: _noting(said[0]), fitting(key, model, x, y, recipe, labels, verbose))
+    said: list = []
+    outcome = yield from within(lambda: _noting(said), fitting(key, model, x, y, recipe, labels, verbose))
     x, y = x.select(np.r_[labels.rows, len(y) : len(x)]), y[labels.rows]
     targets, levels = as_classes(model.likelihood, y)
     lesson = prepare(x, targets, fold, kind)
@@ -55,12 +55,13 @@ def fitting_with_unlabelled(
         verdict = verdict._replace(reason=reason, teacher_loss=float(np.mean(errors[judged] ** 2)))
     if verdict.teacher_loss is not None and verdict.teacher_loss < _MOST_BEHIND * verdict.supervised_loss:  # type: ignore[operator]
         plan = _on_a_student(key, model, lesson, x, y, levels, recipe, fold, steps, verbose)
-        taught = yield from within(lambda: _noting(said[1]), plan)
+        taught = yield from within(lambda: _noting([]), plan)
         verdict = verdict._replace(student_loss=float(taught.losses[lesson.taught][judged].mean()))
         if verdict.student_loss <= verdict.supervised_loss:  # type: ignore[operator]
             reason = "held-out labels were predicted better by a student of the graph"
             outcome, verdict = taught, verdict._replace(used=True, reason=reason)
-    for warning in said[verdict.used]:
+    # What was said of the other model does not apply to a student, unless it was said of the targets.
+    for warning in said if not verdict.used else [w for w in said if "the target of row" in str(w.message)]:
         warnings.warn(warning.message, stacklevel=2)
     return outcome, verdict
 
@@ -95,19 +96,30 @@ def _on_a_student(
 ) -> Plan[Outcome]:
     """The kernel acts on the student's head. A labelled row gets the head that does not know it, as a new row would."""
     result = yield student_job(key, model.network, lesson, steps, verbose)
+    if result.diverged:
+        raise FloatingPointError("fine-tuning on the unlabelled rows diverged: set semi_supervised=False")
     student, head = result.params, np.zeros(len(y), int)
     head[lesson.taught] = fold[lesson.taught]
     f = np.asarray(summary(np.exp(held_out(call_on_rows(student, x.select(np.arange(len(y)))), head)), levels))
-    top = DeepKernel(
-        None, map_named(model.kernel, log_beta=lambda _: None, log_period=lambda _: None), model.likelihood
-    )
+    top = DeepKernel(None, top_kernel(levels), model.likelihood)
     labels = Labels(np.arange(len(y)), [np.flatnonzero(fold == k) for k in np.unique(fold)], grouped=True)
-    fitted, report, losses = yield from fitting(key, top, Rows((f,)), y, recipe._replace(ard=False), labels, verbose)
+    fitted, report, losses, residuals = yield from fitting(
+        key, top, Rows((f,)), y, Recipe(n_inducing=recipe.n_inducing), labels, verbose
+    )
+    if levels is not None:
+        # Nearly every error is tiny, and a few are whole levels: no normal has both their variance and their quantiles.
+        mean, variance = map_rows(predict_latent, fitted, Rows((f,)))
+        error = (y - fitted.y_mean) / fitted.y_scale - mean
+        scale, noise = map(float, fit_variance(error, variance, narrow=False))
+        fitted = fitted._replace(calibration=Calibration(1.0, scale, noise))
+        residuals = np.abs(error) / np.sqrt(scale * variance + noise)
     network = student.network
     if isinstance(network, rbm.Stack):
         network = network._replace(units=model.network.units)
     network = Then(network, Head(student.W[:, 0], student.b[0], levels))
-    return Outcome(fitted._replace(model=fitted.model._replace(network=network)), report._replace(steps=steps), losses)
+    return Outcome(
+        fitted._replace(model=fitted.model._replace(network=network)), report._replace(steps=steps), losses, residuals
+    )
 
 
 @contextlib.contextmanager

@@ -7,14 +7,18 @@ from jaxtyping import Float, Int
 
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.graph.spectrum import MOST_NODES
-from drbm_gp.semi_supervised.teacher import MOST_LABELS, Teacher, step_length, teach
+from drbm_gp.semi_supervised.teacher import MOST_LABELS, Teacher, held_out, step_length, teach
 from drbm_gp.training.soft_labels import SoftLabels
 
 FOLDS = 5
 _FEWEST_UNLABELLED = 100
 # The share of the steps for which a student follows its teacher alone.
 _TAUGHT = 0.15
-_WORD_DROPOUT = 0.5
+_WORD_DROPOUT = 0.2
+# A student gains from its own beliefs, and from long steps, only where there are gaps between the classes. Elsewhere
+# it merges classes until one is left. The sign of gaps is a teacher whose held-out error is low: between these two.
+_CLEAR, _BLURRED = 0.08, 0.18
+_MOST_TRUST, _LEAST_STEP = 0.95, 0.35
 
 
 class Verdict(NamedTuple):
@@ -45,6 +49,7 @@ class Lesson(NamedTuple):
     teacher: Teacher
     dropout: float | None
     adversarial: float | None
+    trust: float
 
     @property
     def verdict(self) -> Verdict:
@@ -54,7 +59,7 @@ class Lesson(NamedTuple):
 
     def soft_labels(self, steps: int, *heads: int) -> SoftLabels:
         shares: Any = np.tile(self.teacher.shares, (*heads, 1))
-        return SoftLabels(shares, _TAUGHT * steps)
+        return SoftLabels(shares, _TAUGHT * steps, self.trust)
 
 
 def too_few(labels: int, unlabelled: int) -> Verdict | None:
@@ -69,5 +74,9 @@ def prepare(
     """x starts with the labelled rows. Words are perturbed by dropout, and all else by an adversarial step."""
     taught = thin(np.arange(len(fold)), MOST_LABELS)
     x = x.select(np.r_[taught, thin(np.arange(len(fold), len(x)), MOST_NODES - len(taught))])
-    perturbation = (_WORD_DROPOUT, None) if kind == "words" else (None, step_length(x))
-    return Lesson(x, taught, teach(x, targets[taught], fold[taught], kind), *perturbation)
+    teacher = teach(x, targets[taught], fold[taught], kind)
+    error = np.mean(held_out(teacher.log_p, fold[taught]).argmax(axis=1) != targets[taught].argmax(axis=1))
+    gaps = float(np.interp(error, (_CLEAR, _BLURRED), (1, 0)))
+    if kind == "words":
+        return Lesson(x, taught, teacher, _WORD_DROPOUT, None, 0.0)
+    return Lesson(x, taught, teacher, None, max(gaps, _LEAST_STEP) * step_length(x), _MOST_TRUST * gaps)

@@ -9,6 +9,7 @@ import optax
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from drbm_gp import gp
 from drbm_gp._pytrees import Module
 from drbm_gp.deep_kernel.model import Features, Inputs
 from drbm_gp.engine import Batch, Job, Progress
@@ -39,6 +40,23 @@ def summary(p: Any, levels: Any) -> Any:
         return p
     mean = jnp.sum(p * levels, axis=1, keepdims=True)
     return jnp.hstack([mean, jnp.sqrt(jnp.sum(p * (levels - mean) ** 2, axis=1, keepdims=True) + 1e-8)])
+
+
+class Doubt(gp.Kernel):
+    """α s(x)² between a row and itself, and otherwise 0, for the standard deviation s that a `Head` gives last."""
+
+    log_alpha: float | Scalar = 0.0
+
+    def __call__(self, x: Features, z: Features | None = None) -> Float[Array, "n m"]:
+        return jnp.diag(self.diagonal(x)) if z is None else jnp.zeros((len(x), len(z)), x.dtype)
+
+    def diagonal(self, x: Features) -> Float[Array, " n"]:
+        return jnp.exp(self.log_alpha) * x[:, -1] ** 2
+
+
+def top_kernel(levels: Any) -> gp.Kernel:
+    """For a `Head`. It is linear, since a kernel that bends would bend to the few labels that the student got wrong."""
+    return gp.kernels.Linear() if levels is None else gp.kernels.Columns(gp.kernels.Linear(), stop=1) + Doubt()
 
 
 class Student(NamedTuple):

@@ -16,11 +16,12 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import Pipeline
-from sklearn.semi_supervised import LabelSpreading
+from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 from sklearn.svm import SVC, LinearSVC
 
-from drbm_gp.engine.rows import as_dense
+from drbm_gp.engine.rows import Rows, as_dense, call_on_rows
 from drbm_gp.estimators import metrics
+from drbm_gp.graph.projecting import projection
 
 
 class Method(NamedTuple):
@@ -154,14 +155,27 @@ def validated(method: Method, x: Any, y: np.ndarray, x_val: Any, y_val: np.ndarr
     return best[1], {"validation_error": best[0], "chosen": best[2]}
 
 
-def cross_validated(method: Method, x: Any, y: np.ndarray, x_test: Any, y_test: np.ndarray) -> dict[str, Any]:
+def cross_validated(
+    method: Method, x: Any, y: np.ndarray, x_test: Any, y_test: np.ndarray, scoring: str | None = None
+) -> dict[str, Any]:
     """Test metrics after tuning on the labels alone, by three folds. An SVM's probabilities are cross-fitted."""
-    scoring = "roc_auc" if len(np.unique(y)) == 2 else "neg_log_loss"
+    scoring = scoring or ("roc_auc" if len(np.unique(y)) == 2 else "neg_log_loss")
     search = GridSearchCV(method.estimator, method.grid, scoring=scoring, cv=_folds(3), error_score="raise").fit(x, y)
     model = search.best_estimator_
     if not hasattr(model, "predict_proba"):
         model = CalibratedClassifierCV(model, cv=_folds(5), ensemble=False).fit(x, y)
     return metrics.classification(y_test, model.predict_proba(x_test)) | {"chosen": search.best_params_}
+
+
+def self_trained_svm(x: Any, y: np.ndarray, unlabeled: Any, x_test: Any, y_test: np.ndarray) -> dict[str, Any]:
+    """An SVM on our graph's projection, tuned on the labels, that then labels 5,000 rows, the surest first."""
+    project = projection(Rows((unlabeled,)), "images")
+    z, z_more, z_test = (call_on_rows(project, Rows((part,))) for part in (x, unlabeled[:5000], x_test))
+    search = GridSearchCV(*rbf_svm(z), cv=_folds(3)).fit(z, y)
+    svm = CalibratedClassifierCV(search.best_estimator_, cv=_folds(3), ensemble=False)
+    model = SelfTrainingClassifier(svm, criterion="k_best", k_best=250, max_iter=20)
+    model.fit(np.r_[z, z_more], np.r_[y, np.full(len(z_more), -1)])
+    return metrics.classification(y_test, model.predict_proba(z_test)) | {"chosen": search.best_params_}
 
 
 def _folds(n: int) -> StratifiedKFold:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -74,7 +75,9 @@ class Task:
         """Fits a copy of `gp`. A plain one sees the unlabelled rows only to scale its inputs as the network does."""
         if deep:
             return clone(gp).set_params(network=self.network).fit(self.x[rows], self.y[rows], **data)
-        return clone(gp).fit(self.x[rows], self.y[rows], X_unlabeled=self.unlabeled[:10_000], **data)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*only set the scaling")
+            return clone(gp).fit(self.x[rows], self.y[rows], X_unlabeled=self.unlabeled[:10_000], **data)
 
     def evaluate(self, model: Any) -> dict[str, float]:
         """The metrics on the test rows."""

@@ -33,6 +33,7 @@ _SEMI_SUPERVISED = {
     "supervised": "HDRBM, labels alone",
     "semi_supervised": "HDRBM with unlabelled data (β)",
     "self_training": "HDRBM with unlabelled data (β and `self_training`)",
+    "soft_labels": "HDRBM with soft labels from the graph (the default)",
     "svm": "SVM, labels alone",
     "label_spreading": "Label spreading",
 }
