@@ -1,5 +1,6 @@
 """Where to start L-BFGS. The evidence has a broad optimum at which all is noise, beside a narrow one that is right."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float
 from scipy.spatial.distance import pdist, squareform
 
 from drbm_gp import gp
-from drbm_gp._pytrees import map_named
+from drbm_gp._pytrees import leaves_named, map_named
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.gp.profile import profile_evidence
 
@@ -21,6 +22,8 @@ Targets = Float[np.ndarray, "n *functions"]
 
 _ROWS, _SCALES, _COLUMNS = 256, 12, 2
 _RATIOS = np.geomspace(1e-4, 10, 11)
+# Factors on a graph kernel's κ.
+_SMOOTHER = (1, 0.03, 1e-4)
 # A column that is scanned by itself starts beside others with this many times the total variance as their β.
 _REMOTE = 20.0
 # A classifier's latent values are log odds, which are this much larger than the labels that are scanned.
@@ -50,8 +53,11 @@ def spherical_starts(model: DeepKernel, x: Points, y: Targets, overtones: bool) 
     samples = [_sample(len(x))]
     if len(x) > _ROWS:
         samples.append(np.argsort(np.sum((x - x[samples[0][0]]) ** 2, axis=1))[:_ROWS])
-    for multiple in (1, 2, 3) if overtones else (1,):
-        start = map_named(model, log_period=lambda p, m=multiple: p + y.dtype.type(math.log(m)))
+    factors = itertools.product(
+        (1, 2, 3) if overtones else (1,), _SMOOTHER if leaves_named(model, "log_kappa") else (1,)
+    )
+    for period, kappa in np.log(list(factors)).astype(y.dtype):
+        start = map_named(model, log_period=lambda p, m=period: p + m, log_kappa=lambda k, m=kappa: k + m)
         for rows in samples:
             yield from _scan(start, x[rows], y[rows], np.zeros(x.shape[1], bool))
 

@@ -15,8 +15,8 @@ def estimate_shares(
     evenly from classes that are far from even. So whatever s and l differ by beyond that is put down to l.
 
     >>> votes, labels = np.log(np.eye(2) + 1e-9)[[0] * 90 + [1] * 10], np.eye(2)[[0, 1] * 20]
-    >>> estimate_shares(votes, labels, labels).round(1).tolist()
-    [0.9, 0.1]
+    >>> print(estimate_shares(votes, labels, labels).round(1))
+    [0.9 0.1]
     """
     (n, classes), labels = targets.shape, targets.mean(axis=0)
     votes = (np.bincount(log_p.argmax(axis=1), minlength=classes) + 0.5) / (len(log_p) + classes / 2)

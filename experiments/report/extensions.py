@@ -1,9 +1,12 @@
 """The tables of what goes past the papers."""
 
+import functools
+import itertools
 from collections.abc import Callable
 
 import numpy as np
 
+from experiments.few_labels import METHODS, RECORDS
 from experiments.report.cells import ABSENT, UNSIGNED, cells, show, table, values
 
 _TITLES = {
@@ -16,6 +19,16 @@ _TITLES = {
     "log_density": ("Log density", ".2f"),
     "seconds": ("Seconds", ".0f"),
     "peak_gib": ("Peak GiB", ".1f"),
+}
+_LABELS = (100, 300, 1000)
+_FEW_LABELS = {
+    "classes": ("MNIST, error", "error", ".2%"),
+    "magnitude": ("Digit magnitude, RMSE", "rmse", ".2f"),
+    "parity": ("Odd against even, 1 − AUROC", "one_minus_auroc", ".4f"),
+    "uneven": ("MNIST in shares of 10 to 1, error", "error", ".2%"),
+    "fashion": ("Fashion-MNIST, error", "error", ".1%"),
+    "faces": ("Faces, RMSE", "rmse", ".2f"),
+    "reuters": ("Reuters, 1 − AUROC", "one_minus_auroc", ".4f"),
 }
 _CLASSIFICATION = ("error", "log_loss", "calibration_error")
 
@@ -38,6 +51,29 @@ def multiclass() -> str:
         "svm/fine": "SVM on that GP's features",
     }
     return _rows("multiclass", titles, _CLASSIFICATION)
+
+
+def few_labels() -> str:
+    """The rivals, and the published records."""
+    rows = [
+        [title, *(show(values("few_labels", f"classes/{method}/{n}", "error"), ".2%") for n in _LABELS)]
+        for method, title in METHODS.items()
+        if any(name.startswith(f"classes/{method}/") for name in cells("few_labels"))
+    ]
+    rows += [[title, *(f"{r[n]:.2%}" if n in r else ABSENT for n in _LABELS)] for title, r in RECORDS.items()]
+    return table(["", *(f"{n:,} labels" for n in _LABELS)], rows)
+
+
+def few_labels_tasks() -> str:
+    rows = []
+    for (task, (title, metric, style)), n in itertools.product(_FEW_LABELS.items(), _LABELS):
+        ours, alone = (functools.partial(values, "few_labels", f"{task}/{m}/{n}") for m in ("ours", "labels_alone"))
+        if len(used := ours("used")):
+            honesty = show(ours("coverage" if metric == "rmse" else "calibration_error"), ".1%", spread=False)
+            figures = show(ours(metric), style), honesty, f"{used.sum()} of {len(used)}", show(alone(metric), style)
+            rows.append([title, f"{n:,}", *figures])
+    header = ["Task", "Labels", "Defaults", "Calibration error or coverage", "Student kept", "`semi_supervised=False`"]
+    return table(header, rows)
 
 
 def inducing() -> str:
@@ -96,5 +132,6 @@ def vocabulary() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (multiclass, inducing, likelihood, multilabel, vocabulary)
+    make.__name__: make
+    for make in (few_labels, few_labels_tasks, multiclass, inducing, likelihood, multilabel, vocabulary)
 }

@@ -60,7 +60,7 @@ FIT = "fit --model=gp_regressor --train=train.csv --target=y --ignore=kind --out
         (f"{FIT} --model=rbm_classifier --groups=site", 2, "--groups does not apply"),
         (f"{FIT} --model=rbm_classifier --hidden_sizes=3", 2, "--hidden_sizes does not apply"),
         (f"{FIT} --network=n --epochs=3", 2, "--epochs does not apply with --network"),
-        (f"{FIT} --network=n --unlabeled=u", 2, "--unlabeled does not apply with --network"),
+        (f"{FIT} --network=n --hidden_sizes=3", 2, "--hidden_sizes does not apply with --network"),
         (f"{FIT} --fine_tune_steps=5", 2, "--fine_tune_steps needs a network"),
         (f"{FIT} --out=train.csv", 2, "--out would overwrite train.csv"),
         (f"{FIT} --out=absent/model --train=absent.csv", 1, "absent/model"),

@@ -66,6 +66,10 @@ def test_a_pretrained_network_is_reused(cli):
     assert "--network" in cli("evaluate --model_file=network --data=test.csv --target=y", 1).err
 
     cli(f"{REGRESS} --train=test.csv --network=network --nofine_tune --out=reused")
+    more = cli(
+        f"{REGRESS} --train=test.csv --network=network --unlabeled=unlabeled.csv --fine_tune_steps=10 --out=more"
+    )
+    assert load("more").semi_supervised_.reason in more.err
     assert load("reused").schema_["names"] == ["a", "b", "site"]
     assert json.loads(cli("evaluate --model_file=reused --data=train.csv").out)["rmse"] < 2
     assert "not a DBN" in cli(f"{REGRESS} --train=test.csv --network=reused --out=never", 1).err

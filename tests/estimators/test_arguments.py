@@ -15,6 +15,8 @@ NETWORK = DBN((5,), epochs=10).fit(X)
 NO_EFFECT = {
     "verbose": "only shows progress",
     "checkpoint_dir": "a resumed run ends where an uninterrupted one does",
+    "semi_supervised": "needs more unlabelled rows than these: see tests/semi_supervised",
+    "semi_supervised_steps": "the same",
     "data_parallel": "several devices give the result of one",
 }
 TUNED = {"network": NETWORK, "fine_tune_steps": 10, "validation_fraction": 0.0, "max_iter": 2}

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.special import log_softmax, softmax
+from sklearn.datasets import make_blobs
+
+from drbm_gp import gp
+from drbm_gp.deep_kernel.calibration import half_width
+from drbm_gp.deep_kernel.splitting import partition
+from drbm_gp.engine.rows import Rows
+from drbm_gp.semi_supervised.fitting import as_classes
+from drbm_gp.semi_supervised.lesson import prepare
+from drbm_gp.semi_supervised.teacher import held_out
+from drbm_gp.semi_supervised.words import naive_bayes
+from drbm_gp.training.soft_labels import SoftLabels
+
+RNG = np.random.default_rng(0)
+
+
+def test_naive_bayes_leaves_each_document_out_of_its_own_counts():
+    x, q = RNG.poisson(0.5, (7, 5)) * 0.5, RNG.dirichlet(np.ones(3), 7)
+    total = (x.T @ q + 0.03).sum(axis=0)
+    expected = [x[i] @ np.log((np.delete(x, i, 0).T @ np.delete(q, i, 0) + 0.03) / total) for i in range(7)]
+    np.testing.assert_allclose(naive_bayes(scipy.sparse.csr_array(x), q), expected, rtol=1e-5)
+
+
+def test_soft_labels_pass_from_the_teacher_to_the_student_and_lean_to_the_rare_class():
+    teacher, student = log_softmax(RNG.normal(size=(2, 50, 2)), axis=2)
+    weights, mean = np.full(50, 0.02), np.exp(student).mean(axis=0)
+
+    def at(step, shares=mean):
+        labels = SoftLabels(np.array(shares), 10.0)
+        return labels(labels.start()._replace(step=step, shares=mean), teacher, student, weights)[0]
+
+    np.testing.assert_allclose(at(10), np.exp(teacher), atol=1e-5)
+    np.testing.assert_allclose(at(15), (np.exp(teacher) + softmax(student / 0.7, axis=1)) / 2, atol=1e-5)
+    assert np.all(at(20, [0.2, 0.8])[:, 1] > at(20)[:, 1])
+
+
+@pytest.mark.parametrize("picked", ["evenly", "at random"])
+def test_shares_of_ten_to_one_are_found(picked):
+    x, y = make_blobs([500, 50, 150], centers=5 * np.eye(3), random_state=0)
+    few = np.concatenate([np.flatnonzero(y == k)[:10] for k in range(3)]) if picked == "evenly" else np.arange(40)
+    lesson = prepare(Rows((x[few], x)), np.eye(3)[y[few]], 1 + np.arange(len(few)) % 5, "table")
+    np.testing.assert_allclose(lesson.teacher.shares, np.bincount(y) / 700, atol=0.02)
+
+
+def test_heads_do_not_know_their_folds_and_random_labels_are_not_taught():
+    x, y, fold = RNG.normal(size=(700, 30)), RNG.integers(4, size=100), 1 + np.arange(100) % 5
+    lesson = prepare(Rows((x,)), np.eye(4)[y], fold, "table")
+    assert np.mean(held_out(lesson.teacher.log_p, fold).argmax(axis=1) == y) < 0.4
+    assert np.mean(lesson.teacher.log_p[:100, 0].argmax(axis=1) == y) > 0.4
+    assert not lesson.teacher.sound and lesson.trust == 0
+
+
+def test_a_number_is_the_mean_of_its_levels():
+    y = RNG.exponential(size=50)
+    p, levels = as_classes(gp.likelihoods.Gaussian(), y)
+    np.testing.assert_allclose(p @ levels, (y - y.mean()) / y.std(), atol=1e-6)
+    np.testing.assert_allclose(p.sum(axis=1), 1)
+
+
+def test_intervals_from_residuals_cover_errors_that_are_far_from_normal():
+    errors = np.abs(RNG.standard_cauchy((400, 100)))
+    assert np.mean([row[-1] <= half_width(0.9, row[:-1]) for row in errors]) == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_partition_is_stratified_or_keeps_groups_whole():
+    strata, groups = np.arange(100) % 2, np.arange(100) // 7
+    assert np.bincount(partition(RNG, strata, 5, None, None), strata).tolist() == [10] * 5
+    fold = partition(RNG, strata, 5, groups, None)
+    assert set(fold) == set(range(5)) and all(len(set(fold[groups == g])) == 1 for g in groups)
