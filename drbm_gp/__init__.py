@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["classrbm", "gp", "load", "rbm", "save"]
 __version__ = "0.1.0"
-_SUBMODULES = "classrbm", "deep_kernel", "engine", "estimators", "gp", "graph", "plots", "rbm", "training"
+_SUBMODULES = "auto", "classrbm", "deep_kernel", "engine", "estimators", "gp", "graph", "plots", "rbm", "training"
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:

@@ -1,6 +1,9 @@
 """The flags that say how to read data files."""
 
+from typing import Any
+
 from absl import flags
+from sklearn.utils import get_tags
 
 from drbm_gp.cli.parsing import UsageError, section
 from drbm_gp.io.delimited import Dialect
@@ -45,8 +48,16 @@ def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
     flags.DEFINE_boolean("transpose", False, "Whether an array file has one example to a column.", **here)
 
 
-def make_reader(values: flags.FlagValues) -> Reader:
-    """The reader that the flags describe."""
+def make_reader(values: flags.FlagValues, model: Any = None) -> Reader:
+    """The reader that the flags describe. It keeps missing values if the model takes them."""
     dialect = Dialect(values.delimiter, values.decimal, values.encoding, values.header, values.skip_rows)
     categorical = values.categorical if "categorical" in values else ()
-    return Reader(dialect, values.ignore, categorical, values.array, values.transpose, values.drop_incomplete)
+    return Reader(
+        dialect,
+        values.ignore,
+        categorical,
+        values.array,
+        values.transpose,
+        values.drop_incomplete,
+        model is not None and get_tags(model).input_tags.allow_nan,
+    )

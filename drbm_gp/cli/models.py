@@ -14,15 +14,17 @@ from drbm_gp.cli import console, runtime
 from drbm_gp.cli.data_flags import define_reader_flags, define_target_flags, make_reader, target
 from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
 from drbm_gp.cli.parsing import UsageError, require, section
-from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
+from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.io.examples import Examples
 from drbm_gp.io.names import suggest
 from drbm_gp.io.schema import Schema
 from drbm_gp.io.targets import as_classes
 
 MODELS: dict[str, Any] = {"gp_regressor": GPRegressor, "gp_classifier": GPClassifier, "rbm_classifier": RBMClassifier}
-ESTIMATORS = (*MODELS.values(), DBN)
+AUTOMATIC: dict[str, Any] = {"auto_regressor": AutoGPRegressor, "auto_classifier": AutoGPClassifier}
+ESTIMATORS = (*MODELS.values(), DBN, *AUTOMATIC.values())
 DEFAULTS = {"verbose": True}
+_WITHOUT_MODEL = " Without it, the automatic GP that suits the target."
 
 
 def load_model(path: str) -> tuple[Any, Schema]:
@@ -46,7 +48,9 @@ def save_model(model: Any, schema: Schema, path: Any) -> None:
 def define_training_flags(values: flags.FlagValues, title: str, models: dict[str, Any] = MODELS) -> None:
     """Defines the flags of `Task.from_flags`, those of every estimator included."""
     here = section(values, title)
-    flags.DEFINE_string("model", None, f"One of {', '.join(models)}.", **here)
+    flags.DEFINE_string(
+        "model", None, f"One of {', '.join(models)}.{_WITHOUT_MODEL * ('auto_regressor' in models)}", **here
+    )
     flags.DEFINE_string("train", None, "The training data. Rows with an empty target are unlabelled.", **here)
     define_target_flags(values, title)
     flags.DEFINE_string("unlabeled", None, "More rows without targets, to pretrain and fine-tune on.", **here)
@@ -75,8 +79,7 @@ class Task:
     @classmethod
     def from_flags(cls, values: flags.FlagValues, models: dict[str, Any] = MODELS, validated: bool = False) -> "Task":
         """Checks the flags against the chosen model, and then reads the files. A sweep is `validated`."""
-        require(values, "model")
-        estimator = models.get(values.model)
+        estimator = models.get(values.model or "auto_regressor")
         if estimator is None:
             raise UsageError(f"no model {values.model!r}; {suggest(values.model, list(models), '{}')}")
         texts = given(values, [name for known in ESTIMATORS for name in arguments(known)])
@@ -88,7 +91,7 @@ class Task:
         network, schema = load_model(values.network) if values.network else (None, None)
         if network is not None and not isinstance(network, DBN | RBMClassifier):
             raise ValueError(f"{values.network} holds a {type(network).__name__}, not a DBN or RBMClassifier")
-        reader, numeric = make_reader(values), values.model.endswith("regressor")
+        reader, numeric = make_reader(values, estimator()), values.model.endswith("regressor") if values.model else None
         examples = reader.training(
             values.train,
             target(values),
@@ -98,6 +101,11 @@ class Task:
             unlabeled=values.unlabeled,
             schema=schema,
         )
+        if numeric is None:
+            numeric = examples.y.dtype.kind == "f"
+            estimator, other = (AutoGPRegressor, "classifier") if numeric else (AutoGPClassifier, "regressor")
+            taken = "numbers" if numeric else f"{len(np.unique(examples.y)):,} classes"
+            console.say(f"took the target for {taken}; if that is wrong, give --model=auto_{other}")
         if (
             not numeric
             and not values.targets
@@ -181,7 +189,9 @@ def _check_flags(values: flags.FlagValues, estimator: Any, texts: dict[str, str]
     pretraining = parse_settings(DBN, rest) if applies["network"] else {}
     foreign = [name for name in rest if name not in pretraining]
     for name in foreign + [name for name in applies if values[name].value and not applies[name]]:
-        raise UsageError(f"--{name} does not apply to --model={values.model}")
+        raise UsageError(
+            f"--{name} does not apply {f'to --model={values.model}' if values.model else 'without --model'}"
+        )
     if values.network:
         for name in [*pretraining, *given(values, ["categorical"])]:
             raise UsageError(f"--{name} does not apply with --network, which is already trained")

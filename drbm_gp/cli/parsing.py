@@ -15,9 +15,9 @@ _INPUT_FILES = ("train", "unlabeled", "validation", "labels", "network", "model_
 # What most people need of a command that trains, under the headings of its short help.
 _COMMON = {
     "Data": ("train", "target", "ignore", "unlabeled", "groups"),
-    "Model": ("model", "network", "hidden_sizes", "n_hidden", "kernel", "ard", "n_inducing", "recipe"),
+    "Model": ("model", "effort", "network", "hidden_sizes", "n_hidden", "kernel", "ard", "recipe"),
     "Search": ("grid", "trials"),
-    "Output": ("out",),
+    "Output": ("out", "figure"),
 }
 
 
@@ -51,15 +51,17 @@ def require(values: flags.FlagValues, *names: str) -> None:
         raise UsageError(f"{' and '.join(missing)} must be given")
 
 
-def output_path(values: flags.FlagValues) -> Path:
-    """`--out`, once it is known to be writable and not to be one of the command's inputs."""
-    require(values, "out")
-    out = Path(values.out)
+def output_path(values: flags.FlagValues, flag: str = "out") -> Path:
+    """`--out`, or the like, once it is known to be writable and not to be one of the command's inputs."""
+    require(values, flag)
+    out = Path(values[flag].value)
+    if flag != "out" and out.resolve() == Path(values.out).resolve():
+        raise UsageError(f"--{flag} would overwrite --out")
     for name in _INPUT_FILES:
         path = values[name].value if name in values else None
         if path and out.is_file() and os.path.exists(path) and out.samefile(path):
-            raise UsageError(f"--out would overwrite {path}, which is the input --{name}")
-    check_writable(values.out)
+            raise UsageError(f"--{flag} would overwrite {path}, which is the input --{name}")
+    check_writable(values[flag].value)
     return out
 
 

@@ -27,14 +27,19 @@ def warn_of_wild_targets(
     # Targets that take a few values, one of them rare, are not wild; nor are the neighbours that a wild one misled.
     wild &= size > size.max() / 3
     if np.ptp(y[usual]) > 0 and (rows := np.flatnonzero(wild)).size:
-        worst = rows[np.argsort(-size[rows])[:_NAMED_ROWS]]
-        named = ", ".join(f"row {numbers[i]} ({y[i]:.6g})" for i in worst)
-        more = f" and {len(rows) - len(worst)} more" * (len(rows) > len(worst))
+        worst = rows[np.argsort(-size[rows])]
         warnings.warn(
-            f"the target of {named}{more}, counting the labelled rows from 0, is far from what the others predict, "
+            f"the target of {name_rows(numbers[worst], y[worst])}, counting the labelled rows from 0, "
+            "is far from what the others predict, "
             "and can spoil the whole fit: check it, drop it, or transform the targets",
             stacklevel=2,
         )
+
+
+def name_rows(numbers: Int[np.ndarray, " rows"], y: Float[np.ndarray, " rows"]) -> str:
+    """The first few rows, each with its target."""
+    named = ", ".join(f"row {i} ({value:.6g})" for i, value in zip(numbers[:_NAMED_ROWS], y, strict=False))
+    return named + f" and {len(y) - _NAMED_ROWS} more" * (len(y) > _NAMED_ROWS)
 
 
 def judge(likelihood: gp.Likelihood, latent: gp.Moments, y: np.ndarray) -> Float[np.ndarray, " rows"]:

@@ -193,11 +193,11 @@ class BaseGP(Estimator):
             fold = 1 + partition(rng, (0 * y if classes is None else classes)[labels.rows], FOLDS, *own)
             given = choices, labels, fold, kind, recipe.semi_supervised_steps, self.verbose
             plan: Any = fitting_with_unlabelled(key, model, everything, y, *given)
-            outcome, verdict = yield from within(lambda: _computing_in(dtype), plan)
+            outcome, verdict = yield from within(lambda: computing_in(dtype), plan)
             self._say(verdict.reason)
         else:
             plan = fitting(key, model, x, y, choices, labels, self.verbose)
-            outcome = yield from within(lambda: _computing_in(dtype), plan)
+            outcome = yield from within(lambda: computing_in(dtype), plan)
         fitted, report, *_ = outcome
         if network is None and not learns_graph:
             self._warn_unused(X_unlabeled, "only set the scaling: give a network, or kernel='graph+gaussian'")
@@ -247,7 +247,7 @@ class BaseGP(Estimator):
         """What `predict` makes of each block of rows, for standardised targets, in float64 on the host."""
         X = checked_rows(self, X, check_range=self.network is not None)
         dtype = self.features_.dtype.type
-        with _computing_in(dtype):
+        with computing_in(dtype):
             model = deep_kernel.DeepKernel(
                 Then(self.stack_, self.head_), self.hyperparameters_.kernel, self._likelihood()
             )
@@ -295,7 +295,7 @@ def _eigenmap(stack: rbm.Stack | None, x: Rows, kind: str) -> gp.graphs.Eigenmap
 
 
 @contextlib.contextmanager
-def _computing_in(dtype: type) -> Iterator[None]:
+def computing_in(dtype: type) -> Iterator[None]:
     """A TPU has no float64, so its host does that."""
     wide = dtype is np.float64
     on_host = wide and jax.default_backend() == "tpu"

@@ -4,14 +4,21 @@ import os
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, gp, rbm
+from drbm_gp.auto.candidates import Candidate
+from drbm_gp.auto.combining import Ensemble
+from drbm_gp.auto.imputation import Factors
+from drbm_gp.auto.members import Member
+from drbm_gp.auto.views import Ranks, Rescale
 from drbm_gp.deep_kernel.calibration import Calibration
 from drbm_gp.deep_kernel.graphs import WithCoordinates
-from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
+from drbm_gp.deep_kernel.model import Then
+from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.estimators._base import thawed
 from drbm_gp.estimators._data.scaling import Scaling
 from drbm_gp.estimators._fitted import AnyHyperparameters, Hyperparameters
@@ -44,6 +51,16 @@ _CLASSES: dict[str, type] = {
     "Head": Head,
     "DoubtKernel": Doubt,
     "Verdict": Verdict,
+    "AutoGPClassifier": AutoGPClassifier,
+    "AutoGPRegressor": AutoGPRegressor,
+    "Candidate": Candidate,
+    "Ensemble": Ensemble,
+    "Factors": Factors,
+    "Member": Member,
+    "Ranks": Ranks,
+    "Rescale": Rescale,
+    "Then": Then,
+    "DataFrame": pd.DataFrame,
 } | {f"{name}Kernel": getattr(gp.kernels, name) for name in gp.kernels.__all__ if name[0].isupper()}
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 # What files of earlier versions lack, and the values under which they predict as they did.
@@ -59,7 +76,7 @@ _TAG, _SAME_NETWORK = "__class__", "network"
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, BaseEstimator) or type(model) not in _NAMES:
-        raise TypeError(f"save takes a DBN, GPRegressor, GPClassifier or RBMClassifier, not a {type(model).__name__}")
+        raise TypeError(f"save takes one of drbm_gp's estimators, not a {type(model).__name__}")
     check_is_fitted(model)
     archive.write(path, "model", _encode(model))
 
@@ -77,9 +94,9 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _encode(value: Any) -> Any:
     value = thawed(value)
     if type(value) not in _NAMES:
-        if isinstance(value, gp.Kernel):
+        if callable(value):
             raise TypeError(
-                f"a file holds no code, and so only the library's own kernels, not a {type(value).__name__}"
+                f"a file holds no code, and so only the library's own kernels and views, not a {type(value).__name__}"
             )
         if isinstance(value, os.PathLike):
             return os.fspath(value)
@@ -90,6 +107,8 @@ def _encode(value: Any) -> Any:
         fields = value.get_params(deep=False) | {k: v for k, v in vars(value).items() if _is_fitted_name(k)}
         if fields.get("network") is not None and fields.get("network_") is thawed(fields["network"]):
             fields["network_"] = _SAME_NETWORK
+    elif isinstance(value, pd.DataFrame):
+        fields = {"data": {name: column.to_numpy() for name, column in value.items()}}
     else:
         fields = value._asdict() if isinstance(value, tuple) else value if isinstance(value, Bunch) else vars(value)  # type: ignore[attr-defined]
     return {_TAG: _NAMES[type(value)]} | {name: _encode(field) for name, field in fields.items()}

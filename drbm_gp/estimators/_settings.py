@@ -54,9 +54,8 @@ def options(hint: Any) -> list[Option]:
         return [_word(repr(word), word, word) for word in parts]
     if origin is Sequence:
         (item,) = options(parts[0])
-        return [
-            Option(f"a list with each item {item.words}", functools.partial(_all, item), functools.partial(_each, item))
-        ]
+        parse = item.parse and functools.partial(_each, item)
+        return [Option(f"a list with each item {item.words}", functools.partial(_all, item), parse)]
     if origin is Annotated or hint in (int, float):
         kind, limits = parts or (hint, Range("a whole number" if hint is int else "a number", -np.finfo(float).max))
         number = numbers.Integral if kind is int else numbers.Real

@@ -18,8 +18,21 @@ from drbm_gp.estimators._settings import Natural, Positive
 from drbm_gp.gp.links import Link
 
 
+class Probabilities:
+    """`predict_proba` and `predict`, for a classifier with `predict_log_proba`."""
+
+    def predict_proba(self: Any, X: Any) -> Float[np.ndarray, "rows classes"]:
+        """p(y | x), in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self: Any, X: Any) -> np.ndarray:
+        """The most probable class."""
+        best = np.argmax(self.predict_log_proba(X), axis=1)
+        return self.classes_[best]
+
+
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class GPClassifier(ClassifierMixin, BaseGP):
+class GPClassifier(Probabilities, ClassifierMixin, BaseGP):
     __doc__ = f"""GP classification by expectation propagation, on raw inputs or on a network's fine-tuned features.
 
     More than two classes get a latent function each, against the rest, on one shared kernel and network.
@@ -58,15 +71,6 @@ class GPClassifier(ClassifierMixin, BaseGP):
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """log p(y | x) (Eq. 6), in the order of `classes_`."""
         return scipy.special.log_softmax(self._predict(X, _log_probabilities), 1)
-
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
-        """p(y | x), in the order of `classes_`."""
-        return np.exp(self.predict_log_proba(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable class."""
-        best = np.argmax(self.predict_log_proba(X), axis=1)
-        return self.classes_[best]
 
 
 def _log_probabilities(fitted: Any, x: Any) -> Any:

@@ -16,7 +16,19 @@ from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
 Predictions = Float[np.ndarray, " rows"]
 
 
-class GPRegressor(RegressorMixin, BaseGP):
+class Intervals:
+    """`predict_interval`, for a regressor whose `predict` takes `return_std`."""
+
+    def predict_interval(self: Any, X: Any, level: float = 0.95) -> tuple[Predictions, Predictions]:
+        """The central interval (lower, upper) that holds y with probability `level`, noise included."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, not {level!r}")
+        mean, std = self.predict(X, return_std=True)
+        reach = half_width(level, getattr(self, "residuals_", None)) * std
+        return mean - reach, mean + reach
+
+
+class GPRegressor(Intervals, RegressorMixin, BaseGP):
     __doc__ = f"""GP regression, on raw inputs or on the fine-tuned features of a network.
 
     Args:{ARGUMENTS}"""
@@ -41,11 +53,3 @@ class GPRegressor(RegressorMixin, BaseGP):
         mean, variance = self._predict(X)
         mean = self.y_mean_ + self.y_scale_ * mean
         return (mean, self.y_scale_ * np.sqrt(variance)) if return_std else mean
-
-    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Predictions, Predictions]:
-        """The central interval (lower, upper) that holds y with probability `level`, noise included."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, not {level!r}")
-        mean, std = self.predict(X, return_std=True)
-        reach = half_width(level, self.residuals_) * std
-        return mean - reach, mean + reach

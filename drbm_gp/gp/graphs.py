@@ -37,12 +37,12 @@ class Projection(Module):
     def __call__(self, x: Points) -> Points:
         check_shapes("n columns, columns dims", x=x, axes=self.axes)
         z = matmul(self.prepared(x) - self.mean, self.axes)
-        return _unit(z) if self.unit else z
+        return unit_length(z) if self.unit else z
 
     def prepared(self, x: Points) -> Points:
         """u(x). The root is 0 at and below 0, with a slope of 0."""
         x = jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0) if self.root else x
-        return x if self.weights is None else _unit(x * self.weights)
+        return x if self.weights is None else unit_length(x * self.weights)
 
 
 def edge_weights(d: Edges, reach: Edges) -> Edges:
@@ -98,5 +98,6 @@ class Tabulated(Module):
         return x[:, -len(self.eigenvalues) :]
 
 
-def _unit(x: Points) -> Points:
+def unit_length(x: Points) -> Points:
+    """x / ‖x‖ for each row, and 0 for an empty one."""
     return x * jax.lax.rsqrt(jnp.sum(x**2, axis=1, keepdims=True) + 1e-20)

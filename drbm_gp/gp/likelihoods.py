@@ -16,7 +16,7 @@ from drbm_gp.gp.links import Link, Moments, Values
 from drbm_gp.gp.posterior import Posterior
 from drbm_gp.gp.propagation import Sites, cavity, ep
 
-__all__ = ["Bernoulli", "Gaussian", "Inference", "Likelihood", "OneAgainstRest"]
+__all__ = ["Bernoulli", "Gaussian", "Inference", "LeastSquares", "Likelihood", "OneAgainstRest"]
 
 Prior: TypeAlias = Square | inducing.LowRank
 
@@ -124,6 +124,24 @@ class Gaussian(Likelihood):
         precision = jnp.sum(posterior.root**2, axis=0)
         left_out = Moments(y - posterior.weights / precision, jnp.maximum(1 / precision - self.noise, 0))
         return posterior, Inference(regression.log_density(L, y), jitter, ~failed, left_out)
+
+
+class LeastSquares(Gaussian):
+    """`Gaussian` for each column of y, on one kernel and noise. The posterior has weights for each, and one root."""
+
+    def log_predictive(self, latent: Moments, y: Array) -> Vector:
+        return super().log_predictive(latent, y).sum(axis=1)
+
+    def loss(self, latent: Moments, y: Array) -> Vector:
+        return super().loss(latent, y).sum(axis=1)
+
+    def log_evidence(self, K: Prior, y: Array, warm: None) -> tuple[Scalar, None]:
+        return jax.vmap(lambda column: Gaussian.log_evidence(self, K, column, None)[0], 1)(y).sum(), None
+
+    def condition(self, K: Prior, y: Array) -> tuple[Posterior, Inference]:
+        axes: Any = Posterior(0, None), Inference(0, None, None, Moments(1, 1))  # type: ignore[arg-type]
+        posterior, each = jax.vmap(functools.partial(Gaussian(self.log_noise).condition, K), 1, axes)(y)
+        return posterior, each._replace(log_evidence=each.log_evidence.sum())
 
 
 class Bernoulli(Likelihood):

@@ -17,7 +17,7 @@ from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.names import find_column, listing, match, suggest
 from drbm_gp.io.schema import Schema, encode, find_features, infer_schema, warn_if_alike, widen
 from drbm_gp.io.sources import Source, read_source
-from drbm_gp.io.targets import Targets, array_targets, column_targets, file_targets, label_set_targets
+from drbm_gp.io.targets import Targets, are_numbers, array_targets, column_targets, file_targets, label_set_targets
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ class Reader:
         array: Which array of an npz or mat file holds the examples.
         transpose: Whether the examples of an array file lie along its last axis.
         drop_incomplete: Whether to leave out the rows of a text table that lack a feature, or else refuse the file.
+        keep_missing: Whether to hand a missing feature on as NaN, unless its row is left out.
     """
 
     dialect: Dialect = field(default_factory=Dialect)
@@ -54,6 +55,7 @@ class Reader:
     array: str | None = None
     transpose: bool = False
     drop_incomplete: bool = False
+    keep_missing: bool = False
 
     def unlabeled(self, path: File) -> tuple[Any, Schema]:
         """The features of a file that has no targets, and the schema by which to read others like it."""
@@ -66,7 +68,7 @@ class Reader:
         path: File,
         target: str | list[str] | None = None,
         *,
-        numeric: bool,
+        numeric: bool | None,
         labels: File | None = None,
         groups: str | None = None,
         unlabeled: File | None = None,
@@ -77,13 +79,17 @@ class Reader:
         Args:
             path: The training file.
             target: The column or array of targets, in `labels` if that is given; a list for several labels.
-            numeric: Whether the targets are numbers to regress on, as opposed to labels.
+            numeric: Whether the targets are numbers to regress on, as opposed to labels. With None they
+                are told from their values, and are floats if they are numbers.
             labels: A separate file of targets.
             groups: The column or array that tells which rows belong together.
             unlabeled: A file with more rows and the same features.
             schema: The features and their encoding, if a pretrained network has fixed them.
         """
         source = self._open(path, schema, *_listed(target), groups)
+        if numeric is None:
+            (y, labelled), *_ = self._targets(source, target, labels, False)
+            numeric = are_numbers(y[labelled])
         (y, labelled), taken, remembered = self._targets(source, target, labels, numeric)
         exclude = _columns(source, self.ignore) | taken
         members = None
@@ -151,7 +157,9 @@ class Reader:
         self, schema: Schema, source: Source, columns: list[int], needed: np.ndarray | bool = True
     ) -> tuple[Any, np.ndarray]:
         """The features of the rows that are kept, and which those are. One of the rows `needed` must be among them."""
-        X = encode(schema, source, columns, self.drop_incomplete)
+        X = encode(
+            schema, source, columns, self.keep_missing or (self.drop_incomplete and not isinstance(source, Matrix))
+        )
         may_lack = self.drop_incomplete and not isinstance(source, Matrix)
         if not may_lack or (kept := ~np.isnan(np.asarray(X)).any(axis=1)).all():
             return X, np.ones(source.shape[0], bool)

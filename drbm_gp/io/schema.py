@@ -127,12 +127,12 @@ def find_features(schema: Schema, source: Source, exclude: Collection[int] = ())
 def encode(schema: Schema, source: Source, columns: Sequence[int], allow_missing: bool = False) -> Any:
     """The model's input from these columns: a DataFrame for a named table, else an array or CSR matrix.
 
-    A missing value in a text table is an error, or NaN if it is allowed.
+    A missing value is an error, or NaN if it is allowed.
     """
     if isinstance(source, Matrix):
         if schema.categories:
             raise ValueError(f"the model has text columns, which {source.path} cannot hold; give a table")
-        return _select(source, list(columns))
+        return _select(source, list(columns), allow_missing)
     blocks, names = [], []
     for i, j in enumerate(columns):
         name = schema.names[i] if schema.names else str(schema.positions[i])
@@ -199,7 +199,7 @@ def _one_hot(table: Table, column: int, values: list[str], allow_missing: bool) 
     return np.where(missing[:, None], np.nan, encoded)
 
 
-def _select(matrix: Matrix, columns: list[int]) -> Any:
+def _select(matrix: Matrix, columns: list[int], allow_missing: bool) -> Any:
     """These columns, as a view where they are adjacent, so that a memory map stays one."""
     values = matrix.values
     if matrix.svmlight:
@@ -213,5 +213,6 @@ def _select(matrix: Matrix, columns: list[int]) -> Any:
         values = values[:, columns]
     elif len(columns) < values.shape[1]:
         values = values[:, columns[0] : columns[-1] + 1]
-    check_finite(values, columns, matrix.path)
+    if not allow_missing:
+        check_finite(values, columns, matrix.path)
     return values

@@ -20,6 +20,8 @@ from drbm_gp.io.text import read_text
 
 Targets = tuple[Any, np.ndarray]
 
+_MOST_CLASSES = 12
+
 
 def column_targets(source: Source, column: int, numeric: bool) -> Targets:
     """The targets in a column. Labels stay as typed, so only an empty one is missing."""
@@ -86,6 +88,16 @@ def file_targets(path: Path, target: str | None, rows: int, numeric: bool, diale
     if table.shape[0] != rows:
         raise ValueError(f"{path} has {table.shape[0]:,} targets, but the data have {rows:,} rows")
     return column_targets(table, find_column(target or "0", table.names, table.shape[1], path), numeric)
+
+
+def are_numbers(labels: np.ndarray) -> bool:
+    """Whether targets are better taken for numbers than for classes: mostly numbers, and not a few whole ones."""
+    values, counts = np.unique(labels.astype(str), return_counts=True)
+    values, counts = (part[[not is_missing(value) for value in values]] for part in (values, counts))
+    if len(values) <= 2 or 2 * counts[list(map(is_number, values))].sum() <= counts.sum():
+        return False
+    whole = all(parse_number(value, ".") % 1 == 0 for value in values)
+    return not (whole and len(values) <= min(_MOST_CLASSES, counts.sum() / 3))
 
 
 def as_classes(labels: np.ndarray, classes: np.ndarray, where: object) -> np.ndarray:

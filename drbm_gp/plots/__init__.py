@@ -4,6 +4,7 @@ Each function returns a `matplotlib.figure.Figure` and touches neither pyplot no
 are drawn literally, never as mathematics.
 """
 
+from drbm_gp.plots._choice import model_choice
 from drbm_gp.plots._classes import class_embedding, class_similarity, influential_words
 from drbm_gp.plots._figure import save_figure
 from drbm_gp.plots._images import feature_scatter, filters, image_grid
@@ -20,6 +21,7 @@ __all__ = [
     "interval_calibration",
     "learning_curves",
     "length_scale_histogram",
+    "model_choice",
     "predictions",
     "reliability",
     "save_figure",

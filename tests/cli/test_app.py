@@ -32,7 +32,7 @@ def test_the_overview_imports_nothing_heavy():
 def test_help_lists_every_argument(cli, estimator):
     text = cli("fit --helpfull").out
     for argument in estimator().get_params(deep=False):
-        assert f"--{argument}\n" in text or f"--[no]{argument}\n" in text
+        assert f"--{argument}\n" in text or f"--[no]{argument}\n" in text or argument == "candidates"
     assert [argument.name for argument in arguments(estimator).values() if not argument.help] == []
     assert "train" not in flags.FLAGS
 
@@ -56,6 +56,8 @@ FIT = "fit --model=gp_regressor --train=train.csv --target=y --ignore=kind --out
         (f"{FIT} --epochs=many", 2, "--epochs=many must be a whole number"),
         (f"{FIT} --target", 2, "Missing value for flag --target"),
         (f"{FIT} --flagfile=absent", 2, "absent"),
+        ("fit --train=train.csv --target=y --ard --out=never", 2, "--ard does not apply without --model"),
+        (f"{FIT} --figure=f.png", 2, "--figure does not apply"),
         (f"{FIT} --n_hidden=3", 2, "--n_hidden does not apply to --model=gp_regressor"),
         (f"{FIT} --model=rbm_classifier --groups=site", 2, "--groups does not apply"),
         (f"{FIT} --model=rbm_classifier --hidden_sizes=3", 2, "--hidden_sizes does not apply"),

@@ -118,3 +118,14 @@ def test_classification(cli, model):
     scores = json.loads(cli("evaluate --model_file=classifier --data=test.csv").out)
     assert scores["error"] == pytest.approx(1 - accuracy)
     assert "--level" in cli("predict --model_file=classifier --data=test.csv --level=0.5", 2).err
+
+
+@pytest.mark.parametrize(("target", "other", "taken"), [("y", "kind", "numbers"), ("kind", "y", "2 classes")])
+def test_without_a_model_it_chooses_one_and_fills_gaps(cli, target, other, taken):
+    table = pd.read_csv("partial.csv", dtype={"kind": str})
+    table.assign(b=table.b.mask(table.index % 9 == 0)).to_csv("gaps.csv", index=False)
+    said = cli(f"fit --train=gaps.csv --target={target} --ignore={other} --effort=low --figure=why.png --out=auto").err
+    assert f"took the target for {taken}" in said and "to expect" in said and Path("why.png").stat().st_size
+    assert len(parse(cli("predict --model_file=auto --data=gaps.csv").out).dropna()) == 40
+    scores = json.loads(cli("evaluate --model_file=auto --data=test.csv").out)
+    assert scores.get("rmse", 0) < 1 and scores.get("error", 0) < 0.1

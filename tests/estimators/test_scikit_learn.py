@@ -11,7 +11,8 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from drbm_gp import load, save
-from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, sweep
+from drbm_gp.auto import Candidate
+from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier, sweep
 from tests import tiny
 
 X, Y = tiny.prototypes(60)
@@ -23,6 +24,7 @@ FRAME = pd.DataFrame(X).add_prefix("column ")
     [
         DBN((4,), epochs=1),
         GPRegressor(max_iter=3),
+        *(cls(candidates=[Candidate("scaled")]) for cls in (AutoGPRegressor, AutoGPClassifier)),
         GPClassifier(max_iter=1, likelihood="probit"),
         RBMClassifier(8, "discriminative", epochs=20, learning_rate=0.1, validation_fraction=0),
     ]

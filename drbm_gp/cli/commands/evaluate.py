@@ -41,7 +41,9 @@ def _predictive(values: flags.FlagValues, model: Any, schema: Schema) -> dict[st
         raise UsageError(f"--ais_steps does not apply to a {type(model).__name__}")
     numeric, multilabel = not hasattr(model, "classes_"), getattr(model, "multilabel_", False)
     with console.unless_it_fails():
-        examples = make_reader(values).test(values.data, schema, target(values), numeric=numeric, labels=values.labels)
+        examples = make_reader(values, model).test(
+            values.data, schema, target(values), numeric=numeric, labels=values.labels
+        )
         y = (
             examples.y
             if numeric or multilabel

@@ -33,7 +33,7 @@ def run(values: flags.FlagValues) -> None:
     if values["level"].present and not hasattr(model, "predict_interval"):
         raise UsageError(f"--level does not apply to a {type(model).__name__}")
     with console.unless_it_fails():
-        X, kept = make_reader(values).kept_features(values.data, schema)
+        X, kept = make_reader(values, model).kept_features(values.data, schema)
     columns = {name: _with_gaps(column, kept) for name, column in _predictions(model, X, values.level).items()}
     if out is None:
         write_csv(columns, sys.stdout)

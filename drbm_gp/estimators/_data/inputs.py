@@ -18,7 +18,7 @@ _NAMED_COLUMNS = 3
 
 def check_matrix(estimator: BaseEstimator, X: Any, *, reset: bool = False, name: str = "X") -> Any:
     """X as a finite array or CSR matrix with the estimator's columns. Memory-mapped arrays stay on disk."""
-    X = validate_data(estimator, _named(estimator, X, reset), reset=reset, accept_sparse="csr", ensure_all_finite=False)
+    X = validate_data(estimator, named(estimator, X, reset), reset=reset, accept_sparse="csr", ensure_all_finite=False)
     values = X.data if scipy.sparse.issparse(X) else X
     # A sum is finite only if its terms are, and needs no copy; a sum that overflows finds nothing below.
     with np.errstate(over="ignore", invalid="ignore"):
@@ -88,7 +88,7 @@ def warn_of_ignored_columns(estimator: BaseEstimator, scaling: Scaling, X: Any) 
         )
 
 
-def _named(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
+def named(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
     """A DataFrame with its names as text, which alone scikit-learn compares. 0, 1, 2, … are positions, not names."""
     if reset:
         vars(estimator).pop("numbered_columns_", None)

@@ -1,0 +1,144 @@
+"""Views of the inputs, learnt from all the rows and from no label."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from sklearn.utils.extmath import randomized_svd
+
+from drbm_gp._pytrees import Module
+from drbm_gp.deep_kernel.model import Features, Inputs, Then
+from drbm_gp.engine.rows import Rows, call_on_rows
+from drbm_gp.gp.graphs import Projection, unit_length
+
+Columns = Float[Array | np.ndarray, " columns"]
+
+_SAMPLE_ROWS, _COMPONENTS, _LEADING, _QUANTILES = 5000, 30, 12, 33
+
+
+class Rescale(Module):
+    """(u − shift) / scale, at unit length if `unit`. u is x, or for `counts` log(1 + 1000 x / Σx)."""
+
+    shift: Columns
+    scale: Columns
+    counts: bool = dataclasses.field(default=False, metadata={"static": True})
+    unit: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def __call__(self, x: Inputs) -> Features:
+        if self.counts:
+            x = jnp.maximum(x, 0)
+            x = jnp.log1p(1000 * x / jnp.maximum(x.sum(axis=1, keepdims=True), 1))
+        x = (x - self.shift) / self.scale
+        return unit_length(x) if self.unit else x
+
+
+class Ranks(Module):
+    """Each column's rank in [−½, ½], ties at their middle, plus x/50 so that rows beyond the data stay beyond it."""
+
+    quantiles: Float[Array | np.ndarray, "levels columns"]
+
+    def __call__(self, x: Inputs) -> Features:
+        levels = jnp.linspace(-0.5, 0.5, len(self.quantiles))
+        rank = jax.vmap(lambda x, q: jnp.interp(x, q, levels), 1, 1)
+        return (rank(x, self.quantiles) - rank(-x, -self.quantiles[::-1])) / 2 + x / 50
+
+
+class Views:
+    """Our views of some rows, by name. Each is learnt when it is first asked for, and is None if it does not suit.
+
+    `network` is a scaling and then a pretrained DBN.
+    """
+
+    NAMES = ("scaled", "half whitened", "whitened", "leading", "bits", "ranks", "shapes", "directions", "network")
+
+    def __init__(self, rows: Rows, kind: str, constant: np.ndarray, network: Then | None) -> None:
+        self.rows, self.sample, self._kind, self.network = rows, rows.spread(_SAMPLE_ROWS), kind, network
+        self._constant, x = constant, self.sample
+        self._bits = np.all((x == 0) | (x == 1), axis=0) | constant
+        self._counts = bool(kind == "words" and not self._bits.all() and x.min() >= 0 and not np.any(x % 1))
+        self._wide = np.sum(~constant) > 3
+
+    def __getitem__(self, view: str | Callable[[Any], Any]) -> Any:
+        return getattr(self, view.replace(" ", "_")) if isinstance(view, str) else view(self.sample)
+
+    @functools.cached_property
+    def scaled(self) -> Rescale:
+        """Standardised columns. Words and pixels keep their sizes, and a rare category is no further than others."""
+        x = self._of(Rescale(0.0, 1.0, True)) if self._counts else self.sample  # type: ignore[arg-type]
+        scale = np.where(self._bits, 0.7, x.std(axis=0))
+        if self._kind in ("words", "images"):
+            scale = np.full_like(scale, np.sqrt(x.var(axis=0).mean()))
+        return Rescale(x.mean(axis=0), self._ignoring(scale), self._counts)
+
+    @functools.cached_property
+    def half_whitened(self) -> Then | None:
+        """The 30 leading principal components, each divided by the root of its standard deviation."""
+        return self._components(self.scaled, self._axes, _COMPONENTS, 0.5)
+
+    @functools.cached_property
+    def whitened(self) -> Then | None:
+        """The same at unit variance."""
+        return self._components(self.scaled, self._axes, _COMPONENTS, 1.0)
+
+    @functools.cached_property
+    def leading(self) -> Then | None:
+        """The first 12 of those."""
+        return self._components(self.scaled, self._axes, _LEADING, 1.0) if len(self._axes[1]) > _LEADING else None
+
+    @property
+    def bits(self) -> Rescale | None:
+        """The values as they are, if all are 0 or 1."""
+        return Rescale(0 * self._bits, self._ignoring(np.ones(len(self._bits)))) if self._bits.all() else None
+
+    @functools.cached_property
+    def ranks(self) -> Then | None:
+        """For measurements."""
+        if self._bits.all() or self._kind in ("words", "images"):
+            return None
+        return Then(self.scaled, Ranks(np.quantile(self._of(self.scaled), np.linspace(0, 1, _QUANTILES), axis=0)))
+
+    @functools.cached_property
+    def shapes(self) -> Rescale | None:
+        """Each row at unit length, without centring: what is left of it apart from its strength. For words, tf-idf."""
+        if self._kind == "words":
+            scale = 1 / (1 + np.log((len(self.sample) + 1) / (np.count_nonzero(self.sample, axis=0) + 1)))
+        else:
+            scale = np.abs(self.sample).mean(axis=0)
+        return Rescale(0 * scale, self._ignoring(scale), self._counts, unit=True) if self._wide else None
+
+    @functools.cached_property
+    def directions(self) -> Then | None:
+        """Half-whitened components of the shapes of signals and words, and otherwise of the scaled rows."""
+        if self.shapes is None:
+            return Then(self.scaled, None)
+        if self._kind == "table":
+            return self.half_whitened
+        return self._components(self.shapes, _principal(self._of(self.shapes)), _COMPONENTS, 0.5, unit=True)
+
+    @functools.cached_property
+    def _axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return _principal(self._of(self.scaled))
+
+    def _components(self, under: Any, found: Any, count: int, power: float, unit: bool = False) -> Then | None:
+        mean, deviations, axes = found
+        if len(deviations) < 2:
+            return None
+        return Then(under, Projection(mean, axes[:, :count] / deviations[:count] ** power, unit=unit))
+
+    def _of(self, view: Any) -> np.ndarray:
+        return call_on_rows(view, Rows((self.sample,), dtype=np.float64))
+
+    def _ignoring(self, scale: np.ndarray) -> np.ndarray:
+        return np.where(self._constant, np.inf, np.where(scale > 0, scale, 1))
+
+
+def _principal(x: Float[np.ndarray, "rows columns"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, and the deviations and axes of the leading components that are more than rounding."""
+    _, values, axes = randomized_svd(x - x.mean(axis=0), min(_COMPONENTS, *x.shape), random_state=0)
+    real = values > 1e-6 * values[0]
+    return x.mean(axis=0), values[real] / np.sqrt(len(x)), axes[real].T

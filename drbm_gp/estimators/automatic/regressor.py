@@ -1,0 +1,67 @@
+"""Automatic regression."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from drbm_gp import gp
+from drbm_gp.auto.members import Targets
+from drbm_gp.deep_kernel import diagnosis
+from drbm_gp.deep_kernel.calibration import Calibration, calibrate
+from drbm_gp.deep_kernel.splitting import FEWEST_TO_HOLD_OUT
+from drbm_gp.estimators._data.targets import check_values
+from drbm_gp.estimators.automatic._base import ARGUMENTS, BaseAuto
+from drbm_gp.estimators.gp_regressor import Intervals, Predictions
+
+# A target is wild if it lies beyond the middle 90% by this many times their range.
+_WILD = 4.0
+
+
+class AutoGPRegressor(Intervals, RegressorMixin, BaseAuto):
+    __doc__ = f"""Regression that chooses and combines GPs on views of the inputs, with calibrated intervals.
+    {ARGUMENTS}"""
+
+    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
+        """Learns views from X and `X_unlabeled`, and GPs on them from y. `groups` is as for `GPRegressor.fit`.
+
+        A target that is far beyond all the others is left out, with a warning.
+        """
+        X, unlabelled = self._read(X, X_unlabeled)
+        y = check_values(self, y, X.shape[0])
+        usable = np.flatnonzero(~_wild(y))
+        self.y_mean_, self.y_scale_ = float(y[usable].mean()), float(y[usable].std()) if np.ptp(y[usable]) else 1.0
+        self._choose(X, unlabelled, (y[:, None] - self.y_mean_) / self.y_scale_, np.zeros(len(y)), groups, usable)
+        return self
+
+    def _errors(self, mean: Targets, y: Targets) -> tuple[float, float]:
+        squares = (self.y_scale_ * (mean - y)) ** 2
+        rmse = float(np.sqrt(squares.mean()))
+        return rmse, float(squares.std() / np.sqrt(len(y)) / (2 * rmse or 1.0))
+
+    def _calibrate(self, held_out: gp.Moments, y: Targets) -> None:
+        latent, likelihood = held_out._replace(mean=held_out.mean[:, 0]), gp.likelihoods.Gaussian()
+        self.calibration_ = Calibration(noise=float(np.mean((y - held_out.mean) ** 2)))
+        if len(y) >= FEWEST_TO_HOLD_OUT:
+            self.calibration_ = calibrate(likelihood, latent, y[:, 0])
+        diagnosis.judge(likelihood, latent, y[:, 0])
+
+    def predict(self, X: Any, return_std: bool = False) -> Predictions | tuple[Predictions, Predictions]:
+        """The predictive mean and, if asked, the standard deviation of y, noise included."""
+        latent, doubt = self._predict(X)
+        mean = self.y_mean_ + self.y_scale_ * np.asarray(latent.mean)[:, 0]
+        variance = self.calibration_.apply(latent).variance + self.calibration_.noise + doubt
+        return (mean, self.y_scale_ * np.sqrt(variance)) if return_std else mean
+
+
+def _wild(y: Predictions) -> np.ndarray:
+    low, high = np.quantile(y, 0.05, method="higher"), np.quantile(y, 0.95, method="lower")
+    wild = (np.maximum(low - y, y - high) > _WILD * (high - low)) & (high > low) & (len(y) >= FEWEST_TO_HOLD_OUT)
+    if wild.any():
+        warnings.warn(
+            f"the target of {diagnosis.name_rows(np.flatnonzero(wild), y[wild])}, counting the labelled rows from 0, "
+            "is far beyond the others, and is left out: check it, or if it is real, fit the logarithm of the targets",
+            stacklevel=3,
+        )
+    return wild
