@@ -103,9 +103,9 @@ def _on_a_student(
     f = np.asarray(summary(np.exp(held_out(call_on_rows(student, x.select(np.arange(len(y)))), head)), levels))
     top = DeepKernel(None, top_kernel(levels), model.likelihood)
     labels = Labels(np.arange(len(y)), [np.flatnonzero(fold == k) for k in np.unique(fold)], grouped=True)
-    fitted, report, losses, residuals = yield from fitting(
-        key, top, Rows((f,)), y, Recipe(n_inducing=recipe.n_inducing), labels, verbose
-    )
+    # A linear kernel has low rank, so that a few inducing points are exact.
+    plain = Recipe(n_inducing=4 * f.shape[1] if levels is None else recipe.n_inducing)
+    fitted, report, losses, residuals = yield from fitting(key, top, Rows((f,)), y, plain, labels, verbose)
     if levels is not None:
         # Nearly every error is tiny, and a few are whole levels: no normal has both their variance and their quantiles.
         mean, variance = map_rows(predict_latent, fitted, Rows((f,)))
