@@ -168,12 +168,15 @@ def cross_validated(
 
 
 def self_trained_svm(x: Any, y: np.ndarray, unlabeled: Any, x_test: Any, y_test: np.ndarray) -> dict[str, Any]:
-    """An SVM on our graph's projection, tuned on the labels, that then labels 5,000 rows, the surest first."""
+    """An SVM on our graph's projection, tuned on the labels, that then labels 5,000 rows as it grows sure of them.
+
+    Of two calibrations and four thresholds, these did best on held-back training digits.
+    """
     project = projection(Rows((unlabeled,)), "images")
     z, z_more, z_test = (call_on_rows(project, Rows((part,))) for part in (x, unlabeled[:5000], x_test))
     search = GridSearchCV(*rbf_svm(z), cv=_folds(3)).fit(z, y)
-    svm = CalibratedClassifierCV(search.best_estimator_, cv=_folds(3), ensemble=False)
-    model = SelfTrainingClassifier(svm, criterion="k_best", k_best=250, max_iter=20)
+    svm = CalibratedClassifierCV(search.best_estimator_, method="temperature", cv=_folds(3), ensemble=False)
+    model = SelfTrainingClassifier(svm, threshold=0.5)
     model.fit(np.r_[z, z_more], np.r_[y, np.full(len(z_more), -1)])
     return metrics.classification(y_test, model.predict_proba(z_test)) | {"chosen": search.best_params_}
 
