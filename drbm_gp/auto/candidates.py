@@ -49,7 +49,9 @@ CANDIDATES: tuple[Candidate, ...] = (
         for view in ("ranks", "shapes", "directions")
         for kernel in ("linear", "matern12")
     ),
-    Candidate("directions", "graph", effort="medium"),
+    *(Candidate(view, kernel, effort="medium") for view in ("logs", "profiles") for kernel in ("matern52", "matern12")),
+    *(Candidate(view, "graph", effort="medium") for view in ("directions", "leading directions")),
+    Candidate("leading directions", "matern12", effort="medium"),
     Candidate("scaled", "matern52", ard=True, effort="medium"),
     Candidate("leading", "matern32", ard=True, effort="high"),
     Candidate("network", "matern52", effort="high"),

@@ -11,7 +11,7 @@ from drbm_gp import gp
 from drbm_gp.auto.members import Member, Targets
 from drbm_gp.deep_kernel.model import Inputs
 
-_RESAMPLES, _LEAST_WEIGHT = 30, 0.02
+_RESAMPLES, _LEAST_WEIGHT, _RIDGE = 30, 0.02, 30
 
 
 class Ensemble(NamedTuple):
@@ -38,19 +38,20 @@ def mixed(
 
 
 def stack(rng: np.random.Generator, means: Float[np.ndarray, "members labels outputs"], y: Targets) -> np.ndarray:
-    """The w ≥ 0 with Σw = 1 that minimises ‖y − Σ wᵢ mᵢ‖², averaged over resamples of the labels.
+    """The w ≥ 0 with Σw = 1 that minimises ‖y − Σ wᵢ mᵢ‖² + 30 e ‖w‖², averaged over resamples of the labels.
 
-    Weights under 0.02 are dropped.
+    e is the best member's mean squared error on a label. Weights under 0.02 are dropped.
 
-    >>> y = np.linspace(-1, 1, 20)[:, None]
-    >>> stack(np.random.default_rng(0), np.stack([y + 1, y - 3, 9 + y**2]), y).round(1).tolist()[1]
-    0.2
+    >>> y = np.linspace(-1, 1, 2000)[:, None]
+    >>> stack(np.random.default_rng(0), np.stack([y + 1, y - 3]), y).round(2).tolist()
+    [0.75, 0.25]
     """
     errors, total = means - y, np.zeros(len(means))
     errors /= np.sqrt(np.mean(errors**2, axis=(1, 2)).min() * y.size) + 1e-150
+    # With a row that asks for Σw = 1, the solution is that of the constrained problem up to a factor.
+    fixed = np.vstack([np.sqrt(_RIDGE / len(y)) * np.eye(len(means)), np.ones(len(means))])
     for _ in range(_RESAMPLES):
-        # With a row that asks for Σw = 1, the solution is that of the constrained problem up to a factor.
-        A = np.vstack([errors[:, rng.integers(len(y), size=len(y))].reshape(len(means), -1).T, np.ones(len(means))])
+        A = np.vstack([errors[:, rng.integers(len(y), size=len(y))].reshape(len(means), -1).T, fixed])
         w = scipy.optimize.nnls(A, np.arange(len(A)) == len(A) - 1, maxiter=100 * len(means))[0]
         total += w / w.sum()
     total[total < min(_LEAST_WEIGHT * _RESAMPLES, total.max())] = 0

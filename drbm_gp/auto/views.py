@@ -48,13 +48,34 @@ class Ranks(Module):
         return (rank(x, self.quantiles) - rank(-x, -self.quantiles[::-1])) / 2 + x / 50
 
 
+class Logs(Module):
+    """asinh(x / knee): a logarithm that passes smoothly through 0."""
+
+    knee: Columns
+
+    def __call__(self, x: Inputs) -> Features:
+        return jnp.arcsinh(x / self.knee)
+
+
+class Profiles(Module):
+    """Each row less its own mean, at unit length: a spectrum without its baseline and its gain."""
+
+    used: Columns
+
+    def __call__(self, x: Inputs) -> Features:
+        return unit_length(self.used * (x - jnp.sum(self.used * x, axis=1, keepdims=True) / self.used.sum()))
+
+
 class Views:
     """Our views of some rows, by name. Each is learnt when it is first asked for, and is None if it does not suit.
 
     `network` is a scaling and then a pretrained DBN.
     """
 
-    NAMES = ("scaled", "half whitened", "whitened", "leading", "bits", "ranks", "shapes", "directions", "network")
+    NAMES = (
+        "scaled", "half whitened", "whitened", "leading", "bits", "ranks", "logs", "shapes", "profiles", "directions",
+        "leading directions", "network",
+    )  # fmt: skip
 
     def __init__(self, rows: Rows, kind: str, constant: np.ndarray, network: Then | None) -> None:
         self.rows, self.sample, self._kind, self.network = rows, rows.spread(_SAMPLE_ROWS), kind, network
@@ -103,6 +124,24 @@ class Views:
         return Then(self.scaled, Ranks(np.quantile(self._of(self.scaled), np.linspace(0, 1, _QUANTILES), axis=0)))
 
     @functools.cached_property
+    def logs(self) -> Then | None:
+        """For measurements: half-whitened components of their standardised logarithms."""
+        if self.ranks is None:
+            return None
+        logs = Logs(np.median(np.abs(self.sample), axis=0) / 10 + self.sample.std(axis=0) / 1000 + self._constant)
+        x = self._of(logs)
+        view = Then(logs, Rescale(x.mean(axis=0), self._ignoring(x.std(axis=0))))
+        return self._components(view, _principal(self._of(view)), _COMPONENTS, 0.5)
+
+    @functools.cached_property
+    def profiles(self) -> Then | None:
+        """For signals: half-whitened components of their `Profiles`."""
+        if self._kind != "signals":
+            return None
+        view = Profiles(1.0 * ~self._constant)
+        return self._components(view, _principal(self._of(view)), _COMPONENTS, 0.5)
+
+    @functools.cached_property
     def shapes(self) -> Rescale | None:
         """Each row at unit length, without centring: what is left of it apart from its strength. For words, tf-idf."""
         if self._kind == "words":
@@ -113,12 +152,17 @@ class Views:
 
     @functools.cached_property
     def directions(self) -> Then | None:
-        """Half-whitened components of the shapes of signals and words, and otherwise of the scaled rows."""
-        if self.shapes is None:
-            return Then(self.scaled, None)
-        if self._kind == "table":
-            return self.half_whitened
+        """For words and images, half-whitened components of their shapes, at unit length."""
+        if self.shapes is None or self._kind not in ("words", "images"):
+            return None
         return self._components(self.shapes, _principal(self._of(self.shapes)), _COMPONENTS, 0.5, unit=True)
+
+    @functools.cached_property
+    def leading_directions(self) -> Then | None:
+        """The first 12 half-whitened components, where clusters show: at unit length, unless there are no more."""
+        if not self._wide:
+            return Then(self.scaled, None)
+        return self._components(self.scaled, self._axes, _LEADING, 0.5, unit=self.leading is not None)
 
     @functools.cached_property
     def _axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

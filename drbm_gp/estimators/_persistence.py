@@ -14,7 +14,7 @@ from drbm_gp.auto.candidates import Candidate
 from drbm_gp.auto.combining import Ensemble
 from drbm_gp.auto.imputation import Factors
 from drbm_gp.auto.members import Member
-from drbm_gp.auto.views import Ranks, Rescale
+from drbm_gp.auto.views import Logs, Profiles, Ranks, Rescale
 from drbm_gp.deep_kernel.calibration import Calibration
 from drbm_gp.deep_kernel.graphs import WithCoordinates
 from drbm_gp.deep_kernel.model import Then
@@ -56,7 +56,9 @@ _CLASSES: dict[str, type] = {
     "Candidate": Candidate,
     "Ensemble": Ensemble,
     "Factors": Factors,
+    "Logs": Logs,
     "Member": Member,
+    "Profiles": Profiles,
     "Ranks": Ranks,
     "Rescale": Rescale,
     "Then": Then,

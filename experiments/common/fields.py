@@ -113,7 +113,8 @@ def rival(name: str, data: Split, classes: bool) -> dict[str, Any]:
     }
     if name == "components":
         pca = PCA(min(50, x.shape[1]), random_state=0).fit(x[seen])
-        x, ways = pca.transform(x), (None, np.sqrt(pca.explained_variance_) + 1e-12)
+        real = pca.explained_variance_ > 1e-6 * pca.explained_variance_[0]
+        x, ways = pca.transform(x)[:, real], (None, np.sqrt(pca.explained_variance_[real]))
         grid = {"first__kw_args": [{"count": k, "whiten": w} for k in (12, 30, 50) for w in ways]}
         pipeline = Pipeline([("first", FunctionTransformer(_first)), ("model", clone(linear))])
         methods[name] = pipeline, grid | {f"model__{key}": values for key, values in strength.items()}

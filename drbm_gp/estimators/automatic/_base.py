@@ -167,7 +167,7 @@ class BaseAuto(BaseEstimator):
             ]
             doubt[lacking] = np.var([predict(np.array(x)).mean for x in draws], axis=0, ddof=1).mean(axis=1)
             X = self.factors_.fill(as_dense(X))
-        if not any(self.levels_ or ()):
+        if not any(self.levels_ or ()) and self.kind_of_data_ not in ("words", "images"):
             warn_of_ignored_columns(self, self.scaling_, X)
         return predict(X), doubt
 
