@@ -36,6 +36,10 @@ def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
     flags.DEFINE_list("ignore", [], "Columns that are not features, such as ids, separated by commas.", **here)
     if training:
         flags.DEFINE_list("categorical", [], "Columns to one-hot encode whatever they hold.", **here)
+    flags.DEFINE_list(
+        "keep", [], "Columns to copy beside predictions. Training leaves them out, and remembers.", **here
+    )
+    flags.DEFINE_list("missing", [], "More spellings of a missing value, such as -999. A model remembers them.", **here)
     flags.DEFINE_boolean("drop_incomplete", False, "Leave out a table's rows that lack a feature.", **here)
     flags.DEFINE_boolean("header", None, "Whether tables have column names. Guessed by default.", **here)
     flags.DEFINE_string(
@@ -44,13 +48,16 @@ def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
     flags.DEFINE_string("decimal", None, "The decimal mark, '.' or ','. Guessed by default.", **here)
     flags.DEFINE_string("encoding", None, "The text encoding, such as cp1251. Guessed by default.", **here)
     flags.DEFINE_integer("skip_rows", 0, "Lines to skip at the top of each table.", **here)
+    flags.DEFINE_string("sheet", None, "The sheet of a workbook that has several: its name, or number from 0.", **here)
     flags.DEFINE_string("array", None, "The array of examples in an npz or mat file.", **here)
     flags.DEFINE_boolean("transpose", False, "Whether an array file has one example to a column.", **here)
 
 
 def make_reader(values: flags.FlagValues, model: Any = None) -> Reader:
     """The reader that the flags describe. It keeps missing values if the model takes them."""
-    dialect = Dialect(values.delimiter, values.decimal, values.encoding, values.header, values.skip_rows)
+    dialect = Dialect(
+        values.delimiter, values.decimal, values.encoding, values.header, values.skip_rows, values.missing, values.sheet
+    )
     categorical = values.categorical if "categorical" in values else ()
     return Reader(
         dialect,
@@ -60,4 +67,5 @@ def make_reader(values: flags.FlagValues, model: Any = None) -> Reader:
         values.transpose,
         values.drop_incomplete,
         model is not None and get_tags(model).input_tags.allow_nan,
+        values.keep,
     )

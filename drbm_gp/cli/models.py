@@ -150,6 +150,26 @@ class Task:
                 raise UsageError(f"--{name} needs a network: give --unlabeled, --network or --hidden_sizes")
         return self.estimator(**settings)
 
+    def describe(self, model: Any) -> str:
+        """Which model `build` made, on what, and why."""
+        (X, U), network = (self.examples.X, self.examples.X_unlabeled), getattr(model, "network", None)
+        flagged = [f"--{name}" for name in self.texts if name not in arguments(self.estimator)]
+        if self.estimator in AUTOMATIC.values():
+            built, why = "that chooses its own kernels", "the default unless --model names another"
+        elif self.estimator is RBMClassifier:
+            built, why = f"with {model.n_hidden} hidden units", "as --model asks"
+        elif network is None:
+            built, why = "with no network", "as there is no DBN flag, --network or unlabelled row"
+        elif self.network is not None:
+            built, why = f"on a trained {type(network).__name__}", "as --network gives one"
+        else:
+            built = f"on a new DBN of {'-'.join(map(str, network.hidden_sizes))} units"
+            why = f"because of the DBN flag {', '.join(flagged)}" if flagged else "because there are unlabelled rows"
+        rows = (
+            f"{X.shape[0]:,} labelled and {0 if U is None else U.shape[0]:,} unlabelled rows of {X.shape[1]:,} columns"
+        )
+        return f"model: {type(model).__name__} {built}, on {rows}, {why}"
+
     def data(self) -> dict[str, Any]:
         """What there is to pass to `fit` besides X and y."""
         extra: dict[str, Any] = {}

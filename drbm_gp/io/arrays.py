@@ -1,10 +1,12 @@
 """Array files: npy, npz (dense or SciPy sparse), MATLAB, idx and svmlight."""
 
 import contextlib
+import importlib
 import io
+import math
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from drbm_gp.io.idx import is_idx, read_idx
+from drbm_gp.io import limits
+from drbm_gp.io.cells import parse_number
+from drbm_gp.io.idx import is_idx, parse_idx
 from drbm_gp.io.names import listing, suggest
-from drbm_gp.io.text import read_bytes, read_text
+from drbm_gp.io.text import read_lines
 
 _SPARSE_KEYS = {"data", "indices", "indptr", "format", "shape", "row", "col", "coords", "offsets", "_is_array"}
 _SVMLIGHT = re.compile(rb"^[-+.\deE]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\deE]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
+_LABEL_SETS = re.compile(rb"^\d+(,\d+)+([ \t]+\d+:[-+.\deE]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
 _USUAL_NAMES = ("X", "x", "data", "features")
 
 
@@ -39,10 +44,18 @@ class Matrix:
         return self.values.shape
 
 
-def array_format(path: Path) -> str | None:
-    """The format of an array file, told by its content; None for anything else."""
-    head = read_bytes(path, 1 << 16)
-    for magic, name in ((b"\x93NUMPY", "npy"), (b"PK", "npz"), (b"MATLAB ", "mat")):
+def file_format(file: Any, path: Path) -> str:
+    """The format of an `unpacked` file, told by its content; "text" for anything unknown."""
+    head, packed = file.read(1 << 16), file.seek(0, 2)
+    file.seek(0)
+    if head.startswith(b"PK\x03\x04"):
+        with readable(path, "npz or xlsx"), zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+        limits.check_expansion(sum(member.file_size for member in members), min(packed, path.stat().st_size), path)
+        return "xlsx" if any(member.filename == "xl/workbook.xml" for member in members) else "npz"
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise ValueError(f"{path} is an old .xls workbook, or one with a password; save it as .xlsx or CSV")
+    for magic, name in (b"\x93NUMPY", "npy"), (b"MATLAB 7.3", "mat 7.3"), (b"MATLAB ", "mat"), (b"PAR1", "parquet"):
         if head.startswith(magic) and b"\0" in head:
             return name
     if is_idx(head):
@@ -51,43 +64,50 @@ def array_format(path: Path) -> str | None:
     if suffix in ("npy", "npz", "mat"):
         return suffix
     first = re.search(rb"^[^#\r\n].*", head, re.MULTILINE)
-    sparse_text = first and re.match(rb"[-+.\deE]+([ \t]+(qid|\d+):|\s*$)", first[0])
+    sparse_text = first and re.match(rb"[-+.,\deE]+([ \t]+(qid|\d+):|\s*$)", first[0])
     whole = head if len(head) < 1 << 16 else head.rpartition(b" ")[0]
-    if suffix in ("svm", "svmlight", "libsvm") or (sparse_text and _SVMLIGHT.search(whole)):
-        return "svmlight"
-    return None
+    if sparse_text and _LABEL_SETS.search(whole):
+        raise ValueError(
+            f"{path} is a multi-label svmlight file, which is not read; save its labels as an array of 0 and 1 in an "
+            "npz file, and name that with --targets"
+        )
+    return (
+        "svmlight" if suffix in ("svm", "svmlight", "libsvm") or (sparse_text and _SVMLIGHT.search(whole)) else "text"
+    )
 
 
-def read_arrays(path: Path, kind: str) -> dict[str, Any]:
-    """Every array of a file by name. The matrix of a format that names none is called "X"."""
+def read_arrays(file: Any, path: Path, kind: str) -> dict[str, Any]:
+    """Every array of an `unpacked` file by name. The matrix of a format that names none is called "X"."""
     if kind == "idx":
-        return {"X": read_idx(path)}
-    with _readable(path, kind):
+        return {"X": parse_idx(file.read(), path)}
+    if kind == "mat 7.3":
+        return _read_hdf5_mat(file, path)
+    with readable(path, kind):
         if kind == "svmlight":
             from sklearn.datasets import load_svmlight_file
 
-            X, y = load_svmlight_file(io.BytesIO(read_text(path).encode()), zero_based=True)
+            X, y = load_svmlight_file(io.BytesIO("".join(read_lines(file, path)).encode()), zero_based=True)
             return {"X": X, "y": y}
-        with path.open("rb") as file:
-            gzipped = file.read(2) == b"\x1f\x8b"
-        source = io.BytesIO(read_bytes(path)) if gzipped else path
         if kind == "npy":
-            if read_bytes(path, 6) != b"\x93NUMPY":
+            if not file.peek(6).startswith(b"\x93NUMPY"):
                 raise ValueError("it does not begin like one")
-            return {"X": np.load(source, mmap_mode=None if gzipped else "r", allow_pickle=False)}
-        return _read_npz(source) if kind == "npz" else _read_mat(source)
+            return {"X": np.load(file) if file.writable() else np.load(path, mmap_mode="r")}
+        return _read_npz(file) if kind == "npz" else _read_mat(file, path)
 
 
-def read_matrix(path: Path, kind: str, key: str | None = None, transpose: bool = False) -> Matrix:
+def read_matrix(file: Any, path: Path, kind: str, key: str | None, transpose: bool, missing: Sequence[str]) -> Matrix:
     """Reads the examples of an array file. Images are flattened, npy is memory-mapped, sparse is CSR."""
-    arrays = read_arrays(path, kind)
-    values = arrays.pop(_features_key(arrays, key if kind in ("npz", "mat") else None, path))
+    arrays = read_arrays(file, path, kind)
+    if codes := [code for code in (parse_number(text, ".") for text in missing) if not math.isnan(code)]:
+        numeric = {name: a for name, a in arrays.items() if isinstance(a, np.ndarray) and a.dtype.kind in "iuf"}
+        arrays |= {name: np.where(np.isin(a, codes), np.nan, a) for name, a in numeric.items()}
+    values = arrays.pop(_features_key(arrays, key if kind.startswith(("npz", "mat")) else None, path))
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{path} holds {values.dtype} values, not real numbers; save mixed data as CSV")
     if values.ndim == 0 or 0 in values.shape:
         raise ValueError(f"{path} holds no examples: its shape is {values.shape}")
     if scipy.sparse.issparse(values):
-        with _readable(path, kind):
+        with readable(path, kind):
             if hasattr(values, "check_format"):
                 values.check_format(full_check=True)
         values = scipy.sparse.csr_matrix(values.T if transpose else values)
@@ -116,8 +136,16 @@ def check_finite(values: Any, columns: list[int], path: Path) -> None:
         )
 
 
+def optional(module: str, extra: str, path: Path) -> Any:
+    """A module that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise ValueError(f"reading {path} needs the extra {extra!r}: pip install 'drbm_gp[{extra}]'") from None
+
+
 @contextlib.contextmanager
-def _readable(path: Path, kind: str) -> Iterator[None]:
+def readable(path: Path, kind: str) -> Iterator[None]:
     """Names the file in whatever a format's parser raises: on damaged files, that is nearly anything."""
     try:
         yield
@@ -127,11 +155,11 @@ def _readable(path: Path, kind: str) -> Iterator[None]:
         raise ValueError(f"{path} cannot be read as {kind}: {reason}") from error
 
 
-def _read_npz(source: Path | io.BytesIO) -> dict[str, Any]:
+def _read_npz(source: Any) -> dict[str, Any]:
     with zipfile.ZipFile(source) as archive:
         members = archive.namelist()
         if not all(member.endswith(".npy") for member in members):
-            raise ValueError("it is a workbook or another zip archive; save the table as CSV")
+            raise ValueError("it is another kind of zip archive; unpack it, or save the table as CSV or xlsx")
         sparse = {"format.npy", "shape.npy", "data.npy"} <= set(members)
         arrays = {}
         for member in members:
@@ -139,20 +167,30 @@ def _read_npz(source: Path | io.BytesIO) -> dict[str, Any]:
                 with archive.open(member) as file:
                     arrays[member[:-4]] = np.lib.format.read_array(file, allow_pickle=False)
     if sparse:
-        if isinstance(source, io.BytesIO):
-            source.seek(0)
+        source.seek(0)
         arrays["X"] = scipy.sparse.load_npz(source)
     return arrays
 
 
-def _read_mat(source: Path | io.BytesIO) -> dict[str, Any]:
-    from scipy.io import loadmat
+def _read_mat(file: Any, path: Path) -> dict[str, Any]:
+    from scipy.io import loadmat, whosmat
 
-    try:
-        content = loadmat(source, appendmat=False, spmatrix=False)
-    except NotImplementedError:
-        raise ValueError("version 7.3 is not supported; in MATLAB, save it with -v7") from None
-    return {name: value for name, value in content.items() if not name.startswith("__")}
+    values = sum(math.prod(shape) for _, shape, kind in whosmat(file) if kind not in ("sparse", "logical"))
+    limits.check_expansion(values, path.stat().st_size, path)
+    return {name: value for name, value in loadmat(file, spmatrix=False).items() if not name.startswith("__")}
+
+
+def _read_hdf5_mat(file: Any, path: Path) -> dict[str, Any]:
+    h5py, mat73, sizes = optional("h5py", "matlab", path), optional("mat73", "matlab", path), []
+    with readable(path, "mat"):
+        with h5py.File(file) as content:
+            content.visititems(lambda _, node: sizes.append(getattr(node, "nbytes", 0)))
+        limits.check_expansion(sum(sizes), path.stat().st_size, path)
+        found = mat73.loadmat(file, verbose=False)
+    return {
+        name: value if scipy.sparse.issparse(value) else np.array(value, object if isinstance(value, list) else None)
+        for name, value in found.items()
+    }
 
 
 def _features_key(arrays: dict[str, Any], key: str | None, path: Path) -> str:

@@ -1,6 +1,7 @@
 """Numbers as people type them."""
 
 import contextlib
+import datetime
 import math
 import re
 import unicodedata
@@ -8,7 +9,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", ".", "-"})
+TEXT = np.dtypes.StringDType()
+_MISSING = re.compile(
+    r"|n/?a|#n/a|<na>|-?nan|null|none|[?.–—]|-+|n[./]? ?[ad]\.?|bdl|<\s*(lo[dq]|m?dl)|not detected|"
+    r"#(div/0|value|ref|num|null|wert|zahl)!|#name\?|#nv",
+    re.IGNORECASE,
+)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+(Z|[+-][\d:]+)?)?")
 
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -23,7 +30,7 @@ _QUANTITY = re.compile(r"[^\w#]*\d[\d.,\s]*\W*|[+-]?inf(inity)?", re.IGNORECASE)
 
 def is_missing(cell: str) -> bool:
     """Whether a cell is one of the usual stand-ins for a missing number."""
-    return cell.casefold() in _MISSING
+    return _MISSING.fullmatch(cell) is not None
 
 
 def is_number(cell: str) -> bool:
@@ -34,6 +41,17 @@ def is_number(cell: str) -> bool:
 def is_quantity(cell: str) -> bool:
     """Whether a cell is meant as a number, even if like "$5", "12%" or "(3)" it does not parse as one."""
     return is_number(cell) or _QUANTITY.fullmatch(cell) is not None
+
+
+def is_plain(cell: str, decimal: str | None) -> bool:
+    """Whether a cell is empty, or a number as a program writes it."""
+    fraction = rf"([{decimal}]\d+)?([eE][+-]?\d+)?" if decimal else ""
+    return re.fullmatch(rf"|-?(0|[1-9]\d{{0,14}}){fraction}", cell) is not None
+
+
+def is_limit(column: np.ndarray) -> np.ndarray:
+    """Which cells are censored, as "<0.01" is."""
+    return np.strings.lstrip(column, "<>≤≥") != column
 
 
 def parse_number(cell: str, decimal: str) -> float:
@@ -51,19 +69,23 @@ def guess_decimal(cells: Iterable[str]) -> str | None:
     return None if votes == 0 else "." if votes > 0 else ","
 
 
-def parse_numbers(column: np.ndarray, decimal: str) -> np.ndarray:
-    """A column of strings as float64, with NaN for every cell that is not a finite number."""
+def parse_numbers(column: np.ndarray, decimal: str, loosely: bool = True) -> np.ndarray:
+    """Strings as float64, or NaN if not finite numbers. `loosely`, "<2" is 2, and an ISO date is days since 1970."""
     values = None
     # NumPy's cast is fast, but knows only the decimal point and reads "1_0" as 10.
-    if not _holds(column, "_") and (decimal == "." or not _holds(column, ".")):
+    if not any((np.strings.find(column, character) >= 0).any() for character in "_" + "." * (decimal == ",")):
         with contextlib.suppress(ValueError), np.errstate(over="ignore"):
-            values = (column if decimal == "." else np.strings.replace(column, ",", ".")).astype(np.float64)
+            values = np.strings.replace(column, decimal, ".").astype(np.float64)
     if values is None:
         cells = column.tolist()
-        parsed = {cell: parse_number(cell, decimal) for cell in set(cells)}
+        parsed = {cell: (_measured if loosely else parse_number)(cell, decimal) for cell in set(cells)}
         values = np.array([parsed[cell] for cell in cells], dtype=np.float64)
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _holds(column: np.ndarray, character: str) -> bool:
-    return bool((np.strings.find(column, character) >= 0).any())
+def _measured(cell: str, decimal: str) -> float:
+    if _DATE.fullmatch(cell):
+        with contextlib.suppress(ValueError):
+            moment = datetime.datetime.fromisoformat(cell)
+            return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() / 86400
+    return parse_number(re.sub("^[<>≤≥]=? *", "", cell), decimal)

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,10 +14,12 @@ import pandas as pd
 import scipy.sparse
 
 from drbm_gp.io.arrays import Matrix
+from drbm_gp.io.cells import is_missing
 from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.names import find_column, listing, match, suggest
 from drbm_gp.io.schema import Schema, encode, find_features, infer_schema, warn_if_alike, widen
 from drbm_gp.io.sources import Source, read_source
+from drbm_gp.io.table import as_typed
 from drbm_gp.io.targets import Targets, are_numbers, array_targets, column_targets, file_targets, label_set_targets
 
 logger = logging.getLogger(__name__)
@@ -40,13 +43,14 @@ class Reader:
     """Reads data files. A column is given by its name, or by a number that counts from 0.
 
     Attributes:
-        dialect: How text tables are written, where that should not be guessed.
+        dialect: How tables are written, where that should not be guessed.
         ignore: Columns that are not features.
         categorical: Columns to one-hot encode whatever they hold.
         array: Which array of an npz or mat file holds the examples.
         transpose: Whether the examples of an array file lie along its last axis.
-        drop_incomplete: Whether to leave out the rows of a text table that lack a feature, or else refuse the file.
+        drop_incomplete: Whether to leave out the rows of a table that lack a feature, or else refuse the file.
         keep_missing: Whether to hand a missing feature on as NaN, unless its row is left out.
+        keep: Columns to copy beside predictions. In training they are not features.
     """
 
     dialect: Dialect = field(default_factory=Dialect)
@@ -56,12 +60,15 @@ class Reader:
     transpose: bool = False
     drop_incomplete: bool = False
     keep_missing: bool = False
+    keep: Sequence[str] = ()
 
     def unlabeled(self, path: File) -> tuple[Any, Schema]:
         """The features of a file that has no targets, and the schema by which to read others like it."""
         source = self._open(path)
-        schema = infer_schema(source, _columns(source, self.ignore), _columns(source, self.categorical))
-        return self._encode(schema, source, schema.positions)[0], schema
+        schema = infer_schema(source, _columns(source, [*self.ignore, *self.keep]), _columns(source, self.categorical))
+        return self._encode(schema, source, schema.positions)[0], dataclasses.replace(
+            schema, **self._remembered(source)
+        )
 
     def training(
         self,
@@ -91,7 +98,7 @@ class Reader:
             (y, labelled), *_ = self._targets(source, target, labels, False)
             numeric = are_numbers(y[labelled])
         (y, labelled), taken, remembered = self._targets(source, target, labels, numeric)
-        exclude = _columns(source, self.ignore) | taken
+        exclude = _columns(source, [*self.ignore, *self.keep]) | taken
         members = None
         if groups is not None:
             (members, known), _, column = _find_targets(source, groups, numeric=False)
@@ -99,19 +106,23 @@ class Reader:
             for row in np.flatnonzero(labelled & ~known)[:1]:
                 raise ValueError(f"{path}, row {row + 1}: the group in {groups!r} is missing")
         if not numeric and y.ndim == 1:
-            warn_if_alike(sorted(set(map(str, y[labelled].tolist()))), f"{labels or path}, labels")
+            classes = sorted(set(map(str, y[labelled].tolist())))
+            warn_if_alike(classes, f"{labels or path}, labels")
+            for label in (c for c in classes if is_missing(c) and (c != "-" or "+" not in classes)):
+                remedy = f"if those rows are unlabelled, give --missing={label!r}"
+                warnings.warn(f"{labels or path}: {label!r} counts as a class; {remedy}", stacklevel=2)
 
         inherited = schema is not None
         if schema is None:
             schema = infer_schema(source, exclude, _columns(source, self.categorical))
         else:
             schema = _inherit(schema, source, exclude)
-        schema = dataclasses.replace(schema, **remembered)
+        schema = dataclasses.replace(schema, **remembered, **self._remembered(source))
         extra = []
         if unlabeled is not None:
             other = self._open(unlabeled, schema)
             schema = schema if inherited else widen(schema, other)
-            columns = _features(schema, other, _known_columns(other, [*self.ignore, groups]))
+            columns = _features(schema, other, _known_columns(other, [*self.ignore, *self.keep, groups]))
             extra.append(self._encode(schema, other, columns)[0])
         X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled")
         return Examples(schema, X, y[rows], _stack(rest + extra), None if members is None else members[rows])
@@ -122,8 +133,21 @@ class Reader:
 
     def kept_features(self, path: File, schema: Schema) -> tuple[Any, np.ndarray]:
         """`features`, and for each row of the file whether it is among them."""
+        return self.rows_to_predict(path, schema)[:2]
+
+    def rows_to_predict(self, path: File, schema: Schema) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
+        """`kept_features`, and the columns to `keep` as they were typed: by default, those kept in training."""
         source = self._open(path, schema)
-        return self._encode(schema, source, _features(schema, source, _columns(source, self.ignore)))
+        keep = [find_column(column, source.names, source.shape[1], path) for column in self.keep]
+        keep = keep or sorted(_known_columns(source, schema.keep))
+        inputs = _known_columns(source, schema.names or ())
+        columns = _features(schema, source, _columns(source, self.ignore) | set(keep) - inputs)
+        X, kept = self._encode(schema, source, columns)
+        if isinstance(source, Matrix):
+            values = scipy.sparse.csr_array(source.values[:, keep]).toarray() if keep else np.empty((0, 0))
+            return X, kept, dict(zip(map(str, keep), values.T, strict=True))
+        copies = {source.title(j): spread(as_typed(source.columns[j]), source.filled, "") for j in keep}
+        return X, spread(kept, source.filled, False), copies
 
     def test(
         self,
@@ -170,9 +194,16 @@ class Reader:
 
     def _open(self, path: File, schema: Schema | None = None, *columns: str | None) -> Source:
         known = [*(schema.names or ()), schema.target] if schema else []
-        given = [name for name in (*columns, *self.ignore, *self.categorical) if name]
+        given = [name for name in (*columns, *self.ignore, *self.categorical, *self.keep) if name]
         expected = [name for name in known if name] + [c for c in given if not c.lstrip("-").isdigit()]
-        return read_source(path, self.dialect, expected=expected, array=self.array, transpose=self.transpose)
+        missing = list(dict.fromkeys([*self.dialect.missing, *(schema.missing if schema else ())]))
+        dialect, typed = dataclasses.replace(self.dialect, missing=missing), given + (schema.typed if schema else [])
+        return read_source(path, dialect, expected=expected, typed=typed, array=self.array, transpose=self.transpose)
+
+    def _remembered(self, source: Source) -> dict[str, Any]:
+        """The fields of `Schema` that come from how the file was read."""
+        keep = [source.names[j] for j in sorted(_columns(source, self.keep))] if source.names else []
+        return {"missing": list(getattr(source, "missing", self.dialect.missing)), "keep": keep}
 
     def _targets(
         self, source: Source, target: str | list[str] | None, labels: File | None, numeric: bool
@@ -198,6 +229,13 @@ class Reader:
             "targets": target if isinstance(target, list) else None,
         }
         return targets, taken | _present(position), remembered
+
+
+def spread(values: np.ndarray, rows: np.ndarray, gap: Any) -> np.ndarray:
+    """The values at the rows that are marked, with a `gap` at each of the others."""
+    whole = np.full(len(rows), gap, values.dtype)
+    whole[rows] = values
+    return whole
 
 
 def _listed(target: str | list[str] | None) -> Sequence[str | None]:

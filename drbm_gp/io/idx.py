@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from drbm_gp.io.text import read_bytes
+from drbm_gp.io.text import unpacked
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -19,7 +19,12 @@ def is_idx(head: bytes) -> bool:
 
 def read_idx(path: str | os.PathLike[str]) -> np.ndarray:
     """Reads an idx file, gzipped or plain, as an array of the file's shape and type in native byte order."""
-    data = read_bytes(Path(path))
+    with unpacked(Path(path)) as file:
+        return parse_idx(file.read(), path)
+
+
+def parse_idx(data: bytes, path: object) -> np.ndarray:
+    """`read_idx` of a file's plain bytes."""
     if not is_idx(data):
         raise ValueError(f"{path} is not an idx file")
     dtype, offset = np.dtype(_DTYPES[data[2]]), 4 + 4 * data[3]

@@ -1,17 +1,23 @@
 """Guessing the layout of a text table from its first rows: the delimiter, a title, the header."""
 
 import csv
+import logging
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from drbm_gp.io.cells import is_missing, is_number, is_quantity
+import numpy as np
+
+from drbm_gp.io import limits
+from drbm_gp.io.cells import TEXT, is_missing, is_number, is_quantity, parse_numbers
+from drbm_gp.io.margins import index_columns
 from drbm_gp.io.names import fold
 
-_WORD = re.compile(r'"((?:[^"]|"")*)"(?=[ \t]|$)|([^ \t]+)')
+logger = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
@@ -28,24 +34,29 @@ class Layout(NamedTuple):
     width: int
     start: int
 
+    def find(self, columns: Sequence[str]) -> set[int]:
+        """Wherever any of these names or numbers may turn out to be."""
+        wanted, index = set(map(fold, columns)), index_columns(self.names or [""])
+        numbers = [int(column) for column in columns if re.fullmatch(r"-?[0-9]+", column)]
+        placed = {(n + index if n >= 0 else n - shift) % self.width for n in numbers for shift in (0, 1)}
+        return placed | {j for j, name in enumerate(self.names or ()) if fold(name) in wanted}
 
-def split_rows(lines: Iterable[str], delimiter: str, first: int = 1, strict: bool = False) -> Iterator[Row]:
-    """The rows that are not empty. A space as `delimiter` stands for any run of spaces and tabs."""
-    if delimiter == " ":
-        for number, line in enumerate(lines, first):
-            if line.strip():
-                yield Row(number, [a.replace('""', '"') or b for a, b in _WORD.findall(line.strip())])
-        return
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    number = first
+
+def split_rows(lines: Iterable[str], delimiter: str, path: Path, first: int = 1, one: bool = False) -> list[Row]:
+    """The rows that are not empty, or strictly the first `one`. A space stands for any run of spaces and tabs."""
+    lines = (line.replace("\t", " ").strip() for line in lines) if delimiter == " " else lines
+    reader, rows, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=one), [], first
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
-                yield Row(number, cells)
+            limits.check(len(cells), limits.COLUMNS, "columns", path)
+            if one:
+                return [Row(number, list(map(str.strip, cells)))]
+            rows.append(Row(number, [unicodedata.normalize("NFC", cell).strip() for cell in cells]))
             number = first + reader.line_num
     except csv.Error as error:
-        if strict:
-            raise csv.Error(f"line {number}: a field is not properly quoted ({error})") from None
+        long = f"is over the limit of {limits.FIELD:,} characters, or " * ("limit" in str(error))
+        raise ValueError(f"{path}, line {number}: a field {long}is not properly quoted") from None
+    return [row for row in rows if any(row.cells)]
 
 
 def is_comment(cells: Sequence[str], width: int) -> bool:
@@ -53,15 +64,17 @@ def is_comment(cells: Sequence[str], width: int) -> bool:
     return cells[0].startswith("#") and len(cells) != width
 
 
-def guess_delimiter(lines: Sequence[str]) -> str:
+def guess_delimiter(lines: Sequence[str], path: Path) -> str:
     """The delimiter that gives the most rows of one width and then the most numbers."""
 
     def score(delimiter: str) -> tuple[int, float]:
-        rows = list(split_rows(lines, delimiter))
-        width, body = _body(rows)
+        try:
+            width, body = _body(rows := split_rows(lines, delimiter, path))
+        except ValueError:  # A whole line is too long a field.
+            return -1, 0.0
         if width < 2:
             return 0, 0.0
-        cells = [cell.strip() for row in body[-10:] for cell in row]
+        cells = [cell for row in body[-10:] for cell in row[:: 1 + width // 100]]
         return sum(len(row.cells) == width for row in rows), sum(map(is_number, cells)) / len(cells)
 
     scores = {delimiter: score(delimiter) for delimiter in "\t;,|"}
@@ -72,17 +85,27 @@ def guess_delimiter(lines: Sequence[str]) -> str:
 
 
 def guess_layout(rows: list[Row], header: bool | None, expected: Sequence[str], path: Path) -> Layout:
-    """Finds the header, if any, below any title and comments.
+    """Finds the header among the first rows, below any title and comments and above any units.
 
-    Args:
-        rows: The first rows of the file, at least one, with their cells stripped.
-        header: Whether there is a header, or None to guess.
-        expected: Names that a header is likely to hold.
-        path: The file, for messages.
+    `header` is whether there is one, or None to guess. `expected` are names that it is likely to hold.
     """
     width, body = _body(rows)
-    used = max((j + 1 for cells in body for j, cell in enumerate(cells) if cell), default=width)
     numeric = [j for j in range(width) if _mostly_numbers([cells[j] for cells in body])]
+    layout = _find_header(rows, numeric, header, expected, path)
+    if (top := layout.start - (layout.names is not None)) > rows[0].line:
+        logger.info("%s: skipped the title or comments above line %d", path, top)
+    for line, cells in [row for row in rows[:-1] if row.line >= layout.start and len(row.cells) >= width][:1]:
+        if layout.names and _are_units([cell * (cell != n) for cell, n in zip(cells, layout.names)], numeric):  # noqa: B905
+            logger.info("%s: skipped the units on line %d", path, line)
+            return layout._replace(start=line + 1)
+    return layout
+
+
+def _find_header(
+    rows: list[Row], numeric: list[int], header: bool | None, expected: Sequence[str], path: Path
+) -> Layout:
+    width, body = _body(rows)
+    used = max((j + 1 for cells in body for j, cell in enumerate(cells) if cell), default=width)
 
     def fits(cells: list[str]) -> bool:
         return len(cells) >= used and not any(cells[width:])
@@ -139,8 +162,17 @@ def _body(rows: Sequence[Row]) -> tuple[int, list[list[str]]]:
 
 
 def _mostly_numbers(cells: Sequence[str]) -> bool:
-    present = [cell for cell in cells if not is_missing(cell)][:10]
+    present = list(islice((cell for cell in cells if not is_missing(cell)), 10))
     return 2 * sum(map(is_quantity, present)) >= len(present) > 0
+
+
+def _are_units(cells: list[str], numeric: list[int]) -> bool:
+    """Whether a row has words where the others have numbers, and is no sample whose every measurement "failed"."""
+    words = {cells[j] for j in numeric if not is_missing(cells[j])}
+    if not words or any(is_quantity(word) or re.match(r"(?!1/|10\W|10[²³⁴-⁹])[-+.]?\d", word) for word in words):
+        return False
+    alone = all(is_missing(cell) or "unit" in cell.casefold() for cell in set(cells) - words)
+    return alone or len(words) > 1 or any(re.search(r"[/%°µμ(\[]", word) for word in words)
 
 
 def _are_row_names(cells: Sequence[str]) -> bool:
@@ -148,9 +180,12 @@ def _are_row_names(cells: Sequence[str]) -> bool:
 
 
 def _has_names(cells: list[str], below: list[list[str]], expected: Sequence[str]) -> bool:
-    """Whether a row holds an expected name that is not a number, or else all of three or more."""
+    """Whether a row holds an expected name that is not a number, or else nearly all of them."""
     folded = set(map(fold, expected))
-    if len(folded) > 2 and folded <= set(map(fold, cells)):
+    known = folded & set(map(fold, cells))
+    if len(known) > (2 if max(map(len, known), default=0) < 3 else 1) and len(known) >= min(
+        0.8 * len(folded), len(cells)
+    ):
         return True
     return any(
         fold(cell) in folded and not is_number(cell) and all(row[j] != cell for row in below)
@@ -173,18 +208,20 @@ def _is_header(cells: list[str], below: list[list[str]], numeric: list[int]) -> 
         whole = all(row[j].lstrip("-").isdigit() for row in below for j in numeric)
         if not cells[0] or len(numbers) > 4 or not whole:
             return True
+    even, ordered = _order(numbers)
+    ordered = ordered and not any(_order([row[j] for j in numeric])[1 - even] for row in below[:5])
+    if even and ordered and len(numbers) > 7:
+        return True
     strangers = [
         j
         for j, column in enumerate(columns)
         if j not in numeric and cells[j] and cells[j] not in column and min(column.values()) > 2
     ]
-    series = _is_series(numbers) and not _is_series([below[0][j] for j in numeric])
-    return None if words or strangers or series else False
+    return None if words or strangers or (ordered and len(numbers) > (3 if even else 9)) else False
 
 
-def _is_series(cells: Sequence[str]) -> bool:
-    """Whether whole numbers rise in equal steps, as the years or wavelengths in a header do."""
-    if len(cells) < 4 or not all(cell.isdecimal() for cell in cells):
-        return False
-    steps = {int(b) - int(a) for a, b in pairwise(cells)}
-    return len(steps) == 1 and min(steps) > 0
+def _order(cells: Sequence[str]) -> tuple[bool, bool]:
+    """Whether numbers move in even steps, and whether one way, as the years or wavelengths in a header do."""
+    steps = np.diff(parse_numbers(np.strings.replace(np.array(cells, TEXT), ",", "."), "."))
+    ordered = len(steps) > 1 and bool((steps > 0).all() or (steps < 0).all())
+    return ordered and bool(np.ptp(steps) <= 0.15 * abs(steps[0])), ordered

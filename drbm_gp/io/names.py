@@ -21,8 +21,9 @@ def listing(names: Sequence[str], form: str = "{!r}") -> str:
 
 
 def fold(name: str) -> str:
-    """A name without its letter case, width, spacing or leading comment mark."""
-    return " ".join(unicodedata.normalize("NFKC", name).removeprefix("# ").casefold().split())
+    """A name without its letter case, width, spacing or leading comment mark, and 400.0 as 400."""
+    name = " ".join(unicodedata.normalize("NFKC", name).removeprefix("# ").casefold().split())
+    return re.sub(r"^(\d+)[.,]0$", r"\1", name)
 
 
 def match(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:

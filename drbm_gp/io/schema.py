@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 import shlex
 import warnings
 from collections import Counter
@@ -13,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from drbm_gp.io.arrays import Matrix, check_finite
-from drbm_gp.io.cells import is_missing, is_quantity, parse_numbers
-from drbm_gp.io.delimited import Table
+from drbm_gp.io.cells import TEXT, is_limit, is_missing, is_quantity, parse_numbers
 from drbm_gp.io.names import fold, listing, match, suggest
 from drbm_gp.io.sources import Source
+from drbm_gp.io.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ class Schema:
         target_position: Where the target was, if it was a column.
         targets: In place of those two, the columns or the array of several labels, as they were named.
         svmlight: Whether `positions` are the feature numbers of an svmlight file.
+        missing: The user's own spellings of a missing value.
+        keep: The columns to copy beside predictions.
     """
 
     width: int
@@ -47,6 +50,15 @@ class Schema:
     target_position: int | None = None
     svmlight: bool = False
     targets: list[str] | None = None
+    missing: list[str] = field(default_factory=list)
+    keep: list[str] = field(default_factory=list)
+
+    @property
+    def typed(self) -> list[str]:
+        """The names, and the numbers in any file that `find_features` takes, of the columns whose text matters."""
+        places = [j for i in self.categories for j in (i, self.positions[i], self.positions[i] - 1)]
+        names = [self.names[i] for i in self.categories] if self.names else []
+        return [str(name) for name in (*names, *places, *self.keep, self.target, self.target_position)]
 
     def to_json(self) -> dict[str, Any]:
         """The schema as plain lists and dictionaries."""
@@ -68,7 +80,7 @@ def infer_schema(source: Source, exclude: Collection[int] = (), categorical: Col
         raise ValueError(f"{source.path} has no column left as a feature; if it should, see --delimiter")
     if isinstance(source, Matrix):
         if categorical:
-            raise ValueError(f"--categorical applies to text tables, and {source.path} is an array file")
+            raise ValueError(f"--categorical applies to tables, and {source.path} is an array file")
         if source.svmlight and len(positions) > 1 and not (source.values.indices == 0).any():
             positions = [j for j in positions if j > 0]
         return Schema(source.shape[1], positions, svmlight=source.svmlight)
@@ -77,6 +89,10 @@ def infer_schema(source: Source, exclude: Collection[int] = (), categorical: Col
         for i, j in enumerate(positions)
         if j in categorical or _is_text(source, j)
     }
+    for j in (j for i, j in enumerate(positions) if i not in categories and _is_id(source, j)):
+        title = shlex.quote(source.title(j))
+        remedy = f"if it is one, leave it out with --ignore={title}"
+        warnings.warn(f"{source.path}: the feature {title} looks like an id; {remedy}", stacklevel=2)
     names = None if source.names is None else [source.names[j] for j in positions]
     return Schema(source.shape[1], positions, names, categories)
 
@@ -90,7 +106,8 @@ def widen(schema: Schema, source: Source) -> Schema:
         return dataclasses.replace(schema, width=max(schema.width, source.shape[1]), positions=positions)
     columns = find_features(schema, source)
     categories = {
-        i: sorted({*values, *source.cells[:, columns[i]].tolist()} - {""}) for i, values in schema.categories.items()
+        i: sorted([*values, *(new for new, j in _placed(source.text(columns[i]), values).items() if j is None)])
+        for i, values in schema.categories.items()
     }
     return dataclasses.replace(schema, categories=categories)
 
@@ -142,7 +159,7 @@ def encode(schema: Schema, source: Source, columns: Sequence[int], allow_missing
         else:
             blocks.append(source.numbers(j, allow_missing, _REMEDY))
             names.append(name)
-    X = np.column_stack(blocks)
+    X = np.vstack([block.T for block in blocks]).T
     return X if schema.names is None else pd.DataFrame(X, columns=names, copy=False)
 
 
@@ -159,15 +176,30 @@ def warn_if_alike(values: Collection[str], where: str) -> None:
 
 def _is_text(table: Table, column: int) -> bool:
     """Whether most of a column's cells are not meant as numbers; a few such cells are mistakes instead."""
-    cells = table.cells[:, column]
-    rest = Counter(cells[np.isnan(parse_numbers(cells, table.decimal or "."))].tolist())
-    missing = sum(count for cell, count in rest.items() if is_missing(cell))
-    words = sum(count for cell, count in rest.items() if not is_missing(cell) and not is_quantity(cell))
-    return 2 * words > len(cells) - missing
+    if table.columns[column].dtype != TEXT:
+        return False
+    cells = table.text(column)
+    values = parse_numbers(cells, table.decimal or ".")
+    rest = Counter(cell for cell in cells[np.isnan(values)].tolist() if not is_missing(cell))
+    words, numbers = [cell for cell in rest if not is_quantity(cell)], ~np.isnan(values)
+    if len(words) <= 2 and len(set(values[values % 1 > 0])) > 2:  # Measurements, with a word for those that failed.
+        return False
+    bands = {cell[0] in "<≤" for cell in cells[numbers].tolist()} == {True, False} and is_limit(cells[numbers]).all()
+    return bool(bands or 2 * sum(rest[word] for word in words) > numbers.sum() + rest.total())
+
+
+def _is_id(table: Table, column: int) -> bool:
+    """Whether a column holds distinct whole numbers that count up in steps of one, or under a name such as "id"."""
+    cells = table.columns[column]
+    values = parse_numbers(cells, ".", loosely=False) if cells.dtype == TEXT else cells
+    if len(values) < 5 or np.any(values[:100] % 1 != 0) or len(np.unique(values[:100])) < len(values[:100]):
+        return False
+    named = re.search(r"(^|[\W_])(id|index|no|nr)\W*$|^#$", table.title(column), re.IGNORECASE)
+    return len(np.unique(values)) == len(values) and bool(named or np.ptp(values) == len(values) - 1)
 
 
 def _categories(table: Table, column: int, forced: bool) -> list[str]:
-    values, rows = sorted(set(table.cells[:, column].tolist()) - {""}), table.shape[0]
+    values, rows = sorted(set(table.text(column).tolist()) - {""}), table.shape[0]
     title = table.title(column)
     where = f"{table.path}, column {title!r}"
     if not forced and (len(values) > _MAX_CATEGORIES or len(values) > max(rows / 2, min(10, rows - 1), 3)):
@@ -182,13 +214,11 @@ def _categories(table: Table, column: int, forced: bool) -> list[str]:
 
 
 def _one_hot(table: Table, column: int, values: list[str], allow_missing: bool) -> np.ndarray:
-    cells = table.cells[:, column].tolist()
-    missing = table.cells[:, column] == ""
+    text = table.text(column)
+    cells, missing, found = text.tolist(), text == "", _placed(text, values)
     if missing.any() and not allow_missing:
         raise ValueError(f"{table.locate(cells.index(''), column)}: the value is missing{_REMEDY}")
-    distinct = list(set(cells))
-    found = dict(zip(distinct, match(distinct, values), strict=True))
-    encoded = pd.get_dummies(pd.Categorical([found[cell] for cell in cells], range(len(values)))).to_numpy()
+    encoded = pd.get_dummies(pd.Categorical([found.get(cell) for cell in cells], range(len(values)))).to_numpy()
     unseen = np.flatnonzero(~encoded.any(axis=1) & ~missing)
     for row in unseen[:1]:
         warnings.warn(
@@ -197,6 +227,12 @@ def _one_hot(table: Table, column: int, values: list[str], allow_missing: bool) 
             stacklevel=2,
         )
     return np.where(missing[:, None], np.nan, encoded)
+
+
+def _placed(cells: np.ndarray, values: list[str]) -> dict[str, int | None]:
+    """Which of the values each cell is: the same, or else the only one that differs just in case or spacing."""
+    exact = {value: j for j, value in enumerate(values)}
+    return {cell: exact[cell] if cell in exact else match([cell], values)[0] for cell in set(cells.tolist()) - {""}}
 
 
 def _select(matrix: Matrix, columns: list[int], allow_missing: bool) -> Any:

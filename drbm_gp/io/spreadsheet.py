@@ -1,8 +1,9 @@
-"""Writing CSV that is safe to open in a spreadsheet."""
+"""Writing tables that are safe to open in a spreadsheet."""
 
 import csv
 import os
 from collections.abc import Mapping
+from itertools import chain
 from typing import TextIO
 
 import numpy as np
@@ -32,6 +33,29 @@ def save_csv(columns: Mapping[str, np.ndarray], path: str | os.PathLike[str]) ->
     """`write_csv` to a UTF-8 file, atomically."""
     with atomic_write(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         write_csv(columns, file)
+
+
+def save_workbook(columns: Mapping[str, np.ndarray], path: str | os.PathLike[str]) -> None:
+    """The same as xlsx, in which text such as 007 or =A1 is marked as text, and needs no apostrophe."""
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    if max(map(len, columns.values())) >= 1 << 20 or len(columns) > 1 << 14:
+        raise ValueError(f"{path}: a sheet holds at most 1,048,575 rows and 16,384 columns; write a CSV")
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def cell(value: object) -> object:
+        if not (value and isinstance(value, str)):
+            return None if value == "" else value
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        text.data_type, text.number_format = "s", "@"
+        return text
+
+    for row in chain([columns], zip(*(values.tolist() for values in columns.values()), strict=True)):
+        sheet.append(list(map(cell, row)))
+    with atomic_write(path) as temporary:
+        book.save(temporary)
 
 
 def _cells(values: np.ndarray) -> list[str]:

@@ -3,6 +3,7 @@
 They are returned as a pair: one value for each row, and a mask of the rows that have one.
 """
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from drbm_gp.io.arrays import Matrix, array_format, read_arrays
-from drbm_gp.io.cells import guess_decimal, is_missing, is_number, parse_number
-from drbm_gp.io.delimited import Dialect, Table, read_table
+from drbm_gp.io.arrays import Matrix, file_format, read_arrays
+from drbm_gp.io.cells import TEXT, guess_decimal, is_missing, is_number, is_quantity, parse_number
+from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.names import find_column, listing, suggest
-from drbm_gp.io.sources import Source
-from drbm_gp.io.text import read_text
+from drbm_gp.io.sources import TABLES, Source, read_source
+from drbm_gp.io.table import Table
+from drbm_gp.io.text import read_lines, unpacked
 
 Targets = tuple[Any, np.ndarray]
 
@@ -30,7 +32,7 @@ def column_targets(source: Source, column: int, numeric: bool) -> Targets:
     if numeric:
         values = source.numbers(column, allow_missing=True, remedy="; for classes, choose a classifier")
         return values, ~np.isnan(values)
-    labels = np.array(source.cells[:, column].tolist())
+    labels = np.array(source.text(column).tolist())
     return labels, labels != ""
 
 
@@ -40,7 +42,7 @@ def array_targets(array: Any, rows: int, numeric: bool, where: object) -> Target
         raise ValueError(f"{where} has shape {array.shape}, but one target for each of {rows:,} rows is needed")
     values = _dense(array).ravel()
     if values.dtype == object:  # a MATLAB cell array
-        values = np.array(["".join(map(str, np.ravel(cell))) for cell in values])
+        values = np.array(["".join(map(str, np.ravel("" if cell is None else cell))) for cell in values])
     if values.dtype.kind in "SU" and not numeric:
         labels = np.strings.strip(np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values)
         return labels, labels != ""
@@ -78,23 +80,31 @@ def label_set_targets(source: Source, names: Sequence[str]) -> tuple[Targets, se
 
 def file_targets(path: Path, target: str | None, rows: int, numeric: bool, dialect: Dialect) -> Targets:
     """The targets in a file of their own: a vector, one to a line, or the column or array `target`."""
-    if (kind := array_format(path)) is not None:
-        arrays = read_arrays(path, kind)
-        key = target or (next(iter(arrays)) if len(arrays) == 1 else "y")
-        if key not in arrays:
-            raise ValueError(f"{path} has no array {key!r} for --target; {suggest(key, list(arrays))}")
-        return array_targets(arrays[key], rows, numeric, path)
-    table = _read_lines(path, rows, dialect) if target is None else read_table(path, dialect, [target])
-    if table.shape[0] != rows:
-        raise ValueError(f"{path} has {table.shape[0]:,} targets, but the data have {rows:,} rows")
-    return column_targets(table, find_column(target or "0", table.names, table.shape[1], path), numeric)
+    with unpacked(path) as file:
+        if (kind := file_format(file, path)) not in TABLES:
+            arrays = read_arrays(file, path, kind)
+            key = target or (next(iter(arrays)) if len(arrays) == 1 else "y")
+            if key not in arrays:
+                raise ValueError(f"{path} has no array {key!r} for --target; {suggest(key, list(arrays))}")
+            return array_targets(arrays[key], rows, numeric, path)
+        table: Any = kind == "text" and target is None and _read_lines(file, path, rows, dialect)
+    table = table or read_source(path, dialect, expected=[target or ""], typed=[target or "0"])
+    if target is None and table.shape[1] > 1:
+        raise ValueError(f"{path} has {table.shape[1]} columns; name that of the targets with --target")
+    values, known = column_targets(table, find_column(target or "0", table.names, table.shape[1], path), numeric)
+    if len(table.filled) == rows:  # Its blank rows are those without a target.
+        index = np.cumsum(table.filled) - 1
+        return values[index], known[index] & table.filled
+    if len(known) != rows:
+        raise ValueError(f"{path} has {len(known):,} targets, but the data have {rows:,} rows")
+    return values, known
 
 
 def are_numbers(labels: np.ndarray) -> bool:
     """Whether targets are better taken for numbers than for classes: mostly numbers, and not a few whole ones."""
     values, counts = np.unique(labels.astype(str), return_counts=True)
     values, counts = (part[[not is_missing(value) for value in values]] for part in (values, counts))
-    if len(values) <= 2 or 2 * counts[list(map(is_number, values))].sum() <= counts.sum():
+    if len(values) <= 2 or 2 * counts[list(map(is_quantity, values))].sum() <= counts.sum():
         return False
     whole = all(parse_number(value, ".") % 1 == 0 for value in values)
     return not (whole and len(values) <= min(_MOST_CLASSES, counts.sum() / 3))
@@ -119,14 +129,14 @@ def _dense(array: Any) -> np.ndarray:
     return array.toarray() if scipy.sparse.issparse(array) else np.array(array)
 
 
-def _read_lines(path: Path, rows: int, dialect: Dialect) -> Table:
+def _read_lines(file: Any, path: Path, rows: int, dialect: Dialect) -> Table:
     """One value to a line, perhaps below a name. Empty lines count: they are the rows without a target."""
-    lines = [line.strip() for line in read_text(path, dialect.encoding).removesuffix("\n").split("\n")]
+    lines = [unicodedata.normalize("NFC", line).strip() for line in read_lines(file, path, dialect.encoding)] or [""]
     lines = [line[1:-1].replace('""', '"') if line[:1] == '"' == line[-1:] else line for line in lines]
     named = not is_number(lines[0]) and not is_missing(lines[0]) and lines.count(lines[0]) == 1
     start = int(named and len(lines) > rows)
     while len(lines) > start + rows and not lines[-1]:
         lines.pop()
-    cells = np.array(lines[start:], np.dtypes.StringDType()).reshape(-1, 1)
+    cells, numbers = np.array(lines[start:], TEXT), np.arange(start, len(lines)) + 1
     decimal = dialect.decimal or (guess_decimal(lines) if any("," in line for line in lines) else ".")
-    return Table(path, lines[:start] or None, cells, np.arange(start, len(lines)) + 1, decimal)
+    return Table(path, lines[:start] or None, [cells], numbers, numbers > 0, decimal, dialect.missing)

@@ -1,67 +1,73 @@
-"""From a file to text: gzip, encodings and line ends."""
+"""From a file to its plain bytes, and from those to lines of text."""
 
-import codecs
-import gzip
+import contextlib
+import io
 import logging
 import re
-import unicodedata
-import zlib
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+from xopen import xopen
+
+from drbm_gp.io import limits
 
 logger = logging.getLogger(__name__)
 
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
+_BLOCK = 1 << 20
+_ENCODINGS, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
-def read_bytes(path: Path, size: int = -1) -> bytes:
-    """The first `size` bytes of a file, or all of them, after undoing gzip."""
-    with path.open("rb") as file:
-        if not file.peek(2).startswith(b"\x1f\x8b"):
-            return file.read(size)
-        try:
-            return gzip.GzipFile(fileobj=file).read(size)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{path} is a damaged gzip file: {error}") from error
+@contextlib.contextmanager
+def unpacked(path: Path) -> Iterator[Any]:
+    """The file, open and seekable. One that is compressed, or a pipe, is first copied out to a temporary file."""
+    # Without a name, its content alone tells xopen the compression.
+    with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as raw:
+        if (stream := xopen(raw, "rb", threads=0)) is raw and raw.seekable():
+            yield raw
+            return
+        with tempfile.TemporaryFile() as copy:
+            while copy.write(_block(stream, path)):
+                limits.check_expansion(copy.tell() * (stream is not raw), path.stat().st_size, path)
+            copy.seek(0)
+            yield copy
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """A file's text, with line feeds for line ends and accents composed (NFC)."""
-    data = read_bytes(path)
-    encoding = encoding or _wide_encoding(data)
+def read_lines(file: Any, path: Path, encoding: str | None = None) -> Iterator[str]:
+    """The lines of an `unpacked` file, each ending in a line feed."""
     try:
-        text = data.decode(encoding or "utf-8")
+        text = io.TextIOWrapper(file, encoding := encoding or _encoding(file, path))
+        text.seek(0)
+        if len(re.findall(r"[\x01-\x08\x0e-\x19]", head := text.read(4096))) > max(2, len(head) // 50):
+            raise UnicodeError
+        text.seek(0)
+        while line := text.readline(limits.LINE + 1):
+            limits.check(len(line), limits.LINE, "characters in a line", path)
+            yield line.replace("\0", "").lstrip("\ufeff").rstrip("\n\x1a") + "\n"
     except LookupError:
         raise ValueError(f"--encoding={encoding} is not a known text encoding") from None
-    except UnicodeDecodeError as error:
-        if encoding:
-            raise ValueError(
-                f"{path} is not {encoding} text at byte {error.start}; name its encoding with --encoding"
-            ) from None
-        text, encoding = data.decode("cp1252", errors="replace"), "Windows-1252"
-    head = text[:4096]
-    if len(_CONTROL.findall(head)) > max(2, len(head) // 50):
-        raise ValueError(f"{path} is neither a text table nor an npy, npz, mat or idx file; save it as CSV")
-    if encoding == "Windows-1252":
-        if "\ufffd" in text:
-            raise ValueError(f"{path} is neither UTF-8 nor Windows-1252; name its encoding with --encoding")
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is neither a text table in {encoding} nor another known format; see --encoding, or save it as CSV"
+        ) from None
+
+
+def _block(stream: Any, path: Path) -> bytes:
+    try:
+        return stream.read(_BLOCK)
+    except Exception as error:  # Each codec has errors of its own.
+        raise ValueError(f"{path} is a damaged gzip or other compressed file: {error}") from error
+
+
+def _encoding(file: Any, path: Path) -> str:
+    """That of the first stretch of the file that is not plain ASCII."""
+    block = next((b for b in iter(lambda: file.read(_BLOCK), b"") if not b.isascii() or b"\0" in b), b"")
+    block += b"" if b"\0" in block else file.readline(_BLOCK)
+    matches = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS + _WIDE * (b"\0" in block), threshold=9)
+    found = [match.encoding for match in matches] or ["utf_8"]
+    encoding = "utf_8" if found[0] == "cp1252" and "utf_8" in found else found[0]  # Any UTF-8 passes for that.
+    if encoding == "cp1252":
         logger.info("%s: read as Windows-1252 (--encoding names another encoding)", path)
-    text = text.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    """UTF-16 or UTF-32, told by a byte-order mark or by a zero in every other byte."""
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:400:2].count(0), data[1:400:2].count(0)
-    if max(even, odd) > min(len(data), 400) // 4 > 4 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+    return encoding

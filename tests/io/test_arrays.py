@@ -144,8 +144,8 @@ def test_truncated_files_are_refused(tmp_path, name, kept):
         read_source(path)
 
 
-def test_a_workbook_is_refused_with_the_remedy(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as archive:
-        archive.writestr("xl/workbook.xml", "<workbook/>")
+def test_another_zip_archive_is_refused_with_the_remedy(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as archive:
+        archive.writestr("content.xml", "<workbook/>")
     with pytest.raises(ValueError, match="save the table as CSV"):
-        read_source(tmp_path / "a.xlsx")
+        read_source(tmp_path / "a.ods")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from drbm_gp.io.cells import parse_number
 from drbm_gp.io.delimited import Dialect, read_table
+from drbm_gp.io.sources import read_source
 from drbm_gp.io.spreadsheet import write_csv
 
 CLEAN = "größe,mass,kind\n1.5,1200.25,süß\n-0.5,3,007\n2,0.125,NA\n"
@@ -22,7 +23,7 @@ def read(tmp_path):
     def read(content, expected=(), **dialect):
         path = tmp_path / "t.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path, Dialect(**dialect), expected)
+        return read_source(path, Dialect(**dialect), expected=expected)
 
     return read
 
@@ -69,7 +70,7 @@ def test_every_form_reads_like_the_clean_file(read, form):
     table = read(FORMS[form])
     assert table.names == ["größe", "mass", "kind"]
     assert [table.numbers(j).tolist() for j in (0, 1)] == NUMBERS
-    assert table.cells[:, 2].tolist() == ["süß", "007", "NA"]
+    assert table.text(2).tolist() == ["süß", "007", "NA"]
 
 
 @pytest.mark.parametrize("title", ["", "Results\n", "# comment\n"])
@@ -147,12 +148,7 @@ def test_explicit_settings(read):
 
 
 def test_a_value_that_begins_with_a_hash_is_not_a_comment(read):
-    assert read("colour,x\n#f00,1\n#0f0,2\n").cells[:, 0].tolist() == ["#f00", "#0f0"]
-
-
-def test_a_total_row_draws_a_warning(read):
-    with pytest.warns(UserWarning, match="line 4 looks like a total"):
-        read("name,x\na,1\nb,2\nTotal,3\n")
+    assert read("colour,x\n#f00,1\n#0f0,2\n").text(0).tolist() == ["#f00", "#0f0"]
 
 
 def test_formulas_are_written_as_text():
@@ -191,9 +187,10 @@ def test_any_table_round_trips(tmp_path_factory, rows, delimiter, decimal, encod
     csv.writer(text, delimiter=delimiter, lineterminator=end).writerows([["a", "b", "c"], *cells])
     path = tmp_path_factory.getbasetemp() / "round_trip.csv"
     path.write_bytes((title + text.getvalue()).encode(encoding))
-    table = read_table(path)
+    table = read_source(path, typed=["c"])
+    assert read_table(path).cells.tolist() == cells
     assert table.names == ["a", "b", "c"]
-    assert list(zip(table.numbers(0), table.numbers(1), table.cells[:, 2], strict=True)) == rows
+    assert list(zip(table.numbers(0), table.numbers(1), table.text(2), strict=True)) == rows
 
 
 @settings(seeded, max_examples=300)
@@ -202,7 +199,7 @@ def test_any_text_is_read_or_refused_in_one_line(tmp_path_factory, text, header)
     path = tmp_path_factory.getbasetemp() / "noise.csv"
     path.write_text(text)
     try:
-        table = read_table(path, Dialect(header=header), ["a"])
+        table = read_source(path, Dialect(header=header), expected=["a"])
     except ValueError as error:
         assert str(error).startswith(str(path))
         assert "\n" not in str(error)

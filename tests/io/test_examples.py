@@ -9,6 +9,7 @@ from drbm_gp.io.examples import Reader
 from drbm_gp.io.schema import Schema
 from drbm_gp.io.targets import as_classes
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*counts as a class")
 TRAIN = "id,size,colour,y\n1,1.5,red,007\n2,2.5,blue,NA\n3,3.5,red,\n4,4.5,blue,süß\n"
 
 

@@ -31,6 +31,7 @@ def run(values: flags.FlagValues) -> None:
     with console.unless_it_fails():
         task = Task.from_flags(values, AUTOMATIC | MODELS)
         model = task.build()
+        console.say(task.describe(model))
     model.fit(task.examples.X, task.examples.y, **task.data())
     if hasattr(model, "expected_error_"):
         _explain(model)

@@ -10,16 +10,17 @@ from drbm_gp.cli import console
 from drbm_gp.cli.data_flags import define_reader_flags, make_reader
 from drbm_gp.cli.models import load_model
 from drbm_gp.cli.parsing import UsageError, output_path, require, section
-from drbm_gp.io.spreadsheet import save_csv, write_csv
+from drbm_gp.io.examples import spread
+from drbm_gp.io.spreadsheet import save_csv, save_workbook, write_csv
 
-USAGE = "--model_file=MODEL --data=FILE [--out=CSV]"
+USAGE = "--model_file=MODEL --data=FILE [--keep=COLUMNS] [--out=CSV]"
 
 
 def define_flags(values: flags.FlagValues) -> None:
     here = section(values, "Model and files")
     flags.DEFINE_string("model_file", None, "A saved model; for a DBN, its features are written.", **here)
     flags.DEFINE_string("data", None, "The rows to predict, with or without their targets.", **here)
-    flags.DEFINE_string("out", None, "Where to write the CSV, if not to stdout.", **here)
+    flags.DEFINE_string("out", None, "Where to write the CSV, if not to stdout; or a workbook, if .xlsx.", **here)
     flags.DEFINE_float("level", 0.95, "For regression: the probability of the interval.", **here)
     define_reader_flags(values, training=False)
 
@@ -33,21 +34,18 @@ def run(values: flags.FlagValues) -> None:
     if values["level"].present and not hasattr(model, "predict_interval"):
         raise UsageError(f"--level does not apply to a {type(model).__name__}")
     with console.unless_it_fails():
-        X, kept = make_reader(values, model).kept_features(values.data, schema)
+        X, kept, copies = make_reader(values, model).rows_to_predict(values.data, schema)
     columns = {name: _with_gaps(column, kept) for name, column in _predictions(model, X, values.level).items()}
+    columns = {f"input_{name}" if name in columns else name: cells for name, cells in copies.items()} | columns
     if out is None:
         write_csv(columns, sys.stdout)
     else:
-        save_csv(columns, out)
+        (save_workbook if str(out).lower().endswith(".xlsx") else save_csv)(columns, out)
 
 
 def _with_gaps(column: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """The column with an empty cell for each row that was left out, so that it lines up with the file."""
-    if kept.all():
-        return column
-    cells = np.full(len(kept), "", object)
-    cells[kept] = column.astype(str)
-    return cells
+    return column if kept.all() else spread(column.astype(object), kept, "")
 
 
 def _predictions(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:

@@ -1,0 +1,91 @@
+"""A table's columns, whatever file they came from, and what counts as a number or as missing in them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from drbm_gp.io.cells import TEXT, is_limit, is_missing, parse_numbers
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each column is text as it was typed, or numbers already.
+
+    `lines` are those on which the rows start. `filled` marks them among all the rows, some of which may be blank.
+    `missing` are the user's own spellings of a missing value.
+    """
+
+    path: Path
+    names: list[str] | None
+    columns: list[np.ndarray]
+    lines: np.ndarray
+    filled: np.ndarray
+    decimal: str | None = "."
+    missing: Sequence[str] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.lines), len(self.columns)
+
+    @property
+    def cells(self) -> np.ndarray:
+        """All of it, as text."""
+        return np.column_stack(list(map(as_typed, self.columns)))
+
+    def title(self, column: int) -> str:
+        """What a column is called: its name or else its position."""
+        return str(column) if self.names is None else self.names[column]
+
+    def locate(self, row: int, column: int) -> str:
+        """Where a cell is, for messages."""
+        return f"{self.path}, row {row + 1} (line {self.lines[row]}), column {self.title(column)!r}"
+
+    def text(self, column: int) -> np.ndarray:
+        """A column as text, empty where the user has declared it missing."""
+        cells = as_typed(self.columns[column])
+        return np.where(np.isin(cells, np.array(self.missing, TEXT)), "", cells) if self.missing else cells
+
+    def numbers(self, column: int, allow_missing: bool = False, remedy: str = "") -> np.ndarray:
+        """A column as float64. A cell that is not a number is an error, or NaN if missing and allowed."""
+        values = self.columns[column]
+        if values.dtype == TEXT or np.isinf(values).any():
+            values = self._parsed(column, remedy)
+        if self.missing:
+            codes = parse_numbers(np.array(self.missing, TEXT), ".", loosely=False)
+            values = np.where(np.isin(values, codes), np.nan, values)
+        for row in np.flatnonzero(np.isnan(values))[: not allow_missing]:
+            typed = f" ({cell!r})" if (cell := as_typed(self.columns[column])[row]) else ""
+            raise ValueError(f"{self.locate(row, column)}: the value is missing{typed}{remedy}")
+        return values.astype(float, copy=False)
+
+    def _parsed(self, column: int, remedy: str) -> np.ndarray:
+        cells = self.text(column)
+        values, other = (parse_numbers(cells, self.decimal or mark) for mark in ".,")
+        for row in np.flatnonzero(np.abs(values - other) > 0)[:1]:
+            raise ValueError(
+                f"{self.locate(row, column)}: {cells[row]!r} could be {values[row]:g} or {other[row]:g}; "
+                "pass --decimal=. or --decimal=,"
+            )
+        values = np.fmax(values, other)
+        for row in (row for row in np.flatnonzero(np.isnan(values)) if not is_missing(cells[row])):
+            mark = " with a decimal comma (see --decimal)" if self.decimal == "," else ""
+            raise ValueError(
+                f"{self.locate(row, column)}: {cells[row]!r} is not a finite number{mark}; "
+                f"--missing={cells[row]!r} takes it for a missing one{remedy.replace('--drop_incomplete and, ', '')}"
+            )
+        spelt, bounds = cells[np.isnan(values) & (cells != "")], cells[is_limit(cells) & ~np.isnan(values)]
+        for found, fate in (spelt, "missing"), (bounds, "the limits that they name"):
+            if len(found):
+                note = "%s, column %r: %d cells such as %r are read as %s"
+                logger.info(note, self.path, self.title(column), len(found), found[0], fate)
+        return values
+
+
+def as_typed(column: np.ndarray) -> np.ndarray:
+    """Any column as text."""
+    return column if column.dtype == TEXT else np.where(np.isnan(column), "", column.astype(TEXT))
