@@ -70,8 +70,8 @@ def guess_delimiter(lines: Sequence[str], path: Path) -> str:
     def score(delimiter: str) -> tuple[int, float]:
         try:
             width, body = _body(rows := split_rows(lines, delimiter, path))
-        except ValueError:  # A whole line is too long a field.
-            return -1, 0.0
+        except ValueError:  # Over a limit. If all are, the commonest delimiter names the right one.
+            return -1, "".join(lines).count(delimiter)
         if width < 2:
             return 0, 0.0
         cells = [cell for row in body[-10:] for cell in row[:: 1 + width // 100]]

@@ -38,14 +38,15 @@ def read_sheet(file: Any, path: Path, sheet: str | None, decimal: str | None) ->
 
 def _rows(file: Any, name: str | None) -> list[list[Any]]:
     import openpyxl
+    from openpyxl.cell.read_only import EMPTY_CELL
     from openpyxl.utils import range_boundaries
 
     book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     sheet, rows, blanks, cells = _choose(book, name), [], False, 0
     for row in _cells(sheet):
         limits.check(cells := cells + len(row), limits.CELLS, "cells in a sheet", "it")
-        blanks = blanks or any(cell.value is None and hasattr(cell, "row") and cell.data_type == "n" for cell in row)
-        rows.append(list(map(_shown, row)))
+        blanks = blanks or any(c.value is None and c.data_type == "n" for c in row if c is not EMPTY_CELL)
+        rows.append([None if cell is EMPTY_CELL else _shown(cell) for cell in row])
     if blanks:  # Some programs save a formula without its result.
         formulas = openpyxl.load_workbook(file, read_only=True, keep_links=False)[sheet.title]
         for row, sources in zip(_cells(sheet), _cells(formulas), strict=True):

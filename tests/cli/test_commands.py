@@ -57,6 +57,7 @@ def test_a_network_is_built_from_flags(cli, data):
     assert (list(model.network.hidden_sizes), model.network.epochs) == ([8], 2)
     assert model.random_state == model.network.random_state == 3
     assert ("10 of 40 rows have no target" in result.err) == ("partial" in data)
+    assert "on a new DBN of 8 units" in result.err and "because of the DBN flag --epochs, --hidden_sizes" in result.err
 
 
 def test_a_pretrained_network_is_reused(cli):
@@ -129,3 +130,19 @@ def test_without_a_model_it_chooses_one_and_fills_gaps(cli, target, other, taken
     assert len(parse(cli("predict --model_file=auto --data=gaps.csv").out).dropna()) == 40
     scores = json.loads(cli("evaluate --model_file=auto --data=test.csv").out)
     assert scores.get("rmse", 0) < 1 and scores.get("error", 0) < 0.1
+
+
+def test_kept_columns_come_back_as_typed_in_every_row(cli):
+    table = pd.read_csv("train.csv", index_col=0).drop(columns="kind")
+    table.insert(0, "id", ["=1+1", "1.50", *(f"{i:03}" for i in range(38))])
+    table[1:].to_excel("ids.xlsx", index=False)
+    said = cli("fit --model=gp_regressor --train=ids.xlsx --target=y --keep=id --out=kept").err
+    assert "GPRegressor with no network, on 39 labelled and 0 unlabelled rows of 4 columns" in said
+    table.loc[2] = None
+    table.assign(std="low").mask(table.id.isna(), axis=0).to_csv("ids.csv", index=False)
+    for flag, names in ("", ["id"]), ("--keep=site,id,std", ["site", "id", "input_std"]):
+        found = pd.read_csv(io.StringIO(cli(f"predict --model_file=kept --data=ids.csv {flag}").out), dtype={"id": str})
+        assert list(found)[:-4] == names and found.id[:4].fillna("").tolist() == ["'=1+1", "1.50", "", "001"]
+        np.testing.assert_allclose(found.prediction, table.y, atol=0.2)
+    cli("predict --model_file=kept --data=ids.csv --out=p.xlsx")
+    np.testing.assert_allclose(pd.read_excel("p.xlsx").prediction, found.prediction)

@@ -1,0 +1,110 @@
+"""Workbooks, Parquet and MATLAB 7.3."""
+
+import datetime
+import sys
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from drbm_gp.io.delimited import Dialect
+from drbm_gp.io.examples import Reader
+from drbm_gp.io.spreadsheet import save_workbook
+
+DAYS = [datetime.datetime(1970, 1, 3), datetime.datetime(1970, 1, 5, 12), datetime.datetime(1970, 2, 1)]
+FRAME = pd.DataFrame({"site": ["süd", "süd", "a, b"], "day": DAYS, "x": [1.234, 0.125, 3], "y": ["007", "7", "NA"]})
+X = [[0, 1, 2, 1.234], [0, 1, 4.5, 0.125], [1, 0, 31, 3]]
+pytestmark = pytest.mark.filterwarnings("ignore:.*counts as a class")
+
+
+def workbook(path, change=lambda sheet: None, **place):
+    FRAME.to_excel(path, sheet_name="Data", index=False, **place)
+    book = openpyxl.load_workbook(path)
+    change(book["Data"])
+    book.save(path)
+    return path
+
+
+def set_cells(sheet, **cells):
+    for name, value in cells.items():
+        sheet[name] = value
+
+
+def titled(sheet):
+    set_cells(sheet, A1="Field trial, 2020", C2="Measured")
+    sheet.merge_cells("A1:E1")
+    sheet.merge_cells("C2:E2")
+    sheet["H30"].number_format = "0.00"
+
+
+def padded_number(sheet):
+    sheet["D2"], sheet["D2"].number_format = 7, "000"
+
+
+WRITERS = {
+    "csv": lambda path: FRAME.to_csv(path),
+    "parquet": lambda path: FRAME.set_axis([5, 1, 9]).to_parquet(path),
+    "parquet with a named index": lambda path: FRAME.astype({"site": "category"}).set_index("site").to_parquet(path),
+    "workbook": workbook,
+    "merged titles": lambda path: workbook(path, titled, startrow=2, startcol=1),
+    "merged downwards": lambda path: workbook(path, lambda sheet: sheet.merge_cells("A2:A3")),
+    "numbers as text": lambda path: workbook(path, lambda sheet: set_cells(sheet, C3=" 0.125", C4="3")),
+    "decimal commas as text": lambda path: workbook(path, lambda sheet: set_cells(sheet, C3="0,125")),
+    "leading zeros as a format": lambda path: workbook(path, padded_number),
+    "an empty sheet first": lambda path: workbook(path, lambda sheet: sheet.parent.create_sheet("Sheet1", 0)),
+}
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_every_form_reads_alike(tmp_path, form):
+    WRITERS[form](tmp_path / "t.xlsx")
+    found = Reader().training(tmp_path / "t.xlsx", "y", numeric=False)
+    assert list(found.X) == ["site=a, b", "site=süd", "day", "x"]
+    assert (found.X.to_numpy().tolist(), found.y.tolist()) == (X, ["007", "7", "NA"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message", "remedy"),
+    [
+        (lambda sheet: sheet.parent.create_sheet("Notes", 0).append(["hello"]), "--sheet", Dialect(sheet="data")),
+        (lambda sheet: set_cells(sheet, C2="1,234"), "--decimal", Dialect(decimal=",")),
+        (lambda sheet: set_cells(sheet, C3="=C2*2"), "C3 is a formula with no result", None),
+    ],
+)
+def test_a_doubtful_workbook_names_the_cause(tmp_path, change, message, remedy):
+    path = workbook(tmp_path / "t.xlsx", change)
+    with pytest.raises(ValueError, match=message):
+        Reader().training(path, "y", numeric=False)
+    if remedy:
+        assert Reader(remedy).training(path, "y", numeric=False).X.to_numpy().tolist() == X
+
+
+def test_parquet_keeps_whole_classes_with_gaps(tmp_path):
+    pd.DataFrame({"x": [0.5, 1.5, 2.5], "y": [1, None, 2]}).to_parquet(tmp_path / "t")
+    assert Reader().training(tmp_path / "t", "y", numeric=False).y.tolist() == ["1", "2"]
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    FRAME.to_parquet(tmp_path / "t")
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(ValueError, match=r"drbm_gp\[parquet\]"):
+        Reader().unlabeled(tmp_path / "t")
+
+
+def test_matlab_7_3_is_stored_by_columns(tmp_path):
+    with h5py.File(tmp_path / "t.mat", "w", userblock_size=512) as file:
+        for name, value in {"X": X, "y": [[1], [2], [np.nan]]}.items():
+            file.create_dataset(name, data=np.transpose(value)).attrs["MATLAB_class"] = np.bytes_("double")
+    with open(tmp_path / "t.mat", "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\x02IM")
+    found = Reader().training(tmp_path / "t.mat", numeric=False)
+    assert (found.X.tolist(), found.y.tolist(), found.X_unlabeled.tolist()) == (X[:2], [1, 2], X[2:])
+
+
+def test_a_written_workbook_holds_text_as_text(tmp_path):
+    save_workbook({"id": np.array(["007", "=A1"]), "p": np.array([0.5, ""], object)}, tmp_path / "p.xlsx")
+    rows = list(openpyxl.load_workbook(tmp_path / "p.xlsx").active.rows)
+    assert [[cell.value for cell in row] for row in rows] == [["id", "p"], ["007", 0.5], ["=A1", None]]
+    assert {row[0].data_type for row in rows} == {"s"}
