@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import time
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,12 @@ def main() -> None:
 
 
 def _fit(task: Task, gp: Any, rows: np.ndarray, unlabelled: bool) -> dict[str, Any]:
+    """Its seconds leave out pretraining."""
+    pretraining, start = task.network.fit_seconds_, time.perf_counter()
     model = task.fit(gp, rows, deep=True, X_unlabeled=task.unlabeled if unlabelled else None)
+    cost = {"seconds": time.perf_counter() - start, "pretraining": pretraining, "peak_gib": peak_memory_gib()}
     verdict = model.semi_supervised_._asdict() if unlabelled else {}
-    return task.evaluate(model) | verdict | {"peak_gib": peak_memory_gib()}
+    return task.evaluate(model) | verdict | cost
 
 
 def _rival(task: Task, rows: np.ndarray, graph: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.sparse
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Float, Int, PyTree, UInt
 
 BLOCK_BYTES = 2**25
 _jit = functools.cache(jax.jit)
@@ -79,6 +80,11 @@ class Rows:
     def spread(self, rows: int) -> Float[np.ndarray, "rows columns"]:
         """At most `rows` rows, evenly spaced: a cheap, repeatable stand-in for the whole."""
         return self[thin(np.arange(len(self)), min(rows, 8 * self._block_rows()))]
+
+    def digests(self) -> UInt[np.ndarray, " rows"]:
+        """A number for each row, which is the same for rows that are equal in float32."""
+        rows = (row for block in self.blocks() for row in block.astype(np.float32) + 0)
+        return np.frombuffer(b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows), "<u8")
 
     def _block_rows(self) -> int:
         return max(1, BLOCK_BYTES // (8 * self.shape[1]))

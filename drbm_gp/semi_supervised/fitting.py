@@ -16,7 +16,7 @@ from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.splitting import Labels
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.plans import within
-from drbm_gp.engine.rows import Rows, call_on_rows, map_rows
+from drbm_gp.engine.rows import Rows, call_on_rows, map_rows, thin
 from drbm_gp.semi_supervised.lesson import Lesson, Verdict, prepare
 from drbm_gp.semi_supervised.student import Head, student_job, summary, top_kernel
 from drbm_gp.semi_supervised.teacher import held_out
@@ -94,8 +94,15 @@ def _on_a_student(
     steps: int,
     verbose: bool,
 ) -> Plan[Outcome]:
-    """The kernel acts on the student's head. A labelled row gets the head that does not know it, as a new row would."""
-    result = yield student_job(key, model.network, lesson, steps, verbose)
+    """The kernel acts on the student's head. A labelled row gets the head that does not know it, as a new row would.
+
+    A student is surer of the rows that it trains on. So those whose errors are to size an interval are kept from it.
+    """
+    unseen, shown = thin(lesson.taught, len(lesson.x) // 5), np.arange(len(lesson.x))
+    if levels is not None:
+        shown = np.flatnonzero(~np.isin(lesson.x.digests(), x.select(unseen).digests()))
+        shown = shown if 2 * len(shown) > len(lesson.x) else np.arange(len(lesson.x))
+    result = yield student_job(key, model.network, lesson.select(shown), steps, verbose)
     if result.diverged:
         raise FloatingPointError("fine-tuning on the unlabelled rows diverged: set semi_supervised=False")
     student, head = result.params, np.zeros(len(y), int)
@@ -112,7 +119,7 @@ def _on_a_student(
         error = (y - fitted.y_mean) / fitted.y_scale - mean
         scale, noise = map(float, fit_variance(error, variance, narrow=False))
         fitted = fitted._replace(calibration=Calibration(1.0, scale, noise))
-        residuals = np.abs(error) / np.sqrt(scale * variance + noise)
+        residuals = (np.abs(error) / np.sqrt(scale * variance + noise))[unseen]
     network = student.network
     if isinstance(network, rbm.Stack):
         network = network._replace(units=model.network.units)

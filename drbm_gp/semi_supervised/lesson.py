@@ -57,6 +57,10 @@ class Lesson(NamedTuple):
         reason = "the evidence does not show that neighbouring rows share their targets"
         return Verdict(False, reason, self.teacher.gain, self.teacher.shares)
 
+    def select(self, rows: Int[np.ndarray, " rows"]) -> "Lesson":
+        """For a student that is to see only these rows."""
+        return self._replace(x=self.x.select(rows), teacher=self.teacher._replace(log_p=self.teacher.log_p[rows]))
+
     def soft_labels(self, steps: int, *heads: int) -> SoftLabels:
         shares: Any = np.tile(self.teacher.shares, (*heads, 1))
         return SoftLabels(shares, _TAUGHT * steps, self.trust)
