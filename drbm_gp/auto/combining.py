@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
@@ -9,7 +10,10 @@ from jaxtyping import Array, Float
 
 from drbm_gp import gp
 from drbm_gp.auto.members import Member, Targets
+from drbm_gp.deep_kernel.conditioning import embed, explained, extended
 from drbm_gp.deep_kernel.model import Inputs
+from drbm_gp.engine.rows import Rows, call_on_rows
+from drbm_gp.gp.acquisition import Covariance
 
 _RESAMPLES, _LEAST_WEIGHT, _RIDGE = 30, 0.02, 30
 
@@ -24,6 +28,37 @@ class Ensemble(NamedTuple):
     def __call__(self, x: Inputs) -> gp.Moments:
         means, variances = map(jnp.stack, zip(*(member(x) for member in self.members), strict=True))
         return mixed(self.weights, means, variances, self.bounds)
+
+    def joint(self, x: Rows) -> tuple[Float[np.ndarray, "rows outputs"], Covariance, float]:
+        """The mean, the covariance whose diagonal is the variance of `mixed`, and the noise of a label."""
+        mean, parts, deviations, noise = call_on_rows(self, x).mean, [], [], 0.0
+        for weight, member in zip(self.weights, self.members, strict=True):
+            f, noise = embed(member.view, x, float), noise + weight * member.alpha * member.noise
+            e = explained(member.kernel, member.basis, member.posterior.root, f)
+            parts.append((weight * member.alpha, member.kernel, f, e))
+            deviations.append((call_on_rows(member, x)[0] - mean).T * np.sqrt(weight / mean.shape[1]))
+        return mean, Covariance(tuple(parts), np.concatenate(deviations)), noise  # type: ignore[arg-type]
+
+    def extended(self, x: Rows, y: Targets) -> "Ensemble":
+        """Given more labels. y holds all of them, and ends with those of x."""
+
+        def extend(member: Member) -> Member:
+            f = embed(member.view, x, float)
+            posterior = extended(member.kernel, member.basis, member.posterior, f, member.noise, y[-len(x) :].T)
+            return member._replace(basis=np.r_[member.basis, f], posterior=jax.device_get(posterior))
+
+        return Ensemble(tuple(map(extend, self.members)), self.weights, bounds_of(y))
+
+    def left_out(self, y: Targets) -> gp.Moments:
+        """For each label, given the others."""
+        each = [gp.leave_one_out(member.posterior, y.T) for member in self.members]  # type: ignore[arg-type]
+        variances = [m.alpha * np.maximum(v - m.noise, 0) for m, (_, v) in zip(self.members, each, strict=True)]
+        return mixed(self.weights, np.stack([mean.T for mean, _ in each]), np.stack(variances), self.bounds)
+
+
+def bounds_of(y: Targets) -> tuple[float, float]:
+    """A mean may pass the labels' range by a quarter of it."""
+    return float(y.min() - np.ptp(y) / 4), float(y.max() + np.ptp(y) / 4)
 
 
 def mixed(

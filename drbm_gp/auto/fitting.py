@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from drbm_gp import gp
 from drbm_gp.auto.candidates import Candidate
-from drbm_gp.auto.combining import Ensemble, mixed, stack
+from drbm_gp.auto.combining import Ensemble, bounds_of, mixed, stack
 from drbm_gp.auto.members import Problem, Trial, attempt
 from drbm_gp.auto.views import Views
 from drbm_gp.deep_kernel.model import Inputs
@@ -20,8 +20,6 @@ from drbm_gp.engine.rows import thin
 
 # With more labels, these many choose the candidates that are then fitted to all.
 _LABELS_TO_SCREEN_ON = 1000
-# A mean may pass the labels' range by this share of it.
-_MARGIN = 0.25
 
 
 class Choice(NamedTuple):
@@ -41,7 +39,7 @@ def choose(
 ) -> Choice:
     """`recipe` is for the candidates that are fine-tuned."""
     rng, (_, y, fold, _) = np.random.default_rng(np.asarray(jax.random.key_data(key))), problem
-    bounds = float(y.min() - _MARGIN * np.ptp(y)), float(y.max() + _MARGIN * np.ptp(y))
+    bounds = bounds_of(y)
     few, tried = problem.select(np.sort(rng.permutation(len(y))[:_LABELS_TO_SCREEN_ON])), []
     for candidate in tqdm(candidates, desc="candidates", disable=not verbose):
         trial = attempt(key, candidate, views, few, recipe)

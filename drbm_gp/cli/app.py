@@ -17,6 +17,7 @@ COMMANDS = {
     "pretrain": "Train a deep belief network on unlabelled data.",
     "fit": "Train a regressor or a classifier.",
     "predict": "Write a model's predictions as CSV.",
+    "suggest": "Choose the rows of a pool to measure next.",
     "evaluate": "Print a model's scores on labelled data as JSON.",
     "sweep": "Try many settings side by side, and keep the best model.",
 }

@@ -19,7 +19,9 @@ def define_target_flags(values: flags.FlagValues, title: str) -> None:
         "The target: a column's name, its number (from 0; -1 is the last), or an npz or mat array.",
         **here,
     )
-    flags.DEFINE_list("targets", None, "For rbm_classifier: several columns of 0 and 1, or an array of them.", **here)
+    flags.DEFINE_list(
+        "targets", None, "Several columns, or an array: numbers for gp_regressor, 0 and 1 for rbm_classifier.", **here
+    )
     flags.DEFINE_string("labels", None, "A separate file of targets, one for each row.", **here)
 
 

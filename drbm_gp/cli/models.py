@@ -58,6 +58,7 @@ def define_training_flags(values: flags.FlagValues, title: str, models: dict[str
     flags.DEFINE_string(
         "groups", None, "For a GP: a column whose equal values are held out together, such as a subject.", **here
     )
+    flags.DEFINE_string("noise", None, "For gp_regressor: a column with each target's known variance.", **here)
     flags.DEFINE_string(
         "validation", None, "Labelled data for rbm_classifier to stop on, and for a sweep to score on.", **here
     )
@@ -100,6 +101,7 @@ class Task:
             groups=values.groups,
             unlabeled=values.unlabeled,
             schema=schema,
+            noise=values.noise,
         )
         if numeric is None:
             numeric = examples.y.dtype.kind == "f"
@@ -177,6 +179,8 @@ class Task:
             extra["X_unlabeled"] = self.examples.X_unlabeled
         if self.examples.groups is not None:
             extra["groups"] = self.examples.groups
+        if self.examples.noise is not None:
+            extra["noise"] = self.examples.noise
         if self.validation is not None:
             y_val = self.validation.y
             if is_classifier(self.estimator()) and y_val.ndim == 1:
@@ -201,7 +205,8 @@ def _check_flags(values: flags.FlagValues, estimator: Any, texts: dict[str, str]
         "network": _takes_network(estimator),
         "groups": "groups" in fit_takes,
         "validation": validated or "X_val" in fit_takes,
-        "targets": estimator is RBMClassifier,
+        "targets": estimator in (RBMClassifier, GPRegressor),
+        "noise": "noise" in fit_takes and not validated,
         "labels": estimator is not DBN,
     }
     own = parse_settings(estimator, texts)
@@ -209,9 +214,11 @@ def _check_flags(values: flags.FlagValues, estimator: Any, texts: dict[str, str]
     pretraining = parse_settings(DBN, rest) if applies["network"] else {}
     foreign = [name for name in rest if name not in pretraining]
     for name in foreign + [name for name in applies if values[name].value and not applies[name]]:
-        raise UsageError(
-            f"--{name} does not apply {f'to --model={values.model}' if values.model else 'without --model'}"
+        remedy = "; gp_regressor takes it" * (
+            name in ("noise", "targets", "likelihood") and estimator is not GPRegressor
         )
+        where = f"to --model={values.model}" if values.model else "without --model"
+        raise UsageError(f"--{name} does not apply {where}{remedy}")
     if values.network:
         for name in [*pretraining, *given(values, ["categorical"])]:
             raise UsageError(f"--{name} does not apply with --network, which is already trained")

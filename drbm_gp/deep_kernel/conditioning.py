@@ -14,6 +14,7 @@ from drbm_gp.engine.placement import available_bytes
 from drbm_gp.engine.rows import Rows, call_on_rows, map_rows, thin
 from drbm_gp.gp import inducing
 from drbm_gp.gp.likelihoods import Inference
+from drbm_gp.gp.linalg import add_diagonal, matmul
 
 # Where a sample of the labels will do, it has this many for each inducing point.
 ROWS_PER_INDUCING_POINT = 5
@@ -63,6 +64,24 @@ def condition_rows(model: DeepKernel, x: Rows, y: np.ndarray, z: Rows | None) ->
             "the kernel matrix is not positive definite: use precision='float64', or a lower fine_tune_rate"
         )
     return jax.device_get((Fitted(model, basis, fitted.posterior), inference))
+
+
+def explained(kernel: gp.Kernel, basis: Any, root: Any, f: Float[np.ndarray, "rows features"]) -> np.ndarray:
+    """root · k*. Stacked roots become one that explains as much as they do on average."""
+    if root.ndim > 2:
+        root = np.linalg.qr(root.reshape(-1, root.shape[-1]) / len(root) ** 0.5, mode="r")
+    return map_rows(_explained, (kernel, basis, root), Rows((f,), dtype=f.dtype.type)).T
+
+
+def _explained(given: Any, f: jax.Array) -> jax.Array:
+    kernel, basis, root = given
+    return matmul(root, kernel(basis, f)).T
+
+
+@jax.jit
+def extended(kernel: gp.Kernel, basis: Any, posterior: gp.Posterior, f: Any, noise: Any, y: Any) -> gp.Posterior:
+    """`gp.extend` for rows with the features f."""
+    return gp.extend(posterior, kernel(basis, f), add_diagonal(kernel(f), noise), y)
 
 
 def gp_bytes(y: np.ndarray, n_inducing: int | None = None) -> int:

@@ -31,7 +31,7 @@ def warn_of_wild_targets(
         warnings.warn(
             f"the target of {name_rows(numbers[worst], y[worst])}, counting the labelled rows from 0, "
             "is far from what the others predict, "
-            "and can spoil the whole fit: check it, drop it, or transform the targets",
+            "and can spoil the whole fit: check it, drop it, transform the targets, or use likelihood='student_t'",
             stacklevel=2,
         )
 
@@ -48,7 +48,11 @@ def judge(likelihood: gp.Likelihood, latent: gp.Moments, y: np.ndarray) -> Float
     blind = gp.Moments(0 * mean + mean.mean(axis=0), 0 * mean + mean.var(axis=0) + variance.mean(axis=0))
     losses = np.asarray(held_out_losses(likelihood, latent, y))
     loss, constant = losses.mean(), float(np.mean(held_out_losses(likelihood, blind, y)))
-    if len(y) >= FEWEST_TO_HOLD_OUT and np.ptp(y) and constant - loss < abs(constant) * max(4 / len(y), 0.01):
+    if (
+        len(y) >= FEWEST_TO_HOLD_OUT
+        and np.nanmax(y) > np.nanmin(y)
+        and constant - loss < abs(constant) * max(4 / len(y), 0.01)
+    ):
         warnings.warn(
             "on held-out labels the model is no better than a constant: the inputs may say nothing of the target, "
             "or it may take more labels, more inducing points, or ard=True if only a few columns matter",

@@ -11,8 +11,8 @@ from jaxtyping import Float, PRNGKeyArray
 
 from drbm_gp import gp
 from drbm_gp._pytrees import leaves_named, map_named
-from drbm_gp.deep_kernel import diagnosis
-from drbm_gp.deep_kernel.calibration import Calibration, HeldOut, calibrate
+from drbm_gp.deep_kernel import diagnosis, targets
+from drbm_gp.deep_kernel.calibration import Calibration, HeldOut
 from drbm_gp.deep_kernel.conditioning import (
     ROWS_PER_INDUCING_POINT,
     check_gp_fits,
@@ -35,7 +35,7 @@ from drbm_gp.gp.links import check_signs
 
 # Fine-tuning moves the hyperparameters anyway, so their start is fitted on at most this many labels.
 _LABELS_TO_START_FROM = 1000
-_DEFAULT = Recipe()
+_DEFAULT, _MOST_KEPT = Recipe(), 1 << 22
 
 
 class Report(NamedTuple):
@@ -64,13 +64,16 @@ class Report(NamedTuple):
 class Outcome(NamedTuple):
     """A fit, with the held-out loss of each label that was fitted; NaN for those that were never held out.
 
-    `residuals` are for `calibration.half_width`, if the errors are too far from normal for its quantiles.
+    `residuals` are for `calibration.half_width`, if the errors are too far from normal for its quantiles. `y` holds the
+    labels as they were conditioned on. `features` are theirs, if they are not the basis and are few enough to keep.
     """
 
     fitted: Fitted
     report: Report
     losses: Float[np.ndarray, " labels"]
     residuals: Float[np.ndarray, " labels"] | None = None
+    y: Any = None
+    features: Float[np.ndarray, "labels features"] | None = None
 
 
 def fit(
@@ -108,18 +111,21 @@ def sweep(
     resumes from its `checkpoint_dir`. A network under a graph kernel is not fine-tuned.
     """
     x, y = x.tocsr() if hasattr(x, "tocsr") else np.asarray(x), np.asarray(y, float)
-    if x.ndim != 2 or y.shape[:1] != x.shape[:1] or not (np.isfinite(y).all() and np.isfinite(x.sum())):
+    gaps = np.isnan(y) & all(isinstance(model.likelihood, gp.multitarget.Correlated) for model, _ in trials)
+    if x.ndim != 2 or y.shape[:1] != x.shape[:1] or not (np.all(np.isfinite(y) | gaps) and np.isfinite(x.sum())):
         raise ValueError(f"x must be a finite matrix with a finite y for each row; the shapes are {x.shape}, {y.shape}")
 
     def trial(model: DeepKernel, recipe: Recipe) -> Plan[Any]:
-        several = isinstance(model.likelihood, gp.likelihoods.OneAgainstRest)
-        if y.ndim != 1 + several:
-            raise ValueError(f"y must be {'a column for each class' if several else 'a vector'}, not {y.shape}")
+        several = isinstance(model.likelihood, gp.likelihoods.OneAgainstRest | gp.multitarget.Correlated)
+        if y.ndim != 1 + several and not (isinstance(model.likelihood, gp.noise.KnownNoise) and y.shape[1:] == (2,)):
+            raise ValueError(
+                f"y must be {'a column for each class or target' if several else 'a vector'}, not {y.shape}"
+            )
         if classes := isinstance(model.likelihood, gp.likelihoods.Bernoulli):
             check_signs(y)
         check_gp_fits(y.astype(_dtype()), recipe.n_inducing)
-        targets = y.argmax(axis=1) if several else y
-        labels = arrange(_rng(key), targets, classes, recipe.validation_fraction, groups, equal_rows(x))
+        strata = y.argmax(axis=1) if several and classes else np.nan_to_num(y, nan=np.inf)
+        labels = arrange(_rng(key), strata, classes, recipe.validation_fraction, groups, equal_rows(x))
         rows = Rows((x,), dtype=_dtype() if model.network is None else np.float32)
         try:
             fitted, report, *_ = yield from fitting(key, model, rows, y, recipe, labels, verbose)
@@ -150,8 +156,8 @@ def fitting(
     if graphs_in(model.kernel):  # The graph is of the features as they are.
         model, recipe = tabulated(model), recipe._replace(fine_tune=False)
     regression, x, raw = isinstance(model.likelihood, gp.likelihoods.Gaussian), x.select(labels.rows), y[labels.rows]
-    y_mean, y_scale = (float(raw.mean()), float(raw.std()) if np.ptp(raw) else 1.0) if regression else (0.0, 1.0)
-    y = ((raw - y_mean) / y_scale).astype(_dtype())
+    y_mean, y_scale = targets.location(model.likelihood, raw)
+    y = targets.standardized(model.likelihood, raw, y_mean, y_scale).astype(_dtype())
     z = choose_inducing(_rng(key), model.network, x, recipe.n_inducing) if recipe.n_inducing else None
     recipe = recipe._replace(ard=recipe.ard or any(map(np.ndim, leaves_named(model.kernel, "log_beta"))))
     tuned, evaluations = FineTuned(model, 0, np.empty(0), None), 0
@@ -176,9 +182,9 @@ def fitting(
     # The evidence of an exact regression with a few hyperparameters is its own calibration.
     exact = regression and not held_out and len(fitted.basis) == len(y)
     held_out = held_out or HeldOut(np.arange(len(y)), inference.left_out)
-    calibration = Calibration(noise=float(getattr(final.likelihood, "noise", 0) + inference.jitter))
+    calibration = Calibration(noise=targets.usual_noise(final.likelihood, y) + float(inference.jitter))
     if recipe.validation_fraction and len(y) >= FEWEST_TO_HOLD_OUT and not exact:
-        calibration = calibrate(final.likelihood, held_out.latent, y[held_out.rows])
+        calibration = targets.calibrated(final.likelihood, held_out.latent, y[held_out.rows])
 
     losses, loss = np.full(len(y), np.nan), np.inf
     if labels.folds or not (tuned.steps or recipe.ard):
@@ -189,13 +195,15 @@ def fitting(
     if not tuned.steps:
         start = started(map_named(model._replace(network=None), log_period=lambda _: 0.0), np.asarray(fitted.basis), y)
         diagnosis.warn_of_bounds(final, box(start, y.dtype), loss)
-    if regression:
+    if regression and y.ndim == 1 and not isinstance(final.likelihood, gp.noise.StudentT):
         error = y - (np.median(y) if tuned.steps else inference.left_out.mean)
         diagnosis.warn_of_wild_targets(raw, y_scale * error, labels.rows)
-    log_evidence = float(inference.log_evidence) - len(y) * float(np.log(y_scale))
+    log_evidence = float(inference.log_evidence) - targets.log_units(y, y_scale)
     report = log_evidence, loss, tuned.steps, tuned.held_out_loss, evaluations, float(inference.jitter)
     fitted = fitted._replace(calibration=calibration, y_mean=y_mean, y_scale=y_scale)
-    return Outcome(fitted, Report(*report, bool(inference.converged)), losses)
+    kept = z is not None and len(y) * fitted.basis.shape[1] <= _MOST_KEPT
+    features = embed(final.network, x, y.dtype) if kept else None
+    return Outcome(fitted, Report(*report, bool(inference.converged)), losses, None, y, features)
 
 
 def _fit_kernel(

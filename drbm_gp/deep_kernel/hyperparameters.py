@@ -16,6 +16,7 @@ from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.objectives import log_prior
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.scanning import Points, Targets, ard_starts, spherical_starts, started
+from drbm_gp.deep_kernel.targets import plain
 from drbm_gp.engine.lbfgs import minimize
 from drbm_gp.gp.linalg import Scalar
 
@@ -54,7 +55,8 @@ def fit_hyperparameters(
 
     L-BFGS sets out from the best of a few scanned starts; for ARD, one of them is the spherical fit.
     """
-    start, warm, evaluations = started(model, x, y), model.likelihood.cold_start(jax.device_put(y)), 0
+    rough = plain(model.likelihood, y)
+    start, warm, evaluations = started(model, x, rough), model.likelihood.cold_start(jax.device_put(y)), 0
     (lower, upper), overtones = box(start, y.dtype), any(p is None for p in leaves_named(model, "log_period"))
 
     def value_and_grad(prior: Callable, inputs: Any, model: DeepKernel) -> tuple[Scalar, DeepKernel]:
@@ -76,11 +78,11 @@ def fit_hyperparameters(
         if inducing is None and isinstance(start.kernel, gp.kernels.Stationary) and not start.kernel.beta.ndim:
             loss = functools.partial(value_and_grad, _spherical, _distances(x))
         model = _minimize_in_sigma(
-            loss, best(loss, start, spherical_starts(start, x, y, overtones)), lower, upper, recipe.max_iter
+            loss, best(loss, start, spherical_starts(start, x, rough, overtones)), lower, upper, recipe.max_iter
         )
         if recipe.ard:
             model = per_column(model, x.shape[1])
-            model = best(general, model, ard_starts(model, x, y))
+            model = best(general, model, ard_starts(model, x, rough))
             model = minimize(general, model, lower, upper, recipe.max_iter, _ARD_TOLERANCE)
     return model, evaluations
 

@@ -59,8 +59,8 @@ class Fitted(NamedTuple):
     basis: Features
     posterior: gp.Posterior
     calibration: Calibration = Calibration()
-    y_mean: float = 0.0
-    y_scale: float = 1.0
+    y_mean: Any = 0.0
+    y_scale: Any = 1.0
 
 
 def condition(model: DeepKernel, x: Inputs, y: Targets, inducing: Inputs | None = None) -> tuple[Fitted, Inference]:
@@ -73,14 +73,16 @@ def condition(model: DeepKernel, x: Inputs, y: Targets, inducing: Inputs | None 
     """
     posterior, inference = model.likelihood.condition(model.prior(x, inducing), y)
     basis = model.features(x if inducing is None else inducing)
-    return Fitted(model, basis, posterior, Calibration(noise=getattr(model.likelihood, "noise", 0.0))), inference
+    several = isinstance(likelihood := model.likelihood, gp.multitarget.Correlated)
+    noise: Any = jnp.diagonal(likelihood.Sigma) if several else getattr(likelihood, "noise", 0.0)  # type: ignore[attr-defined]
+    return Fitted(model, basis, posterior, Calibration(noise=noise)), inference
 
 
 def predict(fitted: Fitted, x: Inputs) -> gp.Moments:
     """The calibrated mean and variance: of y under a Gaussian likelihood (Eq. 4), and otherwise of f (Eq. 5)."""
     kernel, f = fitted.model.kernel, fitted.model.features(x)
     mean, variance = gp.predict(fitted.posterior, kernel(fitted.basis, f), kernel.diagonal(f))
-    mean, variance = fitted.calibration.apply(gp.Moments(mean.T, variance.T))
+    mean, variance = fitted.calibration.apply(gp.Moments(mean.T, variance.T * fitted.model.likelihood.variances))
     return gp.Moments(fitted.y_mean + fitted.y_scale * mean, fitted.y_scale**2 * (variance + fitted.calibration.noise))
 
 

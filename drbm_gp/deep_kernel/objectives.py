@@ -54,7 +54,7 @@ class Evidence(Module):
             K = jnp.where(real[:, None] & real, model.kernel(model.features(x)), jnp.diag(~real))
             value, warm = model.likelihood.log_evidence(K, y, jax.tree.map(lambda column: column[rows], carry))
             if jax.tree.leaves(model.likelihood):
-                value -= model.likelihood.log_predictive(gp.Moments(0 * y, 1 + 0 * y), y).sum(where=~real)
+                value -= model.likelihood.log_alone(y).sum(where=~real)
             return -value / real.sum() - log_prior(model.kernel, self.spread), warm
 
         if self.redraw is not None:

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Literal, Self
 
 import jax
@@ -20,14 +19,17 @@ from drbm_gp.deep_kernel.fitting import Outcome, fitting
 from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
 from drbm_gp.deep_kernel.model import Then
 from drbm_gp.deep_kernel.splitting import Labels, arrange, partition
+from drbm_gp.deep_kernel.targets import plain
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.plans import within
-from drbm_gp.engine.rows import Rows, map_rows, thin
+from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.estimators._base import Estimator, is_fitted, thawed
-from drbm_gp.estimators._data.inputs import check_support, checked_rows, warn_of_ignored_columns
+from drbm_gp.estimators._data.inputs import check_support, warn_of_ignored_columns
 from drbm_gp.estimators._data.kinds import KindOfData
 from drbm_gp.estimators._data.rules import Rules
+from drbm_gp.estimators._decisions import Labelled
 from drbm_gp.estimators._fitted import hyperparameters
+from drbm_gp.estimators._posterior import FittedGP, computing_in
 from drbm_gp.estimators._settings import Count, Fraction, Natural, Positive, Weight, random_key, random_rng
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
@@ -83,6 +85,8 @@ ARGUMENTS = """
       kind_of_data_: What the inputs were taken for.
       hyperparameters_: Has `kernel(x, z)` and `noise`, and for the Gaussian kernel `alpha` and `beta`. Regression
         targets are standardised.
+      likelihood_: The fitted `gp.Likelihood`.
+      labelled_: What `update`, `suggest` and `leave_one_out` need of the labelled rows.
       features_: The features of the labelled rows, or of the inducing points.
       posterior_: The `gp.Posterior` on them; with more than two classes, one for each along a leading axis.
       calibration_: The factors on the latent mean and variance, and the noise variance used in predictions.
@@ -97,7 +101,7 @@ ARGUMENTS = """
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class BaseGP(Estimator):
+class BaseGP(FittedGP, Estimator):
     """A Gaussian process on raw inputs or on the features of a network."""
 
     # With scikit-learn's metadata routing on, a search hands these to `fit` unasked.
@@ -147,18 +151,27 @@ class BaseGP(Estimator):
             self.network._check_settings()
 
     def _plan_gp(
-        self, X: Any, rules: Rules, y: np.ndarray, classes: Any = None, X_unlabeled: Any = None, groups: Any = None
+        self,
+        X: Any,
+        rules: Rules,
+        y: np.ndarray,
+        likelihood: gp.Likelihood,
+        classes: Any = None,
+        X_unlabeled: Any = None,
+        groups: Any = None,
     ) -> Plan[Outcome]:
         """Fits targets as the likelihood takes them; `classes` holds the class indices, if it is classification."""
         recipe, network, dtype = self._recipe(), thawed(self.network), self._dtype
-        check_gp_fits(y.astype(dtype), recipe.n_inducing)
+        several = isinstance(likelihood, gp.multitarget.Correlated)
+        flat = y.ravel() if several else y if classes is not None else plain(likelihood, y)
+        check_gp_fits(flat.astype(dtype), recipe.n_inducing)
         kernel, pretrained = self._kernel(), is_fitted(network)
         recipe.fine_tune = recipe.fine_tune and not graphs_in(kernel)
         if isinstance(network, RBMClassifier) and not recipe.fine_tune:
             recipe.validation_fraction = 0.0  # Its features have seen the labels, so that none can calibrate.
         if groups is not None and len(set(np.ravel(groups))) == 1 and (network is None or not recipe.fine_tune):
             groups = None
-        rng, targets = random_rng(self.random_state), y if classes is None else classes
+        rng, targets = random_rng(self.random_state), np.nan_to_num(y, nan=np.inf) if classes is None else classes
         repeats = rules.repeats(X)
         labels = arrange(rng, targets, classes is not None, recipe.validation_fraction, groups, repeats)
         if network is None:
@@ -174,7 +187,10 @@ class BaseGP(Estimator):
             kind = kind or rules.survey(Rows((X,), dtype=np.float64), scaling.visible, "auto")[1]
         recipe.kind_of_data = kind
         if network is not None and recipe.fine_tune:
-            usual = {f"fine_tune_{k}": v for k, v in rules.tuning_perturbation(kind, x, y)._asdict().items()}
+            usual = {
+                f"fine_tune_{k}": v
+                for k, v in rules.tuning_perturbation(kind, x, plain(likelihood, y))._asdict().items()
+            }
             if classes is not None:
                 usual["fine_tune_gibbs_steps"] = 3 * (isinstance(network, DBN) and kind in ("images", "words"))
             self._settle(recipe, usual | {"fine_tune_steps": deep_kernel.Recipe().steps(len(labels.rows))})
@@ -182,10 +198,12 @@ class BaseGP(Estimator):
         everything, verdict = scaling.rows(X, X_unlabeled, dtype=x.dtype), None
         if learns_graph := any(part.eigenmap is None for part in graphs_in(kernel)):
             kernel = with_eigenmap(kernel, _eigenmap(stack, everything, kind))
-        model, key = deep_kernel.DeepKernel(stack, kernel, self._likelihood()), random_key(self.random_state)
+        model, key = deep_kernel.DeepKernel(stack, kernel, likelihood), random_key(self.random_state)
         choices = deep_kernel.Recipe(**{name: recipe[name] for name in deep_kernel.Recipe._fields if name in recipe})
         if teach := rules.teaches and stack and recipe.fine_tune and recipe.semi_supervised and X_unlabeled is not None:
             unjudged = None if labels.folds else Verdict(False, "no labels are held out to judge what they add")
+            if classes is None and type(likelihood) is not gp.likelihoods.Gaussian:
+                unjudged = Verdict(False, "a student learns one target, from labels of equal quality")
             verdict = too_few(len(y), X_unlabeled.shape[0]) or unjudged
         if teach and verdict is None:
             self._settle(recipe, {"semi_supervised_steps": usual_steps(len(everything))})
@@ -213,7 +231,8 @@ class BaseGP(Estimator):
         self.hyperparameters_, self.semi_supervised_ = hyperparameters(fitted.model, dtype), verdict
         self.features_, self.posterior_, self.calibration_ = fitted.basis, fitted.posterior, fitted.calibration
         self.log_evidence_, self.jitter_, self.n_iter_ = report.log_evidence, report.jitter, report.evaluations
-        self.residuals_ = outcome.residuals
+        self.residuals_, self.likelihood_ = outcome.residuals, fitted.model.likelihood
+        self.labelled_ = Labelled.of(x, y, labels.rows, outcome.y, outcome.features)
         self.n_steps_, self.held_out_loss_ = report.steps, report.held_out_loss
         return outcome
 
@@ -242,18 +261,6 @@ class BaseGP(Estimator):
             seen = np.delete(labels.rows, labels.folds[0] if labels.folds else [])
             yield from network._plan(X[seen], rules, self.classes_[classes[seen]], X_unlabeled=unlabeled)
         return network
-
-    def _predict(self, X: Any, predict: Callable[[deep_kernel.Fitted, Any], Any] = deep_kernel.predict) -> Any:
-        """What `predict` makes of each block of rows, for standardised targets, in float64 on the host."""
-        X = checked_rows(self, X, check_range=self.network is not None)
-        dtype = self.features_.dtype.type
-        with computing_in(dtype):
-            model = deep_kernel.DeepKernel(
-                Then(self.stack_, self.head_), self.hyperparameters_.kernel, self._likelihood()
-            )
-            fitted = deep_kernel.Fitted(model, self.features_, self.posterior_, self.calibration_)
-            found = map_rows(predict, fitted, self.scaling_.rows(X, dtype=np.float32 if self.stack_.layers else dtype))
-        return jax.tree.map(lambda part: part.astype(float), found)
 
     @property
     def _dtype(self) -> type:
@@ -292,16 +299,6 @@ def _eigenmap(stack: rbm.Stack | None, x: Rows, kind: str) -> gp.graphs.Eigenmap
     if stack is None:
         return graph.eigenmap(x, kind)
     return graph.eigenmap(embed(stack, x.select(thin(np.arange(len(x)), MOST_NODES)), np.float32))
-
-
-@contextlib.contextmanager
-def computing_in(dtype: type) -> Iterator[None]:
-    """A TPU has no float64, so its host does that."""
-    wide = dtype is np.float64
-    on_host = wide and jax.default_backend() == "tpu"
-    host = jax.default_device(jax.local_devices(backend="cpu")[0]) if on_host else contextlib.nullcontext()
-    with jax.enable_x64(wide), host:
-        yield
 
 
 def _check_same_columns(estimator: BaseGP, network: DBN | RBMClassifier) -> None:

@@ -21,6 +21,7 @@ from drbm_gp.deep_kernel.model import Then
 from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.estimators._base import thawed
 from drbm_gp.estimators._data.scaling import Scaling
+from drbm_gp.estimators._decisions import Labelled
 from drbm_gp.estimators._fitted import AnyHyperparameters, Hyperparameters
 from drbm_gp.semi_supervised.lesson import Verdict
 from drbm_gp.semi_supervised.student import Doubt, Head
@@ -51,6 +52,13 @@ _CLASSES: dict[str, type] = {
     "Head": Head,
     "DoubtKernel": Doubt,
     "Verdict": Verdict,
+    "Labelled": Labelled,
+    "GaussianLikelihood": gp.likelihoods.Gaussian,
+    "BernoulliLikelihood": gp.likelihoods.Bernoulli,
+    "OneAgainstRest": gp.likelihoods.OneAgainstRest,
+    "KnownNoise": gp.noise.KnownNoise,
+    "StudentT": gp.noise.StudentT,
+    "Correlated": gp.multitarget.Correlated,
     "AutoGPClassifier": AutoGPClassifier,
     "AutoGPRegressor": AutoGPRegressor,
     "Candidate": Candidate,
@@ -66,11 +74,14 @@ _CLASSES: dict[str, type] = {
 } | {f"{name}Kernel": getattr(gp.kernels, name) for name in gp.kernels.__all__ if name[0].isupper()}
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 # What files of earlier versions lack, and the values under which they predict as they did.
-_ALL, _GP = {"kind_of_data_": None, "recipe_": None}, dict.fromkeys(["head_", "semi_supervised_", "residuals_"])
+_ALL, _GP = (
+    {"kind_of_data_": None, "recipe_": None},
+    dict.fromkeys(["head_", "semi_supervised_", "residuals_", "likelihood_", "labelled_"]),
+)
 _SINCE: dict[str, dict[str, Any]] = {
     "DBN": _ALL,
     "GPClassifier": _ALL | _GP,
-    "GPRegressor": _ALL | _GP,
+    "GPRegressor": _ALL | _GP | {"target_names_": None},
     "RBMClassifier": _ALL | {"temperature_": 1.0, "semi_supervised_": None},
 }
 _TAG, _SAME_NETWORK = "__class__", "network"

@@ -5,13 +5,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.special
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from sklearn.base import ClassifierMixin
 
 from drbm_gp import deep_kernel, gp
 from drbm_gp.engine.job import Plan
 from drbm_gp.estimators._data.rules import Rules
-from drbm_gp.estimators._data.targets import encode_classes
+from drbm_gp.estimators._data.targets import encode_classes, more_classes
 from drbm_gp.estimators._data.versions import without_noise
 from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
 from drbm_gp.estimators._settings import Natural, Positive
@@ -61,8 +61,26 @@ class GPClassifier(Probabilities, ClassifierMixin, BaseGP):
 
     def _plan(self, X: Any, rules: Rules, y: Any = None, **data: Any) -> Plan[None]:
         self.classes_, classes = encode_classes(self, y, X.shape[0])
-        positive = classes if len(self.classes_) == 2 else classes[:, None] == np.arange(len(self.classes_))
-        yield from self._plan_gp(X, rules, 2.0 * positive - 1, classes, **data)
+        yield from self._plan_gp(X, rules, _signs(classes, len(self.classes_)), self._likelihood(), classes, **data)
+
+    def update(self, X: Any, y: Any) -> Self:
+        """Adds labels in place, of new classes too. The network, the kernel and the calibration stay as they are.
+
+        Expectation propagation has no shortcut that is exact, so it is run afresh.
+        """
+        before, rows = self._labels(), self._rows(X)
+        classes, places, new = more_classes(self, y, len(rows))
+        old = _signs(places[before.y.argmax(axis=1) if before.y.ndim == 2 else 1 * (before.y > 0)], len(classes))
+        likelihood = self.likelihood_ if len(classes) == 2 else gp.likelihoods.OneAgainstRest(self.likelihood_.link)
+        self._update(rows, _signs(new, len(classes)), before._replace(y=old.astype(before.y.dtype)), likelihood)
+        self.classes_ = classes
+        return self
+
+    def leave_one_out(self) -> Float[np.ndarray, "rows classes"]:
+        """`predict_proba` of each labelled row given the other labels, from EP's cavities. The kernel has seen all."""
+        latent = self._left_out()
+        with self._computing():
+            return self._labels().as_given(scipy.special.softmax(self.likelihood_.log_probabilities(latent), 1))
 
     def predict_latent(self, X: Any) -> gp.Moments:
         """The latent mean and variance (Eq. 5): of `classes_[1]` if there are two classes, else a column for each."""
@@ -71,6 +89,10 @@ class GPClassifier(Probabilities, ClassifierMixin, BaseGP):
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """log p(y | x) (Eq. 6), in the order of `classes_`."""
         return scipy.special.log_softmax(self._predict(X, _log_probabilities), 1)
+
+
+def _signs(classes: Int[np.ndarray, " rows"], count: int) -> Float[np.ndarray, "rows *classes"]:
+    return 2.0 * (classes if count == 2 else classes[:, None] == np.arange(count)) - 1
 
 
 def _log_probabilities(fitted: Any, x: Any) -> Any:

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 from drbm_gp.deep_kernel.calibration import half_width
-from drbm_gp.estimators._data.targets import check_label_sets, check_values, class_indices
+from drbm_gp.estimators._data.targets import check_label_sets, check_targets, class_indices
 
 __all__ = ["calibration_error", "classification", "evaluate", "multilabel", "regression"]
 
@@ -17,10 +17,14 @@ Column = Float[np.ndarray, " rows"]
 
 
 def evaluate(model: Any, X: Any, y: Any) -> dict[str, float]:
-    """The `regression`, `classification` or `multilabel` metrics of a fitted estimator."""
+    """The `regression`, `classification` or `multilabel` metrics of a fitted estimator; `rmse_NAME` for each target."""
     if is_regressor(model):
         mean, std = model.predict(X, return_std=True)
-        y = check_values(model, y, len(mean))
+        y = check_targets(model, y, len(mean), names := getattr(model, "target_names_", None) or [])
+        if names:
+            each = {name: (j, ~np.isnan(y[:, j])) for j, name in enumerate(names) if not np.isnan(y[:, j]).all()}
+            scores = {name: regression(y[i, j], mean[i, j], std[i, j]) for name, (j, i) in each.items()}
+            return {f"{metric}_{name}": value for name in scores for metric, value in scores[name].items()}
         reach = half_width(0.95, getattr(model, "residuals_", None)) * std
         return regression(y, mean, std) | {"coverage": float(np.mean(np.abs(y - mean) <= reach))}
     if getattr(model, "multilabel_", False):

@@ -15,7 +15,7 @@ from drbm_gp.engine.job import Plan
 from drbm_gp.engine.plans import run_together
 from drbm_gp.estimators._base import Estimator, open_checkpoints, rules_of
 from drbm_gp.estimators._data.rules import Rules
-from drbm_gp.estimators._data.targets import check_label_sets, check_values, encode_classes, is_label_sets
+from drbm_gp.estimators._data.targets import check_label_sets, check_targets, encode_classes, is_label_sets
 from drbm_gp.estimators._settings import random_rng
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
@@ -132,7 +132,8 @@ def _hold_out(estimator: Estimator, rules: Rules, data: dict[str, Any], share: f
         classes, strata = encode_classes(estimator, data["y"], rows)
         data["y"] = classes[strata]
     elif not isinstance(estimator, DBN):
-        data["y"] = check_values(estimator, data["y"], rows)
+        values = check_targets(estimator, data["y"], rows)
+        data["y"] = data["y"] if values.ndim == 2 and isinstance(data["y"], pd.DataFrame) else values
     held = folds(random_rng(random_state), strata, share, data["groups"], rules.repeats(data["X"]))[0]
     kept = np.setdiff1d(np.arange(rows), held)
     data["X_val"], data["X"] = data["X"][held], data["X"][kept]

@@ -1,8 +1,9 @@
 """Gaussian processes, as pure functions over arrays."""
 
-from drbm_gp.gp import graphs, kernels, likelihoods
+from drbm_gp.gp import acquisition, graphs, kernels, likelihoods, multitarget, noise
 from drbm_gp.gp.distances import kernel, squared_distances
 from drbm_gp.gp.inducing import LowRank, low_rank, sparse_condition, sparse_log_marginal
+from drbm_gp.gp.joint import extend, leave_one_out, predict_joint, sample
 from drbm_gp.gp.kernels import Kernel
 from drbm_gp.gp.likelihoods import Likelihood
 from drbm_gp.gp.linalg import Cholesky, cholesky
@@ -20,22 +21,29 @@ __all__ = [
     "Moments",
     "Posterior",
     "Sites",
+    "acquisition",
     "cavity",
     "cholesky",
     "condition",
     "ep",
     "ep_log_evidence",
     "evidence_gradient",
+    "extend",
     "graphs",
     "inverse_mills_ratio",
     "kernel",
     "kernels",
+    "leave_one_out",
     "likelihoods",
     "log_class_probabilities",
     "log_marginal",
     "log_predictive",
     "low_rank",
+    "multitarget",
+    "noise",
     "predict",
+    "predict_joint",
+    "sample",
     "site_posterior",
     "site_update",
     "sparse_condition",

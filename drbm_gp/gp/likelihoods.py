@@ -10,7 +10,7 @@ from jax.scipy.stats import norm
 from jaxtyping import Array, Bool, Float
 
 from drbm_gp._pytrees import Module
-from drbm_gp.gp import inducing, links, regression
+from drbm_gp.gp import inducing, joint, links, regression
 from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, cholesky
 from drbm_gp.gp.links import Link, Moments, Values
 from drbm_gp.gp.posterior import Posterior
@@ -65,6 +65,15 @@ class Likelihood(Module):
     def loss(self, latent: Moments, y: Array) -> Vector:
         """What held-out stopping minimises for each row: by default, −`log_predictive`."""
         return -self.log_predictive(latent, y)
+
+    def log_alone(self, y: Array) -> Vector:
+        """What each row would add to `log_evidence` with a latent value of its own, from N(0, 1)."""
+        return self.log_predictive(Moments(0 * y, 1 + 0 * y), y)
+
+    @property
+    def variances(self) -> float | Array:
+        """The prior variance of each latent function, as a multiple of the kernel's."""
+        return 1.0
 
     def cold_start(self, y: Array) -> Any:
         """The first `warm` of `log_evidence`: a state for each row, which speeds up the next call."""
@@ -121,8 +130,8 @@ class Gaussian(Likelihood):
             return inducing.sparse_condition(K, self.noise, y), inference
         L, jitter, failed = cholesky(add_diagonal(K, self.noise))
         posterior = regression.condition_on_factor(L, y)
-        precision = jnp.sum(posterior.root**2, axis=0)
-        left_out = Moments(y - posterior.weights / precision, jnp.maximum(1 / precision - self.noise, 0))
+        mean, variance = joint.leave_one_out(posterior, y)
+        left_out = Moments(mean, jnp.maximum(variance - self.noise, 0))
         return posterior, Inference(regression.log_density(L, y), jitter, ~failed, left_out)
 
 

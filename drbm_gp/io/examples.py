@@ -29,13 +29,14 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Examples:
-    """Encoded rows. `X`, `y` and `groups` hold the labelled ones, and `X_unlabeled` the rest, if any."""
+    """Encoded rows. `X`, `y`, `groups` and `noise` hold the labelled ones, and `X_unlabeled` the rest, if any."""
 
     schema: Schema
     X: Any
     y: Any
     X_unlabeled: Any = None
     groups: np.ndarray | None = None
+    noise: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Reader:
         groups: str | None = None,
         unlabeled: File | None = None,
         schema: Schema | None = None,
+        noise: str | None = None,
     ) -> Examples:
         """Reads a training file. Its rows without a target join those of `unlabeled`.
 
@@ -92,19 +94,21 @@ class Reader:
             groups: The column or array that tells which rows belong together.
             unlabeled: A file with more rows and the same features.
             schema: The features and their encoding, if a pretrained network has fixed them.
+            noise: The column or array of the targets' known variances.
         """
-        source = self._open(path, schema, *_listed(target), groups)
+        source = self._open(path, schema, *_listed(target), groups, noise)
         if numeric is None:
             (y, labelled), *_ = self._targets(source, target, labels, False)
             numeric = are_numbers(y[labelled])
         (y, labelled), taken, remembered = self._targets(source, target, labels, numeric)
         exclude = _columns(source, [*self.ignore, *self.keep]) | taken
-        members = None
-        if groups is not None:
-            (members, known), _, column = _find_targets(source, groups, numeric=False)
-            exclude |= _present(column)
-            for row in np.flatnonzero(labelled & ~known)[:1]:
-                raise ValueError(f"{path}, row {row + 1}: the group in {groups!r} is missing")
+        beside = {}
+        for role, name in {"group": groups, "noise": noise}.items():
+            if name is not None:
+                (beside[role], known), _, column = _find_targets(source, name, numeric=role == "noise")
+                exclude |= _present(column)
+                for row in np.flatnonzero(labelled & ~known)[:1]:
+                    raise ValueError(f"{path}, row {row + 1}: the {role} in {name!r} is missing")
         if not numeric and y.ndim == 1:
             classes = sorted(set(map(str, y[labelled].tolist())))
             warn_if_alike(classes, f"{labels or path}, labels")
@@ -122,10 +126,11 @@ class Reader:
         if unlabeled is not None:
             other = self._open(unlabeled, schema)
             schema = schema if inherited else widen(schema, other)
-            columns = _features(schema, other, _known_columns(other, [*self.ignore, *self.keep, groups]))
+            columns = _features(schema, other, _known_columns(other, [*self.ignore, *self.keep, groups, noise]))
             extra.append(self._encode(schema, other, columns)[0])
         X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled")
-        return Examples(schema, X, y[rows], _stack(rest + extra), None if members is None else members[rows])
+        more = (beside[role][rows] if role in beside else None for role in ("group", "noise"))
+        return Examples(schema, X, y[rows], _stack(rest + extra), *more)
 
     def features(self, path: File, schema: Schema) -> Any:
         """The features of the rows of a file, as a model with this schema takes them."""
@@ -135,14 +140,22 @@ class Reader:
         """`features`, and for each row of the file whether it is among them."""
         return self.rows_to_predict(path, schema)[:2]
 
-    def rows_to_predict(self, path: File, schema: Schema) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
-        """`kept_features`, and the columns to `keep` as they were typed: by default, those kept in training."""
-        source = self._open(path, schema)
+    def rows_to_predict(
+        self, path: File, schema: Schema, identify: bool = False
+    ) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
+        """`kept_features`, and the columns to `keep` as they were typed: by default, those kept in training.
+
+        If there are none, those that `identify` a row are all that are neither features nor targets.
+        """
+        source = self._open(path, schema, typed=[str(j) for j in range(10 * identify)])
         keep = [find_column(column, source.names, source.shape[1], path) for column in self.keep]
         keep = keep or sorted(_known_columns(source, schema.keep))
         inputs = _known_columns(source, schema.names or ())
         columns = _features(schema, source, _columns(source, self.ignore) | set(keep) - inputs)
         X, kept = self._encode(schema, source, columns)
+        if identify and not keep and source.names:
+            used = {*columns, *_known_columns(source, schema.targets or [schema.target])}
+            keep = [j for j in range(source.shape[1]) if j not in used]
         if isinstance(source, Matrix):
             values = scipy.sparse.csr_array(source.values[:, keep]).toarray() if keep else np.empty((0, 0))
             return X, kept, dict(zip(map(str, keep), values.T, strict=True))
@@ -192,12 +205,17 @@ class Reader:
         logger.info("%s: %d of %d rows lack a feature and are left out", source.path, *_missing(kept))
         return X[kept], kept
 
-    def _open(self, path: File, schema: Schema | None = None, *columns: str | None) -> Source:
+    def _open(
+        self, path: File, schema: Schema | None = None, *columns: str | None, typed: Sequence[str] = ()
+    ) -> Source:
         known = [*(schema.names or ()), schema.target] if schema else []
         given = [name for name in (*columns, *self.ignore, *self.categorical, *self.keep) if name]
         expected = [name for name in known if name] + [c for c in given if not c.lstrip("-").isdigit()]
         missing = list(dict.fromkeys([*self.dialect.missing, *(schema.missing if schema else ())]))
-        dialect, typed = dataclasses.replace(self.dialect, missing=missing), given + (schema.typed if schema else [])
+        dialect, typed = (
+            dataclasses.replace(self.dialect, missing=missing),
+            [*typed, *given, *(schema.typed if schema else ())],
+        )
         return read_source(path, dialect, expected=expected, typed=typed, array=self.array, transpose=self.transpose)
 
     def _remembered(self, source: Source) -> dict[str, Any]:
@@ -212,7 +230,7 @@ class Reader:
         found: tuple[Targets, str | None, int | None]
         taken: set[int] = set()
         if isinstance(target, list):
-            sets, taken = label_set_targets(source, target)
+            sets, taken = label_set_targets(source, target, numeric)
             found = sets, None, None
         elif labels is not None:
             found = file_targets(Path(labels), target, source.shape[0], numeric, self.dialect), None, None

@@ -58,8 +58,8 @@ def array_targets(array: Any, rows: int, numeric: bool, where: object) -> Target
     return (values.astype(str) if values.dtype.kind == "f" else values), labelled
 
 
-def label_set_targets(source: Source, names: Sequence[str]) -> tuple[Targets, set[int]]:
-    """Several binary labels as a DataFrame with NaN for the missing ones, and the columns that they came from."""
+def label_set_targets(source: Source, names: Sequence[str], numeric: bool) -> tuple[Targets, set[int]]:
+    """Several numbers, or binary labels, as a DataFrame with NaN where missing, and the columns that they came from."""
     if isinstance(source, Matrix) and len(names) == 1 and names[0] in source.others:
         array, columns = source.others[names[0]], []
         if array.ndim != 2 or array.shape[0] != source.shape[0] or array.dtype.kind not in "biuf":
@@ -71,7 +71,7 @@ def label_set_targets(source: Source, names: Sequence[str]) -> tuple[Targets, se
         y = pd.DataFrame({title: column_targets(source, j, True)[0] for title, j in zip(titles, columns, strict=True)})
     if y.shape[1] < 2:
         raise ValueError("--targets needs at least two labels; for one, use --target")
-    for row, j in np.argwhere(~(y.isna() | y.isin([0, 1])))[:1]:
+    for row, j in np.argwhere(~(y.isna() | y.isin([0, 1])))[: not numeric]:
         raise ValueError(
             f"{source.path}, example {row + 1}: label {y.columns[j]!r} must be 0, 1 or empty, not {y.iat[row, j]:g}"
         )

@@ -112,7 +112,8 @@ def _on_a_student(
     labels = Labels(np.arange(len(y)), [np.flatnonzero(fold == k) for k in np.unique(fold)], grouped=True)
     # A linear kernel has low rank, so that a few inducing points are exact.
     plain = Recipe(n_inducing=4 * f.shape[1] if levels is None else recipe.n_inducing)
-    fitted, report, losses, residuals = yield from fitting(key, top, Rows((f,)), y, plain, labels, verbose)
+    outcome = yield from fitting(key, top, Rows((f,)), y, plain, labels, verbose)
+    fitted, report, _, residuals, *_ = outcome
     if levels is not None:
         # Nearly every error is tiny, and a few are whole levels: no normal has both their variance and their quantiles.
         mean, variance = map_rows(predict_latent, fitted, Rows((f,)))
@@ -124,9 +125,8 @@ def _on_a_student(
     if isinstance(network, rbm.Stack):
         network = network._replace(units=model.network.units)
     network = Then(network, Head(student.W[:, 0], student.b[0], levels))
-    return Outcome(
-        fitted._replace(model=fitted.model._replace(network=network)), report._replace(steps=steps), losses, residuals
-    )
+    fitted = fitted._replace(model=fitted.model._replace(network=network))
+    return outcome._replace(fitted=fitted, report=report._replace(steps=steps), residuals=residuals)
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ _MANIFEST = "run.safetensors"
 # The arguments that version 1 did not have, at the values under which it ran.
 _SINCE_VERSION_1 = {"kernel": "gaussian", "kind_of_data": "auto", "recipe": "auto"}
 # Those that version 2 did not have, at their defaults. A run keeps the meaning that they had when it began.
-_SINCE_VERSION_2 = {"semi_supervised": "True", "semi_supervised_steps": "None"}
+_SINCE_VERSION_2 = {"semi_supervised": "True", "semi_supervised_steps": "None", "likelihood": "gaussian"}
 
 
 class Stage:
@@ -98,6 +98,8 @@ def _differences(manifest: pathlib.Path, settings: Mapping[str, str], data: Mapp
         return None
     version, saved = archive.read_versioned(manifest, "checkpoint manifest")
     then = saved["settings"]
+    if "likelihood" in settings:  # A regressor had no choice before version 3.
+        then.setdefault("likelihood", "gaussian")
     if version == 1:
         then |= {
             name: _SINCE_VERSION_1[last] for name in settings if (last := name.split("__")[-1]) in _SINCE_VERSION_1

@@ -146,3 +146,28 @@ def test_kept_columns_come_back_as_typed_in_every_row(cli):
         np.testing.assert_allclose(found.prediction, table.y, atol=0.2)
     cli("predict --model_file=kept --data=ids.csv --out=p.xlsx")
     np.testing.assert_allclose(pd.read_excel("p.xlsx").prediction, found.prediction)
+
+
+def test_suggested_rows_come_with_their_identifiers(cli):
+    table = pd.concat([pd.read_csv("train.csv", index_col=0), truth()], ignore_index=True).drop(columns="kind")
+    table.insert(0, "id", [f"{i:03}" for i in range(80)])
+    table.assign(y=table.y[:40], v=0.01).to_csv("pool.csv", index=False)
+    cli("fit --model=gp_regressor --train=train.csv --target=y --ignore=kind --out=chooser")
+    text = cli("suggest --model_file=chooser --data=pool.csv --n=3 --goal=maximize").out
+    found = pd.read_csv(io.StringIO(text), dtype={"id": str})
+    assert set(found.id) == set(table[40:].nlargest(3, "y").id) and (found.row == found.id.astype(int) + 1).all()
+
+    table[:40].assign(v=0.01).to_csv("noisy.csv", index=False)
+    cli("fit --model=gp_regressor --train=noisy.csv --target=y --noise=v --keep=id --likelihood=student_t --out=noisy")
+    assert load("noisy").schema_["names"] == ["a", "b", "site"] and load("noisy").labelled_.y.shape == (40, 2)
+
+
+def test_several_numeric_targets(cli):
+    table = pd.read_csv("train.csv", index_col=0).drop(columns="kind")
+    table.assign(z=(-table.y).where(table.index % 2 == 0)).to_csv("two.csv", index=False)
+    assert "gp_regressor takes it" in cli("fit --train=two.csv --targets=y,z --out=two", 2).err
+    cli("fit --model=gp_regressor --train=two.csv --targets=y,z --out=two")
+    np.testing.assert_allclose(
+        parse(cli("predict --model_file=two --data=test.csv").out).prediction_z, -truth().y, atol=0.5
+    )
+    assert json.loads(cli("evaluate --model_file=two --data=two.csv").out)["rmse_z"] < 0.2

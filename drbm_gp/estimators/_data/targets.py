@@ -21,6 +21,43 @@ def check_values(estimator: BaseEstimator, y: Any, rows: int) -> Float[np.ndarra
         raise ValueError(f"y must be numbers for regression ({error}): use a classifier for labels") from None
 
 
+def check_targets(
+    estimator: BaseEstimator, y: Any, rows: int, names: list[str] | None = None
+) -> Float[np.ndarray, "rows *targets"]:
+    """`check_values`, or a column for each of several targets, with NaN in some. A fitted model gives their `names`."""
+    if names == [] or (not names and (y is None or not is_label_sets(y))):
+        return check_values(estimator, y, rows)
+    if names and isinstance(y, pd.DataFrame) and names != list(map(str, range(len(names)))):
+        if sorted(map(str, y.columns)) != sorted(names):
+            raise ValueError(f"y has the columns {list(y.columns)}, but the model's targets are {names}")
+        y = y.rename(columns=str)[names]
+    y = pd.DataFrame(y if isinstance(y, pd.DataFrame) else as_dense(y)).to_numpy(float, na_value=np.nan)
+    if y.shape != (rows, len(names or y.T)):
+        raise ValueError(
+            f"y must have shape {(rows, len(names or y.T))}, not {y.shape}: inconsistent numbers of samples"
+        )
+    for row in np.flatnonzero(np.isinf(y).any(axis=1) | np.isnan(y).all(axis=1))[:1]:
+        raise ValueError(f"y is inf, or all NaN, in row {row}: pass rows without any target as X_unlabeled")
+    return y
+
+
+def check_noise(noise: Any, rows: int) -> Float[np.ndarray, " rows"]:
+    """A known variance for each label, from one for all or one each."""
+    noise = np.asarray(noise, float)
+    if noise.shape not in ((), (rows,)) or not np.all(np.isfinite(noise) & (noise >= 0)):
+        raise ValueError(f"noise must be a finite variance ≥ 0, or one for each of the {rows} labels")
+    return np.broadcast_to(noise, rows)
+
+
+def more_classes(estimator: Any, y: Any, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A fitted classifier's classes with any new ones, the places of its own among them, and those of the labels."""
+    known, y = estimator.classes_, _check_column(estimator, y, rows)
+    if isinstance(known.tolist()[0], str) != isinstance(y.tolist()[0], str):
+        raise ValueError(f"y holds {y.tolist()[0]!r}, but the model's classes are like {known.tolist()[0]!r}")
+    classes, index = encode_classes(estimator, np.concatenate([known, y]), len(known) + rows)
+    return known if len(classes) == len(known) else classes, index[: len(known)], index[len(known) :]
+
+
 def encode_classes(estimator: BaseEstimator, y: Any, rows: int) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
     """The sorted classes, and each label's index among them."""
     y = _check_column(estimator, y, rows)

@@ -27,7 +27,8 @@ from drbm_gp.estimators._data import tables
 from drbm_gp.estimators._data.inputs import named, warn_of_ignored_columns
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.scaling import constant, ranges, uniform
-from drbm_gp.estimators._gp import computing_in
+from drbm_gp.estimators._decisions import Decisions, Labelled, Outlook
+from drbm_gp.estimators._posterior import computing_in
 from drbm_gp.estimators._settings import check_settings, random_key, random_rng
 from drbm_gp.estimators.dbn import DBN
 
@@ -55,7 +56,7 @@ ARGUMENTS = """
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class BaseAuto(BaseEstimator):
+class BaseAuto(Decisions, BaseEstimator):
     """A weighted mean of least-squares GPs."""
 
     __metadata_request__fit: ClassVar = {"groups": True, "X_unlabeled": True}
@@ -142,7 +143,7 @@ class BaseAuto(BaseEstimator):
         self.candidates_ = pd.DataFrame(table, columns=columns).sort_values(
             ["weight", "held_out_score"], ascending=[False, True], ignore_index=True
         )
-        self.ensemble_ = choice.ensemble
+        self.ensemble_, self.labelled_ = choice.ensemble, Labelled.of(self._scaled(X), y, rows, problem.y)
         if self.verbose:
             print(
                 self.candidates_.query("weight > 0").to_string(index=False, float_format="{:.3g}".format),
@@ -170,6 +171,32 @@ class BaseAuto(BaseEstimator):
         if not any(self.levels_ or ()) and self.kind_of_data_ not in ("words", "images"):
             warn_of_ignored_columns(self, self.scaling_, X)
         return predict(X), doubt
+
+    def _computing(self) -> Any:
+        return computing_in(np.float64)
+
+    def _complete(self, X: Any) -> Any:
+        check_is_fitted(self)
+        X = self._numbers(X)
+        return self.factors_.fill(as_dense(X)) if _incomplete(X).any() else X
+
+    def _scaled(self, X: Any) -> Rows:
+        return Rows((X,), self.factors_.mean, self.factors_.scale, dtype=np.float64)
+
+    def _outlook(self, X: Any) -> Outlook:
+        """Uncalibrated. Of two classes, the mean is that of the second."""
+        X = self._complete(X)
+        with self._computing():
+            mean, covariance, noise = self.ensemble_.joint(Rows((X,), dtype=np.float64))
+        return Outlook(self._scaled(X), mean[:, -1] if mean.shape[1] < 3 else mean, covariance, noise)
+
+    def _exact_labels(self) -> Labelled:
+        count = len(self._labels().y)
+        if any(len(member.basis) != count for member in self.ensemble_.members):
+            raise ValueError(
+                "with this many labels the model has inducing points, and does not keep them: fit it again"
+            )
+        return self._labels()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "ensemble_")

@@ -4,13 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 
 from drbm_gp import gp
 from drbm_gp.auto.members import Targets
 from drbm_gp.deep_kernel.calibration import temperature
-from drbm_gp.estimators._data.targets import encode_classes
+from drbm_gp.engine.rows import Rows
+from drbm_gp.estimators._data.targets import encode_classes, more_classes
 from drbm_gp.estimators.automatic._base import ARGUMENTS, BaseAuto
 from drbm_gp.estimators.gp_classifier import Probabilities
 
@@ -30,6 +31,31 @@ class AutoGPClassifier(Probabilities, ClassifierMixin, BaseAuto):
         self.shares_ = indicators.mean(axis=0)
         self._choose(X, unlabelled, indicators - self.shares_, classes, groups, np.arange(len(classes)))
         return self
+
+    def update(self, X: Any, y: Any) -> Self:
+        """Adds labels in place, of new classes too, in O(N²) each. The candidates and weights stay as they are."""
+        before, X = self._exact_labels(), self._complete(X)
+        classes, places, new = more_classes(self, y, X.shape[0])
+        widen = np.eye(len(classes))[places]
+        members = [
+            m._replace(posterior=m.posterior._replace(weights=widen.T @ m.posterior.weights))
+            for m in self.ensemble_.members
+        ]
+        shares = self.shares_ @ widen
+        after = before._replace(y=before.y @ widen).plus(self._scaled(X), np.eye(len(classes))[new] - shares)
+        with self._computing():
+            self.ensemble_ = self.ensemble_._replace(members=tuple(members)).extended(
+                Rows((X,), dtype=np.float64), after.y
+            )
+        self.classes_, self.shares_, self.labelled_ = classes, shares, after
+        return self
+
+    def leave_one_out(self) -> Float[np.ndarray, "rows classes"]:
+        """`predict_proba` of each labelled row given the other labels. The kernels and weights have seen all."""
+        labels = self._exact_labels()
+        with self._computing():
+            latent = self.ensemble_.left_out(labels.y)
+        return labels.as_given(softmax(self._log_odds(latent, 0.0) / self.temperature_, axis=1))
 
     def _errors(self, mean: Targets, y: Targets) -> tuple[float, float]:
         wrong = np.argmax(mean + self.shares_, axis=1) != np.argmax(y + self.shares_, axis=1)

@@ -11,15 +11,17 @@ from drbm_gp.auto.members import Targets
 from drbm_gp.deep_kernel import diagnosis
 from drbm_gp.deep_kernel.calibration import Calibration, calibrate
 from drbm_gp.deep_kernel.splitting import FEWEST_TO_HOLD_OUT
+from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators._data.targets import check_values
+from drbm_gp.estimators._decisions import whole
+from drbm_gp.estimators._regression import Predictions, Regression
 from drbm_gp.estimators.automatic._base import ARGUMENTS, BaseAuto
-from drbm_gp.estimators.gp_regressor import Intervals, Predictions
 
 # A target is wild if it lies beyond the middle 90% by this many times their range.
 _WILD = 4.0
 
 
-class AutoGPRegressor(Intervals, RegressorMixin, BaseAuto):
+class AutoGPRegressor(RegressorMixin, BaseAuto, Regression):
     __doc__ = f"""Regression that chooses and combines GPs on views of the inputs, with calibrated intervals.
     {ARGUMENTS}"""
 
@@ -47,21 +49,39 @@ class AutoGPRegressor(Intervals, RegressorMixin, BaseAuto):
             self.calibration_ = calibrate(likelihood, latent, y[:, 0])
         diagnosis.judge(likelihood, latent, y[:, 0])
 
-    def predict(self, X: Any, return_std: bool = False) -> Predictions | tuple[Predictions, Predictions]:
-        """The predictive mean and, if asked, the standard deviation of y, noise included."""
+    def update(self, X: Any, y: Any) -> Self:
+        """Adds labels in place, in O(N²) each. The candidates, their weights and the calibration stay as they are."""
+        before, X = self._exact_labels(), self._complete(X)
+        y = (check_values(self, y, X.shape[0])[:, None] - self.y_mean_) / self.y_scale_
+        after = before.plus(self._scaled(X), y)
+        _wild(self.y_mean_ + self.y_scale_ * after.y[:, 0], "can spoil the model until it is fitted again")
+        with self._computing():
+            self.ensemble_, self.labelled_ = self.ensemble_.extended(Rows((X,), dtype=np.float64), after.y), after
+        return self
+
+    def _latent(self, X: Any) -> gp.Moments:
         latent, doubt = self._predict(X)
-        mean = self.y_mean_ + self.y_scale_ * np.asarray(latent.mean)[:, 0]
-        variance = self.calibration_.apply(latent).variance + self.calibration_.noise + doubt
-        return (mean, self.y_scale_ * np.sqrt(variance)) if return_std else mean
+        return gp.Moments(np.asarray(latent.mean)[:, 0], self.calibration_.apply(latent).variance + doubt)
+
+    def _covariance(self, X: Any, include_noise: bool) -> np.ndarray:
+        C, (_, scale, noise) = self._outlook(X).covariance, self.calibration_
+        with self._computing():
+            return scale * whole(C) + np.diag(self._predict(X)[1] + include_noise * noise)
+
+    def _left_out(self) -> gp.Moments:
+        y = self._exact_labels().y
+        with self._computing():
+            mean, variance = self.ensemble_.left_out(y)
+        return self.calibration_.apply(gp.Moments(mean[:, 0], variance))
 
 
-def _wild(y: Predictions) -> np.ndarray:
+def _wild(y: Predictions, fate: str = "is left out") -> np.ndarray:
     low, high = np.quantile(y, 0.05, method="higher"), np.quantile(y, 0.95, method="lower")
     wild = (np.maximum(low - y, y - high) > _WILD * (high - low)) & (high > low) & (len(y) >= FEWEST_TO_HOLD_OUT)
     if wild.any():
         warnings.warn(
             f"the target of {diagnosis.name_rows(np.flatnonzero(wild), y[wild])}, counting the labelled rows from 0, "
-            "is far beyond the others, and is left out: check it, or if it is real, fit the logarithm of the targets",
+            f"is far beyond the others, and {fate}: check it, or if it is real, fit the logarithm of the targets",
             stacklevel=3,
         )
     return wild

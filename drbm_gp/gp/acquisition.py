@@ -1,0 +1,86 @@
+"""Choosing a batch of rows to label from a pool.
+
+A label's value does not change the variances that it leaves. So each choice is made as if those before it had been
+labelled, which makes a batch diverse. Only the chosen columns of the pool's covariance are ever formed.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from drbm_gp._pytrees import Module
+from drbm_gp.gp.kernels import Kernel
+from drbm_gp.gp.linalg import Scalar, matmul
+
+__all__ = ["Covariance", "to_learn", "to_maximize"]
+
+Pool = Float[Array, " pool"]
+Batch = Int[Array, " n"]
+
+
+class Covariance(Module):
+    """C = Σₚ (kₚ(x, x′) − eₚ(x)·eₚ(x′)) + d(x)·d(x′) on a pool, as the latent posterior of a mean of GPs is.
+
+    Attributes:
+      parts: for each GP, a factor on it, its kernel, its features of the pool, and e = root · k*.
+      deviations: d, by which their means differ. One GP has none.
+    """
+
+    parts: tuple[tuple[float | Scalar, Kernel, Float[Array, "pool _features"], Float[Array, "_rank pool"]], ...]
+    deviations: Float[Array, "_ pool"] | None = None
+
+    def diagonal(self) -> Pool:
+        own = sum(w * jnp.maximum(k.diagonal(x) - jnp.sum(e**2, axis=0), 0) for w, k, x, e in self.parts)
+        return own + (0 if self.deviations is None else jnp.sum(self.deviations**2, axis=0))  # type: ignore[return-value]
+
+    def __call__(self, rows: Int[Array, " m"]) -> Float[Array, "pool m"]:
+        """These columns."""
+        C: Any = sum(w * (k(x, x[rows]) - matmul(e.T, e[:, rows])) for w, k, x, e in self.parts)
+        C += 0 if self.deviations is None else matmul(self.deviations.T, self.deviations[:, rows])
+        return C.at[rows, jnp.arange(len(rows))].set(self.diagonal()[rows])
+
+
+def to_learn(
+    C: Covariance,
+    noise: float | Scalar,
+    allowed: Bool[Array, " pool"],
+    n: int,
+    reference: Int[Array, " m"],
+    doubt: Pool,
+) -> Batch:
+    """Each choice maximises uᵢ³ Σⱼ uⱼ Cᵢⱼ² / (Cᵢᵢ + σ²) over the `reference` rows j, which stand for the whole pool.
+
+    With a `doubt` u of 1, that is the variance that its label would remove from them. For classes, u is 1 less the
+    margin between the two likeliest.
+    """
+
+    def score(variance: Pool, learnt: Float[Array, "n pool"]) -> Pool:
+        remaining = cross - matmul(learnt.T, learnt[:, reference])
+        return doubt**3 * matmul(remaining**2, doubt[reference]) / (variance + noise)
+
+    cross = C(reference)
+    return _greedy(score, C, noise, allowed, n)
+
+
+def to_maximize(
+    C: Covariance, noise: float | Scalar, allowed: Bool[Array, " pool"], n: int, mean: Pool, optimism: float = 1.0
+) -> Batch:
+    """Each choice maximises the upper confidence bound mᵢ + optimism · √Cᵢᵢ."""
+    return _greedy(lambda variance, _: mean + optimism * jnp.sqrt(variance), C, noise, allowed, n)
+
+
+def _greedy(score: Callable, C: Covariance, noise: float | Scalar, allowed: Bool[Array, " pool"], n: int) -> Batch:
+    """After row i, C ← C − l lᵀ with l = Cᵢ / √(Cᵢᵢ + σ²). There must be n `allowed` rows."""
+
+    def choose(state: Any, step: Int[Array, ""]) -> tuple[Any, Int[Array, ""]]:
+        variance, learnt, allowed = state
+        i = jnp.argmax(jnp.where(allowed, jnp.nan_to_num(score(variance, learnt)), -jnp.inf))
+        column = (C(i[None])[:, 0] - matmul(learnt[:, i], learnt)) / jnp.sqrt(variance[i] + noise)
+        return (jnp.maximum(variance - column**2, 0), learnt.at[step].set(column), allowed.at[i].set(False)), i
+
+    variance = C.diagonal()
+    start = variance, jnp.zeros((n, len(variance)), variance.dtype), jnp.asarray(allowed)
+    return jax.lax.scan(choose, start, jnp.arange(n))[1]

@@ -1,0 +1,117 @@
+"""Regression on labels of unequal quality.
+
+These likelihoods take y as a vector, or as two columns: each label, and the variance that it is known to have.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import norm, t
+from jaxtyping import Array
+
+from drbm_gp.gp.likelihoods import Gaussian, Inference, Likelihood, Prior
+from drbm_gp.gp.linalg import Scalar, Vector
+from drbm_gp.gp.links import Moments, Values
+from drbm_gp.gp.posterior import Posterior
+
+__all__ = ["KnownNoise", "StudentT"]
+
+_MOST_ROUNDS, _TOLERANCE = 60, 1e-3
+# At the start, a label is doubted if its squared error is over this many variances.
+_SURPRISING = 9.0
+
+
+def split(y: Any) -> tuple[Any, Any]:
+    """The labels, and their known variances."""
+    return (y, 0 * y) if y.ndim == 1 else (y[:, 0], y[:, 1])
+
+
+class KnownNoise(Gaussian):
+    """yᵢ = fᵢ + εᵢ with εᵢ ~ N(0, σ² + vᵢ). vᵢ is known, and σ² is what the kernel and vᵢ leave unexplained."""
+
+    def log_predictive(self, latent: Moments, y: Array) -> Vector:
+        values, known = split(y)
+        return super().log_predictive(Moments(latent.mean, latent.variance + known), values)
+
+    def loss(self, latent: Moments, y: Array) -> Vector:
+        """The squared error, discounted where vᵢ is large beside a tenth of the standardised targets' variance."""
+        values, known = split(y)
+        return (values - latent.mean) ** 2 / (1 + 10 * known)
+
+    def log_alone(self, y: Array) -> Vector:
+        return jax.vmap(lambda row: self.log_evidence(jnp.ones((1, 1), y.dtype), row[None], None)[0])(y)
+
+    def log_evidence(self, K: Prior, y: Array, warm: None) -> tuple[Scalar, None]:
+        values, known = split(y)
+        return Gaussian(jnp.log(self.noise + known)).log_evidence(K, values, None)
+
+    def condition(self, K: Prior, y: Array) -> tuple[Posterior, Inference]:
+        values, known = split(y)
+        return Gaussian(jnp.log(self.noise + known)).condition(K, values)
+
+
+class StudentT(KnownNoise):
+    """εᵢ ~ t_ν(0, sᵢ) with sᵢ = σ² + vᵢ, which gives a wild label next to no weight.
+
+    That is N(0, sᵢ/λᵢ) with λᵢ ~ Gamma(ν/2, ν/2). EP needs log-concavity, so it is inferred by the variational bound
+    log N(y | 0, K + diag(s/λ)) + Σᵢ [ν (log λᵢ − λᵢ + 1) / 2 + log t_ν(1) − log φ(1)], at its `precisions` λ.
+    """
+
+    degrees: float = dataclasses.field(default=4.0, metadata={"static": True})
+
+    def log_density(self, y: Values, f: Values) -> Values:
+        return t.logpdf(y, self.degrees, f, jnp.sqrt(self.noise))
+
+    def log_predictive(self, latent: Moments, y: Array) -> Vector:
+        """By quadrature."""
+        values, known = split(y)
+        each = StudentT(jnp.log(self.noise + known)[:, None], self.degrees)
+        return Likelihood.tilted_moments(each, latent, values)[0]
+
+    def loss(self, latent: Moments, y: Array) -> Vector:
+        return jnp.log1p(super().loss(latent, y))
+
+    def precisions(self, K: Prior, y: Array) -> Vector:
+        """The fixed point of λᵢ = (ν + 1) / (ν + E[(yᵢ − fᵢ)²] / sᵢ). The bound is flat in it, so it has no gradient.
+
+        A flexible f could settle on a wild label. So the start doubts those that the prior, or the others, contradict.
+        """
+        (K, y, log_noise), nu = jax.lax.stop_gradient((K, y, jnp.log(self.noise))), self.degrees
+        values, s = split(y)[0], jnp.exp(log_noise) + split(y)[1]
+
+        def left_out(noise: Vector) -> tuple[Vector, Vector]:
+            mean, variance = Gaussian(jnp.log(noise)).condition(K, values)[1].left_out
+            return (values - mean) ** 2, variance
+
+        def doubt(_: int, noise: Vector) -> Vector:
+            error, v = left_out(noise)
+            return s + jnp.maximum(error - _SURPRISING * (v + s), 0)
+
+        def step(state: tuple[int, Vector, Vector]) -> tuple[int, Vector, Vector]:
+            error, v = left_out(noise := state[2])
+            shrink = noise / (noise + v)
+            return state[0] + 1, noise, (nu * s + shrink**2 * error + shrink * v) / (nu + 1)
+
+        def moving(state: tuple[int, Vector, Vector]) -> Array:
+            return (state[0] < _MOST_ROUNDS) & (jnp.abs(state[1] / state[2] - 1).max() > _TOLERANCE)
+
+        start = jax.lax.fori_loop(0, 2, doubt, s + jnp.maximum(values**2 - _SURPRISING, 0))
+        return s / jax.lax.while_loop(moving, step, (0, 0 * start, start))[2]
+
+    def log_evidence(self, K: Prior, y: Array, warm: None) -> tuple[Scalar, None]:
+        gaussian, rest = self._bound(K, y)
+        return gaussian.log_evidence(K, split(y)[0], None)[0] + rest, None
+
+    def condition(self, K: Prior, y: Array) -> tuple[Posterior, Inference]:
+        gaussian, rest = self._bound(K, y)
+        posterior, inference = gaussian.condition(K, split(y)[0])
+        return posterior, inference._replace(log_evidence=inference.log_evidence + rest)
+
+    def _bound(self, K: Prior, y: Array) -> tuple[Gaussian, Scalar]:
+        precisions, one = self.precisions(K, y), jnp.ones((), y.dtype)
+        rest = (
+            self.degrees * (jnp.log(precisions) - precisions + 1) / 2 + t.logpdf(one, self.degrees) - norm.logpdf(one)
+        )
+        return Gaussian(jnp.log((self.noise + split(y)[1]) / precisions)), rest.sum()
