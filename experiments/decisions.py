@@ -72,7 +72,7 @@ def together(name: str, seed: int) -> dict[str, float]:
     x, y = _shuffled(name, seed)
     x = np.linalg.svd((x - x.mean(axis=0)) / x.std(axis=0), full_matrices=False)[0][:, :12]
     x, y = x[~np.isnan(y).all(axis=1)], y[~np.isnan(y).all(axis=1)]
-    model, known = GPRegressor(kernel="matern32"), ~np.isnan(y[:150].T)
+    model, known = GPRegressor(kernel="matern32", ard=True, validation_fraction=0), ~np.isnan(y[:150].T)
     apart = np.transpose([model.fit(x[:150][rows], y[:150][rows, j]).predict(x[150:]) for j, rows in enumerate(known)])
     found = {"apart": apart, "together": model.fit(x[:150], y[:150]).predict(x[150:])}
     return {f"{way}_{j}": rmse for way in found for j, rmse in enumerate(_loss(found[way], y[150:]))}

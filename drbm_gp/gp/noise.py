@@ -55,8 +55,12 @@ class KnownNoise(Gaussian):
 class StudentT(KnownNoise):
     """εᵢ ~ t_ν(0, sᵢ) with sᵢ = σ² + vᵢ, which gives a wild label next to no weight.
 
-    That is N(0, sᵢ/λᵢ) with λᵢ ~ Gamma(ν/2, ν/2). EP needs log-concavity, so it is inferred by the variational bound
-    log N(y | 0, K + diag(s/λ)) + Σᵢ [ν (log λᵢ − λᵢ + 1) / 2 + log t_ν(1) − log φ(1)], at its `precisions` λ.
+    That is N(0, sᵢ/λᵢ) with λᵢ ~ Gamma(ν/2, ν/2). EP needs log-concavity, so λ is set by a variational bound instead:
+    log N(y | 0, K + diag(s/λ)) + Σᵢ [ν (log λᵢ − λᵢ + 1) / 2 − c], with c = log φ(1) − log t_ν(1).
+
+    The bound is tight where f is known, and c a label too low where the noise is negligible, so that it would take weak
+    signals for noise. The evidence therefore has c rᵢ² for c, where rᵢ is the noise's share of label i's variance given
+    the others. That is right at both ends.
     """
 
     degrees: float = dataclasses.field(default=4.0, metadata={"static": True})
@@ -110,8 +114,8 @@ class StudentT(KnownNoise):
         return posterior, inference._replace(log_evidence=inference.log_evidence + rest)
 
     def _bound(self, K: Prior, y: Array) -> tuple[Gaussian, Scalar]:
-        precisions, one = self.precisions(K, y), jnp.ones((), y.dtype)
-        rest = (
-            self.degrees * (jnp.log(precisions) - precisions + 1) / 2 + t.logpdf(one, self.degrees) - norm.logpdf(one)
-        )
-        return Gaussian(jnp.log((self.noise + split(y)[1]) / precisions)), rest.sum()
+        (values, known), one = split(y), jnp.ones((), y.dtype)
+        precisions, s, c = self.precisions(K, y), self.noise + known, norm.logpdf(one) - t.logpdf(one, self.degrees)
+        share = s / (s + Gaussian(jnp.log(s)).condition(K, values)[1].left_out.variance)
+        rest = self.degrees * (jnp.log(precisions) - precisions + 1) / 2 - c * share**2
+        return Gaussian(jnp.log(s / precisions)), rest.sum()

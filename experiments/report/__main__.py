@@ -2,7 +2,7 @@
 
 import re
 
-from experiments.report import dbn_paper, extensions, performance, poster
+from experiments.report import dbn_paper, decisions, extensions, few_labels, fields, performance, poster
 from experiments.report.cells import ABSENT, ROOT, show, table, values
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -13,17 +13,27 @@ def headlines() -> str:
         ("Face orientation in degrees, 1,000 labels: RMSE", 6.42, "faces", "clean/fine/spherical/1000", "rmse", ".2f"),
         ("Digit magnitude, 1,000 labels: RMSE", 1.03, "digits", "magnitude/fine/spherical/1000", "rmse", ".2f"),
         ("The same, 60,000 labels, with `n_inducing=1000`", ABSENT, "inducing", "60000", "rmse", ".2f"),
-        ("MNIST, GP on 1,000 labels: test error", ABSENT, "multiclass", "gp/fine", "error", ".1%"),
+        ("MNIST, 100 labels and unlabelled rows: test error", ABSENT, "few_labels", "classes/ours/100", "error", ".2%"),
+        (
+            "20 newsgroups, 800 labels and unlabelled rows",
+            "< 32.8%",
+            "semi_supervised",
+            "newsgroups/soft_labels",
+            "error",
+            ".1%",
+        ),
         ("MNIST, HDRBM: test error", "1.28%", "mnist_classification", "hdrbm", "error", ".2%"),
         ("20 newsgroups, HDRBM: test error", "23.8%", "newsgroups", "hdrbm", "error", ".1%"),
     ]
     lines = [[task, paper, show(values(*cell), style)] for task, paper, *cell, style in rows]
+    lines.insert(0, ["Eight scientific tables: loss over that of the best tuned rival", ABSENT, f"{fields.lead():.2f}"])
     return table(["Task", "Paper", "drbm_gp's defaults"], lines)
 
 
 def refreshed(page: str) -> str:
     """A page's text with its tables generated anew."""
-    tables = dbn_paper.TABLES | poster.TABLES | extensions.TABLES | performance.TABLES | {"headlines": headlines}
+    parts = dbn_paper, decisions, extensions, few_labels, fields, performance, poster
+    tables = {name: make for part in parts for name, make in part.TABLES.items()} | {"headlines": headlines}
     return re.sub(
         r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", lambda m: m[1] + tables[m[2]]() + m[3], page, flags=re.S
     )

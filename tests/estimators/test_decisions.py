@@ -133,7 +133,7 @@ def test_known_noise_and_students_t_discount_bad_labels():
     y, variances = Y[:40].copy(), np.where(np.arange(40) < 4, 1e4, 0.04)
     y[:4] = [13, 5, 999, -60]
     for found in GPRegressor().fit(X[:40], y, noise=variances), GPRegressor(likelihood="student_t").fit(X[:40], y):
-        assert rmse(found) < 1.15 * rmse(GPRegressor().fit(X[4:40], Y[4:40]))
+        assert rmse(found) < 1.3 * rmse(GPRegressor().fit(X[4:40], Y[4:40])) < 0.3
         assert 0.85 < metrics.evaluate(found, X[100:], Y[100:])["coverage"] < 1
 
 

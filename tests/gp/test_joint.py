@@ -73,13 +73,13 @@ def test_several_targets_are_the_dense_normal_of_those_measured():
 
 
 @pytest.mark.parametrize("y", [0.3, 2.0, 40.0])
-def test_students_bound_lies_just_under_the_integral(y):
+def test_students_evidence_is_near_the_integral(y):
     def joint(f):
         return scipy.stats.t.pdf(y, 4, f, 1.0) * scipy.stats.norm.pdf(f, 0, 0.5)
 
     exact, student = np.log(scipy.integrate.quad(joint, -9, 9, epsabs=0)[0]), StudentT(0.0)
-    bound = jax.jit(student.log_evidence)(np.full((1, 1), 0.25), np.array([y]), None)[0]
-    assert exact - 0.1 < bound <= exact
+    found = jax.jit(student.log_evidence)(np.full((1, 1), 0.25), np.array([y]), None)[0]
+    assert found == pytest.approx(exact, abs=0.05)
     assert student.log_predictive(gp.Moments(jnp.zeros(1), jnp.full(1, 0.25)), np.array([y])) == pytest.approx(
         exact, abs=1e-4
     )
