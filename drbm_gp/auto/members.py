@@ -167,7 +167,7 @@ def _conditioned(model: DeepKernel, alpha: float, f: np.ndarray, problem: Proble
 
     def infer(held: np.ndarray) -> Any:
         return jax.device_get(
-            _condition(LeastSquares(np.log(np.where(held, _UNHEARD, noise))), K, problem.y / alpha**0.5)
+            _condition(LeastSquares(np.log(np.where(held, _UNHEARD, noise))), K, problem.y / alpha**0.5)  # type: ignore[arg-type]
         )
 
     posterior, inference = infer(np.zeros(n, bool))
@@ -175,7 +175,7 @@ def _conditioned(model: DeepKernel, alpha: float, f: np.ndarray, problem: Proble
     for held in (problem.fold == k for k in folds):
         mean[held], variance[held] = (part[held] for part in infer(held)[1].left_out)
     posterior = posterior._replace(weights=alpha**0.5 * posterior.weights)
-    member = Member(model.network, model.kernel, noise, alpha, f if z is None else z, posterior)
+    member = Member(model.network, model.kernel, noise, alpha, f if z is None else z, posterior)  # type: ignore[arg-type]
     log_evidence = float(inference.log_evidence) - n * outputs * float(np.log(alpha)) / 2
     return Trial(member, gp.Moments(alpha**0.5 * mean, alpha * variance[:, 0]), log_evidence)
 

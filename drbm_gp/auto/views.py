@@ -63,7 +63,7 @@ class Profiles(Module):
     used: Columns
 
     def __call__(self, x: Inputs) -> Features:
-        return unit_length(self.used * (x - jnp.sum(self.used * x, axis=1, keepdims=True) / self.used.sum()))
+        return unit_length((x - jnp.sum(x * self.used, axis=1, keepdims=True) / self.used.sum()) * self.used)
 
 
 class Views:

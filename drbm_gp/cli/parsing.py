@@ -54,14 +54,14 @@ def require(values: flags.FlagValues, *names: str) -> None:
 def output_path(values: flags.FlagValues, flag: str = "out") -> Path:
     """`--out`, or the like, once it is known to be writable and not to be one of the command's inputs."""
     require(values, flag)
-    out = Path(values[flag].value)
+    out = Path(typed := str(values[flag].value))
     if flag != "out" and out.resolve() == Path(values.out).resolve():
         raise UsageError(f"--{flag} would overwrite --out")
     for name in _INPUT_FILES:
         path = values[name].value if name in values else None
         if path and out.is_file() and os.path.exists(path) and out.samefile(path):
             raise UsageError(f"--{flag} would overwrite {path}, which is the input --{name}")
-    check_writable(values[flag].value)
+    check_writable(typed)
     return out
 
 

@@ -81,9 +81,10 @@ class Rows:
         """At most `rows` rows, evenly spaced: a cheap, repeatable stand-in for the whole."""
         return self[thin(np.arange(len(self)), min(rows, 8 * self._block_rows()))]
 
-    def digests(self) -> UInt[np.ndarray, " rows"]:
-        """A number for each row, which is the same for rows that are equal in float32."""
-        rows = (row for block in self.blocks() for row in block.astype(np.float32) + 0)
+    def digests(self, precision: type = np.float64) -> UInt[np.ndarray, " rows"]:
+        """A number for each row, which is the same for rows that are equal before scaling, once so rounded."""
+        blocks = Rows(self.parts, subset=self.subset, dtype=np.float64).blocks()
+        rows = (row for block in blocks for row in block.astype(precision).astype(float) + 0)
         return np.frombuffer(b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows), "<u8")
 
     def _block_rows(self) -> int:

@@ -24,13 +24,13 @@ class Labelled(NamedTuple):
     Attributes:
       y: the labels as it is conditioned on them.
       features: theirs, with inducing points, unless there are too many to keep.
-      digests: those of all the scaled rows that it was given.
+      digests: those of all the rows that it was given, as they were and in float32.
       places: where in y each of those is, or −1 if it was left out.
     """
 
     y: Float[np.ndarray, "labels *columns"]
     features: Float[np.ndarray, "labels features"] | None
-    digests: UInt[np.ndarray, " given"]
+    digests: UInt[np.ndarray, "given 2"]
     places: Int[np.ndarray, " given"]
 
     @classmethod
@@ -38,8 +38,8 @@ class Labelled(NamedTuple):
         cls, x: Rows, given: np.ndarray, used: Int[np.ndarray, " labels"], y: Any, features: Any = None
     ) -> "Labelled":
         """A row that was not `used` takes the place of any copy of it that was."""
-        digests = x.digests()
-        keys = (digests ^ Rows((given.reshape(len(x), -1),)).digests()).tolist()
+        digests = _digests(x)
+        keys = (digests[:, 0] ^ Rows((given.reshape(len(x), -1),)).digests()).tolist()
         places = np.array(list(map({keys[row]: i for i, row in enumerate(used)}.get, keys, [-1] * len(x))))
         places[used] = np.arange(len(used))
         return cls(y, features, digests, places)
@@ -49,7 +49,7 @@ class Labelled(NamedTuple):
         return Labelled(
             np.concatenate([self.y, y.astype(self.y.dtype)]),
             None if self.features is None else np.concatenate([self.features, features]),
-            np.concatenate([self.digests, x.digests()]),
+            np.concatenate([self.digests, _digests(x)]),
             np.concatenate([self.places, len(self.y) + np.arange(len(y))]),
         )
 
@@ -61,7 +61,7 @@ class Labelled(NamedTuple):
 
 
 class Outlook(NamedTuple):
-    """A model's view of a pool: the scaled rows, their latent mean and covariance, and the noise of a label."""
+    """A model's view of a pool: the rows, their latent mean and covariance, and the noise of a label."""
 
     rows: Rows
     mean: Float[np.ndarray, "pool *outputs"]
@@ -98,8 +98,8 @@ class Decisions:
         known, (rows, mean, C, noise) = self._labels().digests, self._outlook(pool)
         if goal != "learn" and mean.ndim > 1:
             raise ValueError(f"goal={goal!r} needs one target or two classes, and this model has {mean.shape[1]}")
-        digests, doubt = pd.Index(rows.digests()), np.ones(len(rows))
-        allowed = ~digests.duplicated() & ~digests.isin(known)
+        (exact, rounded), doubt = map(pd.Index, _digests(rows).T), np.ones(len(rows))
+        allowed = ~(exact.duplicated() | exact.isin(known.ravel()) | rounded.isin(known[:, 0]))
         if allowed.sum() < n:
             warnings.warn(f"only {allowed.sum()} different rows of the pool have no label yet", stacklevel=2)
             if not (n := int(allowed.sum())):
@@ -113,6 +113,10 @@ class Decisions:
                     _to_learn(C, noise, allowed, n, thin(np.arange(len(rows)), _REFERENCE_ROWS), doubt), int
                 )
             return np.array(_to_maximize(C, noise, allowed, n, mean if goal == "maximize" else -mean), int)
+
+
+def _digests(x: Rows) -> UInt[np.ndarray, "rows 2"]:
+    return np.column_stack([x.digests(), x.digests(np.float32)])
 
 
 def whole(C: Covariance) -> Float[np.ndarray, "rows rows"]:

@@ -48,7 +48,7 @@ class FittedGP(Decisions):
         with self._computing():
             (network, kernel, likelihood), basis, posterior, calibration, *_ = self._fitted()
             f, scale = embed(network, rows, basis.dtype), np.mean(calibration.variance_scale)
-            C = Covariance(((float(scale), kernel, f, explained(kernel, basis, posterior.root, f)),))
+            C = Covariance(((float(scale), kernel, f, explained(kernel, basis, posterior.root, f)),))  # type: ignore[arg-type]
         noise = np.mean(calibration.noise) if isinstance(likelihood, gp.likelihoods.Gaussian) else _CLASS_NOISE
         return Outlook(rows, self._predict(rows).mean, C, float(noise))
 

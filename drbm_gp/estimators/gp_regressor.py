@@ -92,6 +92,12 @@ class GPRegressor(RegressorMixin, BaseGP, Regression):
     def _latent(self, X: Any) -> gp.Moments:
         return self._predict(X, _without_noise)
 
+    def _left_out(self) -> gp.Moments:
+        """A label's own known variance takes the place of the median one."""
+        (mean, variance), y = super()._left_out(), self._labels().y
+        known = gp.noise.split(y)[1] if isinstance(self.likelihood_, KnownNoise) else 0.0
+        return gp.Moments(mean, variance + np.maximum(known - np.median(known), -self.calibration_.noise))
+
     def _covariance(self, X: Any, include_noise: bool) -> np.ndarray:
         _, scale, noise = self.calibration_
         if self.target_names_ is None:
@@ -102,7 +108,7 @@ class GPRegressor(RegressorMixin, BaseGP, Regression):
         with self._computing():
             (network, kernel, several), basis, posterior, *_ = self._fitted()
             f, Sigma = embed(network, rows, basis.dtype), np.asarray(several.Sigma)  # type: ignore[attr-defined]
-            found = np.asarray(several.covariance(posterior, kernel(basis, f), kernel(f)))  # type: ignore[attr-defined]
+            found = np.asarray(several.covariance(posterior, kernel(basis, f), kernel(f)))  # type: ignore[attr-defined, arg-type]
         signal, errors = np.resize(np.sqrt(scale), len(found)), np.sqrt(noise / np.diag(Sigma))
         return np.outer(signal, signal) * found + include_noise * np.kron(
             np.eye(len(f)), np.outer(errors, errors) * Sigma

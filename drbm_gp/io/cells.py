@@ -5,7 +5,7 @@ import datetime
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -63,10 +63,15 @@ def parse_number(cell: str, decimal: str) -> float:
     return float(re.sub(rf"[^\deE+\-{decimal}]", "", cell).replace(",", "."))
 
 
-def guess_decimal(cells: Iterable[str]) -> str | None:
-    """The decimal mark that more of these cells need; None if they, like "1,234", do not tell."""
+def guess_decimal(cells: Sequence[str], cautious: bool = False) -> str | None:
+    """The decimal mark that more of these cells need; None if they, like "1,234", do not tell.
+
+    If `cautious`, a few cells such as "1,2" do not make thousands of the many such as "5.044".
+    """
     votes = sum(math.isnan(parse_number(cell, ",")) - math.isnan(parse_number(cell, ".")) for cell in cells)
-    return None if votes == 0 else "." if votes > 0 else ","
+    mark, other = ".," if votes > 0 else ",."
+    outnumbered = cautious and sum(other in cell and mark not in cell for cell in cells if is_number(cell)) > abs(votes)
+    return None if votes == 0 or (outnumbered and mark == ",") else mark
 
 
 def parse_numbers(column: np.ndarray, decimal: str, loosely: bool = True) -> np.ndarray:

@@ -2,22 +2,26 @@
 
 import csv
 import io
+import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from drbm_gp.io import limits
-from drbm_gp.io.cells import TEXT, guess_decimal, is_plain
+from drbm_gp.io.cells import TEXT, guess_decimal, is_number, is_plain
 from drbm_gp.io.layout import Layout, guess_delimiter, guess_layout, is_comment, split_rows
 from drbm_gp.io.margins import trimmed
 from drbm_gp.io.table import Table, as_typed
 from drbm_gp.io.text import read_lines, unpacked
+
+logger = logging.getLogger(__name__)
 
 _SAMPLE_LINES, _CHUNK_CELLS = 200, 1 << 22
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
@@ -68,10 +72,10 @@ def parse_table(
     rows = split_rows(head, delimiter, path, first)
     if not rows:
         raise ValueError(f"{path} is empty" + (f" after --skip_rows={first - 1}" if dialect.skip_rows else ""))
-    layout = guess_layout(rows, dialect.header, expected, path)
+    layout = guess_layout(rows, dialect.header, expected, dialect.missing, path)
     sample = [row.cells for row in rows if row.line >= layout.start and len(row.cells) >= layout.width][:20]
     mark = dialect.decimal or _decimal(np.array([cell for row in sample for cell in row], TEXT), delimiter)
-    texts = set(range(layout.width)) if typed is None else layout.find(typed)
+    texts = set(range(layout.width)) if typed is None else layout.find(typed, expected)
     texts |= {j for row in sample for j in range(layout.width) if not is_plain(row[j], mark)}
 
     numbers, chunks = [], []
@@ -83,29 +87,38 @@ def parse_table(
     if not chunks:
         raise ValueError(f"{path} has no data rows below line {layout.start - 1}; if that is data, pass --noheader")
     columns = [_joined([chunk.pop() for chunk in chunks], mark) for _ in range(layout.width)][::-1]
-    words = (column[:: 1 + len(column) // 1000] for column in columns if column.dtype == TEXT)
-    decimal = dialect.decimal or _decimal(np.concatenate([np.array([], TEXT), *words]), delimiter) or mark
+    decimal = dialect.decimal or _decimal(_marked(columns, mark), delimiter)
     starts = np.array(numbers)
     return trimmed(Table(path, layout.names, columns, starts[starts > 0], starts > 0, decimal, dialect.missing))
 
 
 def _records(lines: Iterator[tuple[int, str]], delimiter: str, layout: Layout, path: Path) -> Iterator[tuple[int, str]]:
     """Each row's line and its fields, which must be as many as the table's; nothing for a row of empty ones."""
+    previous = layout.start
+    note: Any = None  # A row of another width, below a gap, is an error only if data follow it.
     for number, line in lines:
         plain = '"' not in line and len(line) < limits.FIELD and line[0] not in f"#\n \t{delimiter}"
         if plain and delimiter != " " and line.count(delimiter) == layout.width - 1:
-            yield number, line[:-1].replace(delimiter, _FIELD)
-            continue
-        cells = split_rows(chain([line], (more for _, more in lines)), delimiter, path, number, one=True)[0].cells
-        if not any(cells):
-            yield from [(number, "")] * (len(cells) > 1 or layout.width == 1)
-        elif len(cells) >= layout.width and not any(cells[layout.width :]):
-            yield number, _FIELD.join(cells[: layout.width])
-        elif not is_comment(cells, layout.width):
+            text = line[:-1].replace(delimiter, _FIELD)
+        else:
+            cells = split_rows(chain([line], (more for _, more in lines)), delimiter, path, number, one=True)[0].cells
+            if not any(cells):
+                yield from [(number, "")] * (len(cells) > 1 or layout.width == 1)
+                continue
+            text = _FIELD.join(cells[: layout.width])
+            if len(cells) < layout.width or any(cells[layout.width :]):
+                footnote = note or (number > previous + 1 and sum(map(is_number, cells)) <= (len(cells) - 1) // 4)
+                if is_comment(cells, layout.width) or (note := footnote and (note or (number, len(cells)))):
+                    continue
+                note = number, len(cells)
+        if note:
             raise ValueError(
-                f"{path}, line {number} has {len(cells)} fields where the table has {layout.width}; "
+                f"{path}, line {note[0]} has {note[1]} fields where the table has {layout.width}; "
                 "mend it, or see --delimiter and --skip_rows"
             )
+        yield (previous := number), text
+    if note:
+        logger.info("%s: left out the notes from line %d on", path, note[0])
 
 
 def _columns(text: str, width: int, texts: set[int], mark: str | None) -> list[np.ndarray]:
@@ -131,8 +144,17 @@ def _joined(parts: list[np.ndarray], mark: str | None) -> np.ndarray:
     return np.concatenate(parts)
 
 
+def _marked(columns: list[np.ndarray], mark: str | None) -> np.ndarray:
+    """A sample of the cells that may have a decimal mark, parsed or not."""
+    thinned = [column[:: 1 + len(column) // 1000] for column in columns]
+    parsed = [values[np.modf(values)[0] != 0] for values in thinned if values.dtype.kind == "f"][:50]
+    return _joined([np.array([], TEXT), *parsed, *(cells for cells in thinned if cells.dtype == TEXT)], mark)
+
+
 def _decimal(cells: np.ndarray, delimiter: str) -> str | None:
     """The table's decimal mark, or None if its numbers do not tell."""
     commas = np.strings.find(cells, ",") >= 0
     marked = cells[commas | (np.strings.find(cells, ".") >= 0)]
-    return guess_decimal(marked[:: 1 + len(marked) // 5000].tolist()) if delimiter == ";" or commas.any() else "."
+    if delimiter != ";" and not commas.any():
+        return "."
+    return guess_decimal(marked[:: 1 + len(marked) // 5000].tolist(), cautious=delimiter == ",")

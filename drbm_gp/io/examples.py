@@ -16,6 +16,7 @@ import scipy.sparse
 from drbm_gp.io.arrays import Matrix
 from drbm_gp.io.cells import is_missing
 from drbm_gp.io.delimited import Dialect
+from drbm_gp.io.layout import UNEXPECTED
 from drbm_gp.io.names import find_column, listing, match, suggest
 from drbm_gp.io.schema import Schema, encode, find_features, infer_schema, warn_if_alike, widen
 from drbm_gp.io.sources import Source, read_source
@@ -147,7 +148,7 @@ class Reader:
 
         If there are none, those that `identify` a row are all that are neither features nor targets.
         """
-        source = self._open(path, schema, typed=[str(j) for j in range(10 * identify)])
+        source = self._open(path, schema, typed=[UNEXPECTED] * identify)
         keep = [find_column(column, source.names, source.shape[1], path) for column in self.keep]
         keep = keep or sorted(_known_columns(source, schema.keep))
         inputs = _known_columns(source, schema.names or ())

@@ -19,6 +19,8 @@ from drbm_gp.io.names import fold
 
 logger = logging.getLogger(__name__)
 
+UNEXPECTED = "\0"
+
 
 class Row(NamedTuple):
     """The fields of a row, and the line of the file on which it starts."""
@@ -34,9 +36,10 @@ class Layout(NamedTuple):
     width: int
     start: int
 
-    def find(self, columns: Sequence[str]) -> set[int]:
-        """Wherever any of these names or numbers may turn out to be."""
+    def find(self, columns: Sequence[str], expected: Sequence[str]) -> set[int]:
+        """Wherever any of these names or numbers may turn out to be. `UNEXPECTED` stands for all but the `expected`."""
         wanted, index = set(map(fold, columns)), index_columns(self.names or [""])
+        wanted |= set(map(fold, self.names or ())) - set(map(fold, expected)) if UNEXPECTED in columns else set()
         numbers = [int(column) for column in columns if re.fullmatch(r"-?[0-9]+", column)]
         placed = {(n + index if n >= 0 else n - shift) % self.width for n in numbers for shift in (0, 1)}
         return placed | {j for j, name in enumerate(self.names or ()) if fold(name) in wanted}
@@ -84,18 +87,28 @@ def guess_delimiter(lines: Sequence[str], path: Path) -> str:
     return " " if rows >= best_rows and numbers > best_numbers else best
 
 
-def guess_layout(rows: list[Row], header: bool | None, expected: Sequence[str], path: Path) -> Layout:
+def guess_layout(
+    rows: list[Row], header: bool | None, expected: Sequence[str], missing: Sequence[str], path: Path
+) -> Layout:
     """Finds the header among the first rows, below any title and comments and above any units.
 
     `header` is whether there is one, or None to guess. `expected` are names that it is likely to hold.
     """
     width, body = _body(rows)
     numeric = [j for j in range(width) if _mostly_numbers([cells[j] for cells in body])]
-    layout = _find_header(rows, numeric, header, expected, path)
-    if (top := layout.start - (layout.names is not None)) > rows[0].line:
-        logger.info("%s: skipped the title or comments above line %d", path, top)
+    # Settings such as `Operator,Ann,,` may stand above a header of words, padded to the table's width.
+    full = next((i for i, row in enumerate(rows) if sum(map(bool, row.cells)) > 2), 0)
+    top = [cell for j, cell in enumerate(rows[full].cells) if j in numeric]
+    words = header is not False and top and not any(is_quantity(c) or is_missing(c) or c in missing for c in top)
+    listed = (
+        words and full + 1 < len(rows) and not any(all(row.cells) for row in rows[:full] if len(row.cells) == width)
+    )
+    layout = _find_header(rows[full:] if listed else rows, numeric, header, expected, path)
+    if (line := layout.start - (layout.names is not None)) > rows[0].line:
+        logger.info("%s: skipped the title or comments above line %d", path, line)
     for line, cells in [row for row in rows[:-1] if row.line >= layout.start and len(row.cells) >= width][:1]:
-        if layout.names and _are_units([cell * (cell != n) for cell, n in zip(cells, layout.names)], numeric):  # noqa: B905
+        own = [cell * (cell not in (name, *missing)) for cell, name in zip(cells, layout.names or (), strict=False)]
+        if own and _are_units(own, numeric):
             logger.info("%s: skipped the units on line %d", path, line)
             return layout._replace(start=line + 1)
     return layout
@@ -168,6 +181,8 @@ def _mostly_numbers(cells: Sequence[str]) -> bool:
 
 def _are_units(cells: list[str], numeric: list[int]) -> bool:
     """Whether a row has words where the others have numbers, and is no sample whose every measurement "failed"."""
+    if set(cells) == {"", "-"} and not cells[0] and 0 not in numeric:
+        return True
     words = {cells[j] for j in numeric if not is_missing(cells[j])}
     if not words or any(is_quantity(word) or re.match(r"(?!1/|10\W|10[²³⁴-⁹])[-+.]?\d", word) for word in words):
         return False

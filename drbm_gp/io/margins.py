@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 
-from drbm_gp.io.cells import TEXT
+from drbm_gp.io.cells import TEXT, parse_numbers
 from drbm_gp.io.names import listing
 from drbm_gp.io.table import Table, as_typed
 
@@ -59,7 +59,10 @@ def index_columns(names: list[str]) -> int:
 
 
 def _data_rows(table: Table) -> int:
-    """How many rows come before the summaries and notes. A summary's word, its first cell, is in no row of data."""
+    """How many rows come before the summaries and notes.
+
+    A summary's first cell may also be a category, such as "Average". So it must stand among ids, or add up.
+    """
     rows = notes = table.shape[0]
     skipped = max(rows - _LAST_ROWS, 0)
     last = np.column_stack([as_typed(column[skipped:]) for column in table.columns[:50]]).tolist()
@@ -72,13 +75,28 @@ def _data_rows(table: Table) -> int:
     while data > skipped + 1 and (_SUMMARY.fullmatch(lead[data - 1]) or _STATISTIC.fullmatch(lead[data - 1])):
         data -= 1
     words, texts = [lead[row] for row in range(data, notes)], [c for c in table.columns[:3] if c.dtype == TEXT]
-    if not any(map(_SUMMARY.fullmatch, words)) or any(set(words) & set(cells[:data].tolist()) for cells in texts):
+    above = [set(cells[:data].tolist()) for cells in texts]
+    fresh = len(set(words)) == len(words) and not any(set(words) & seen for seen in above)
+    ids = any(len(seen) >= max(5, 0.8 * data) for seen in above)
+    if not (fresh and any(map(_SUMMARY.fullmatch, words)) and (ids or _adds_up(table, data, notes))):
         data = notes
     if data < rows:
         left = listing([lead[row] for row in range(data, rows)])
         logger.info("%s: left out the summaries or notes from line %d on: %s", table.path, table.lines[data], left)
     for cells in (cells[:data].tolist() for cells in texts[:1]):
-        for word in list(filter(_SUMMARY.fullmatch, set(cells)))[: 2 * len(set(cells)) > data]:
+        for word in list(filter(_SUMMARY.fullmatch, set(cells)))[:1]:
+            if cells.count(word) > 1:
+                continue
             line = table.lines[cells.index(word)]
             warnings.warn(f"{table.path}, line {line} looks like a summary, but is read as data", stacklevel=2)
     return data
+
+
+def _adds_up(table: Table, data: int, stop: int) -> bool:
+    """Whether a row from `data` on is, to within rounding, the mean, median or sum of the rows above it."""
+    numbers = [parse_numbers(c, table.decimal or ".") if c.dtype == TEXT else c for c in table.columns[:20]]
+    x = np.column_stack([c for c in numbers if np.isfinite(c[:data]).any()] or [np.full(table.shape[0], np.nan)])
+    with warnings.catch_warnings(action="ignore"):
+        slack = np.nanstd(x[:data], axis=0) / 10
+        gaps = [np.abs(x[data:stop] - f(x[:data], axis=0)) for f in (np.nanmean, np.nanmedian, np.nansum)]
+    return any((row <= slack).sum() > (row > slack).sum() for gap in gaps for row in gap)

@@ -14,7 +14,7 @@ from drbm_gp.io.layout import Layout
 from drbm_gp.io.table import Table
 
 
-def read_parquet(file: Any, path: Path, typed: Sequence[str], missing: Sequence[str]) -> Table:
+def read_parquet(file: Any, path: Path, expected: Sequence[str], typed: Sequence[str], missing: Sequence[str]) -> Table:
     """An index with a name is a column. The columns `typed` become text whatever they hold."""
     parquet, packed = optional("pyarrow.parquet", "parquet", path), file.seek(0, 2)
     with readable(path, "Parquet"):
@@ -27,7 +27,7 @@ def read_parquet(file: Any, path: Path, typed: Sequence[str], missing: Sequence[
     if frame.empty:
         raise ValueError(f"{path} is empty")
     names = [str(name).strip() for name in frame.columns]
-    texts = Layout(names, len(names), 0).find(typed)
+    texts = Layout(names, len(names), 0).find(typed, expected)
     columns = [_column(cells, j in texts) for j, (_, cells) in enumerate(frame.items())]
     return Table(path, names, columns, np.arange(len(frame)) + 1, np.ones(len(frame), bool), ".", missing)
 

@@ -22,7 +22,7 @@ from drbm_gp.io.table import Table
 logger = logging.getLogger(__name__)
 
 _MAX_CATEGORIES = 100
-_REMEDY = "; mend the cell, or see --drop_incomplete and, when training, --ignore and --categorical"
+_REMEDY = "; mend the cell, or when training see --ignore and --categorical"
 
 
 @dataclass(frozen=True)
@@ -182,9 +182,10 @@ def _is_text(table: Table, column: int) -> bool:
     values = parse_numbers(cells, table.decimal or ".")
     rest = Counter(cell for cell in cells[np.isnan(values)].tolist() if not is_missing(cell))
     words, numbers = [cell for cell in rest if not is_quantity(cell)], ~np.isnan(values)
-    if len(words) <= 2 and len(set(values[values % 1 > 0])) > 2:  # Measurements, with a word for those that failed.
-        return False
-    bands = {cell[0] in "<≤" for cell in cells[numbers].tolist()} == {True, False} and is_limit(cells[numbers]).all()
+    if len(words) <= 2 and len(set(values[values % 1 > 0])) > max(2, numbers.sum() / 2):
+        return False  # Measurements, with a word for those that failed.
+    below, above = (set(values[numbers & (np.strings.lstrip(cells, signs) != cells)]) for signs in ("<≤", ">≥"))
+    bands = below & above or (below and above and is_limit(cells[numbers]).all())
     return bool(bands or 2 * sum(rest[word] for word in words) > numbers.sum() + rest.total())
 
 
@@ -217,7 +218,7 @@ def _one_hot(table: Table, column: int, values: list[str], allow_missing: bool) 
     text = table.text(column)
     cells, missing, found = text.tolist(), text == "", _placed(text, values)
     if missing.any() and not allow_missing:
-        raise ValueError(f"{table.locate(cells.index(''), column)}: the value is missing{_REMEDY}")
+        raise table.lacks(cells.index(""), column)
     encoded = pd.get_dummies(pd.Categorical([found.get(cell) for cell in cells], range(len(values)))).to_numpy()
     unseen = np.flatnonzero(~encoded.any(axis=1) & ~missing)
     for row in unseen[:1]:

@@ -42,7 +42,7 @@ def read_source(
         if transpose:
             raise ValueError(f"--transpose applies to array files, and {path} is a table")
         if kind == "parquet":
-            return read_parquet(file, path, typed, dialect.missing)
+            return read_parquet(file, path, expected, typed, dialect.missing)
         if kind == "text":
             return parse_table(read_lines(file, path, dialect.encoding), path, dialect, expected, typed)
         lines, decimal = read_sheet(file, path, dialect.sheet, dialect.decimal)

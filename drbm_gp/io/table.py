@@ -1,6 +1,7 @@
 """A table's columns, whatever file they came from, and what counts as a number or as missing in them."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 from drbm_gp.io.cells import TEXT, is_limit, is_missing, parse_numbers
 
 logger = logging.getLogger(__name__)
+
+_DROP = "; mend the cell, or see --drop_incomplete and, when training, --ignore"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Table:
         """Where a cell is, for messages."""
         return f"{self.path}, row {row + 1} (line {self.lines[row]}), column {self.title(column)!r}"
 
+    def lacks(self, row: int, column: int) -> ValueError:
+        """The error for a missing value."""
+        typed = f" ({cell!r})" if (cell := as_typed(self.columns[column])[row]) else ""
+        return ValueError(f"{self.locate(row, column)}: the value is missing{typed}{_DROP}")
+
     def text(self, column: int) -> np.ndarray:
         """A column as text, empty where the user has declared it missing."""
         cells = as_typed(self.columns[column])
@@ -59,25 +67,22 @@ class Table:
             codes = parse_numbers(np.array(self.missing, TEXT), ".", loosely=False)
             values = np.where(np.isin(values, codes), np.nan, values)
         for row in np.flatnonzero(np.isnan(values))[: not allow_missing]:
-            typed = f" ({cell!r})" if (cell := as_typed(self.columns[column])[row]) else ""
-            raise ValueError(f"{self.locate(row, column)}: the value is missing{typed}{remedy}")
+            raise self.lacks(row, column)
         return values.astype(float, copy=False)
 
     def _parsed(self, column: int, remedy: str) -> np.ndarray:
         cells = self.text(column)
         values, other = (parse_numbers(cells, self.decimal or mark) for mark in ".,")
-        for row in np.flatnonzero(np.abs(values - other) > 0)[:1]:
+        for row in np.flatnonzero(np.abs(values - other) > 0)[:1].tolist():
             raise ValueError(
                 f"{self.locate(row, column)}: {cells[row]!r} could be {values[row]:g} or {other[row]:g}; "
                 "pass --decimal=. or --decimal=,"
             )
         values = np.fmax(values, other)
-        for row in (row for row in np.flatnonzero(np.isnan(values)) if not is_missing(cells[row])):
+        for row in (row for row in np.flatnonzero(np.isnan(values)).tolist() if not is_missing(cells[row])):
             mark = " with a decimal comma (see --decimal)" if self.decimal == "," else ""
-            raise ValueError(
-                f"{self.locate(row, column)}: {cells[row]!r} is not a finite number{mark}; "
-                f"--missing={cells[row]!r} takes it for a missing one{remedy.replace('--drop_incomplete and, ', '')}"
-            )
+            word = "" if re.search(r"\d", cells[row]) else f"; --missing={cells[row]!r} takes it for a missing one"
+            raise ValueError(f"{self.locate(row, column)}: {cells[row]!r} is not a finite number{mark}{word}{remedy}")
         spelt, bounds = cells[np.isnan(values) & (cells != "")], cells[is_limit(cells) & ~np.isnan(values)]
         for found, fate in (spelt, "missing"), (bounds, "the limits that they name"):
             if len(found):

@@ -13,7 +13,7 @@ import pandas as pd
 import scipy.sparse
 
 from drbm_gp.io.arrays import Matrix, file_format, read_arrays
-from drbm_gp.io.cells import TEXT, guess_decimal, is_missing, is_number, is_quantity, parse_number
+from drbm_gp.io.cells import TEXT, guess_decimal, is_limit, is_missing, is_number, is_quantity, parse_number
 from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.names import find_column, listing, suggest
 from drbm_gp.io.sources import TABLES, Source, read_source
@@ -106,7 +106,10 @@ def are_numbers(labels: np.ndarray) -> bool:
     values, counts = (part[[not is_missing(value) for value in values]] for part in (values, counts))
     if len(values) <= 2 or 2 * counts[list(map(is_quantity, values))].sum() <= counts.sum():
         return False
-    whole = all(parse_number(value, ".") % 1 == 0 for value in values)
+    bands = is_limit(values)
+    whole = all(parse_number(value, ".") % 1 == 0 for value in values[~bands])
+    if bands.all() or (whole and bands.sum() > 1 and len(values) <= _MOST_CLASSES):
+        return False
     return not (whole and len(values) <= min(_MOST_CLASSES, counts.sum() / 3))
 
 

@@ -3,9 +3,11 @@
 import csv
 import datetime
 import io
+import logging
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from drbm_gp.io import limits
 from drbm_gp.io.arrays import readable
 from drbm_gp.io.cells import guess_decimal, is_number
 from drbm_gp.io.names import listing, match, suggest
+
+logger = logging.getLogger(__name__)
 
 
 def read_sheet(file: Any, path: Path, sheet: str | None, decimal: str | None) -> tuple[Iterator[str], str]:
@@ -23,8 +27,8 @@ def read_sheet(file: Any, path: Path, sheet: str | None, decimal: str | None) ->
     limits.check(len(used) * sum(map(bool, rows)), limits.CELLS, "cells in a sheet", path)
     typed = {v.strip() for row in rows for v in row if isinstance(v, str) and is_number(v.strip())}
     doubtful = [cell for cell in typed if "," in cell]
-    if not (mark := decimal or (guess_decimal(typed) if doubtful else ".")):
-        raise ValueError(f"{path}: the text {min(doubtful)!r} could be either of two numbers; pass --decimal=. or ,")
+    if not (mark := decimal or (guess_decimal(list(typed), cautious=True) if doubtful else ".")):
+        raise ValueError(f"{path}: text such as {min(doubtful)!r} leaves the decimal mark open; pass --decimal=. or ,")
 
     def line(row: list[Any]) -> str:
         cells, text = [row[j] if j < len(row) else None for j in used], io.StringIO()
@@ -77,9 +81,20 @@ def _choose(book: Any, name: str | None) -> Any:
         return book.worksheets[int(name) if found is None else found]
     shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     full = [sheet for sheet in shown if any(cell.value is not None for row in _cells(sheet) for cell in row)]
+    tables = [sheet for sheet in full if _holds_a_table(sheet)] if len(full) > 1 else []
+    if len(tables) == 1:
+        logger.info("read the sheet %r, the only one that holds a table", tables[0].title)
+        return tables[0]
     if len(full) > 1:
         raise ValueError(f"it has the sheets {listing([sheet.title for sheet in full])}; choose one with --sheet")
     return (full or book.worksheets)[0]
+
+
+def _holds_a_table(sheet: Any) -> bool:
+    """Whether two of its rows hold a number, or two values."""
+    rows = ([cell.value for cell in row if cell.value is not None] for row in _cells(sheet))
+    full = (row for row in rows if len(row) > 1 or any(is_number(str(value)) for value in row))
+    return len(list(islice(full, 2))) == 2
 
 
 def _shown(cell: Any) -> Any:

@@ -19,7 +19,7 @@ def model_choice(model: Any) -> Figure:
 
     scores.scatter(table.held_out_score, rows, s=22, c=np.where(table.weight > 0, colour(0), "0.65"), zorder=2)
     scores.axvspan(max(error - spread, 0), error + spread, color=colour(1), alpha=0.15, linewidth=0)
-    line = scores.axvline(error, **GUIDE | {"color": colour(1)})
+    line = scores.axvline(error, **GUIDE | {"color": colour(1)})  # type: ignore[arg-type]
     legend(scores, [line], [f"to expect: {error:.3g} ± {spread:.2g}"])
     scores.set_yticks(rows, table.candidate, **LITERAL)
     scores.set_xlabel(f"held-out {'error rate' if hasattr(model, 'classes_') else 'RMSE'}")

@@ -84,6 +84,13 @@ def test_a_batch_holds_no_labelled_row_and_no_row_twice(model):
         assert not len(model.update(X[rows[:1]], Y[rows[:1]]).suggest(X[np.r_[rows[:1], :9]]))
 
 
+def test_rows_are_told_apart_as_they_were_given():
+    x = np.c_[X[:40], np.zeros(40)]
+    pool = np.r_[x, x[:2] + np.eye(3)[2]].astype(np.float32)
+    with pytest.warns(UserWarning, match="constant in training"):
+        assert sorted(GPRegressor().fit(x, Y[:40]).suggest(pool, 2)) == [40, 41]
+
+
 def test_to_learn_it_spreads_over_what_is_unknown():
     x = np.linspace(0, 12, 121)[:, None]
     chosen = np.sort(x[GPRegressor().fit(x[:40], np.sin(3 * x[:40, 0]) + Y[:40] / 99).suggest(x, 4), 0])
@@ -132,7 +139,9 @@ def test_a_target_with_few_labels_borrows_from_another(tmp_path):
 def test_known_noise_and_students_t_discount_bad_labels():
     y, variances = Y[:40].copy(), np.where(np.arange(40) < 4, 1e4, 0.04)
     y[:4] = [13, 5, 999, -60]
-    for found in GPRegressor().fit(X[:40], y, noise=variances), GPRegressor(likelihood="student_t").fit(X[:40], y):
+    known = GPRegressor().fit(X[:40], y, noise=variances)
+    assert known.leave_one_out()[1][0] == pytest.approx(100, rel=0.01)
+    for found in known, GPRegressor(likelihood="student_t").fit(X[:40], y):
         assert rmse(found) < 1.3 * rmse(GPRegressor().fit(X[4:40], Y[4:40])) < 0.3
         assert 0.85 < metrics.evaluate(found, X[100:], Y[100:])["coverage"] < 1
 
@@ -146,7 +155,7 @@ def test_each_works_with_folds(settings):
         GPRegressor(**settings, likelihood="student_t").fit(X[:50], wild),
         GPRegressor(**settings).fit(X[:50], wild, noise=np.r_[1e8, np.full(49, 0.04)]),
     ):
-        assert rmse(model) < 2 * usual and 0.85 < metrics.evaluate(model, X[100:], Y[100:])["coverage"]
+        assert rmse(model) < 2 * usual and metrics.evaluate(model, X[100:], Y[100:])["coverage"] > 0.85
     found = metrics.evaluate(GPRegressor(**settings).fit(X[:50], table), X[100:], np.c_[Y, -Y][100:])
     assert found["rmse_1"] < 0.2 + 2 * usual and found["coverage_1"] > 0.85
 

@@ -53,6 +53,7 @@ WRITERS = {
     "numbers as text": lambda path: workbook(path, lambda sheet: set_cells(sheet, C3=" 0.125", C4="3")),
     "decimal commas as text": lambda path: workbook(path, lambda sheet: set_cells(sheet, C3="0,125")),
     "leading zeros as a format": lambda path: workbook(path, padded_number),
+    "notes first": lambda path: workbook(path, lambda sheet: sheet.parent.create_sheet("Notes", 0).append(["hello"])),
     "an empty sheet first": lambda path: workbook(path, lambda sheet: sheet.parent.create_sheet("Sheet1", 0)),
 }
 
@@ -68,7 +69,7 @@ def test_every_form_reads_alike(tmp_path, form):
 @pytest.mark.parametrize(
     ("change", "message", "remedy"),
     [
-        (lambda sheet: sheet.parent.create_sheet("Notes", 0).append(["hello"]), "--sheet", Dialect(sheet="data")),
+        (lambda sheet: sheet.parent.copy_worksheet(sheet), "--sheet", Dialect(sheet="data")),
         (lambda sheet: set_cells(sheet, C2="1,234"), "--decimal", Dialect(decimal=",")),
         (lambda sheet: set_cells(sheet, C3="=C2*2"), "C3 is a formula with no result", None),
     ],
@@ -84,6 +85,15 @@ def test_a_doubtful_workbook_names_the_cause(tmp_path, change, message, remedy):
 def test_parquet_keeps_whole_classes_with_gaps(tmp_path):
     pd.DataFrame({"x": [0.5, 1.5, 2.5], "y": [1, None, 2]}).to_parquet(tmp_path / "t")
     assert Reader().training(tmp_path / "t", "y", numeric=False).y.tolist() == ["1", "2"]
+
+
+@pytest.mark.parametrize("write", ["to_parquet", "to_csv"])
+def test_identifiers_stay_as_typed_and_features_exact(tmp_path, write):
+    features = pd.DataFrame(np.random.default_rng(0).random((3, 12), np.float32)).add_prefix("x")
+    getattr(features.assign(y=0.5, lot=["1.10", "1.2", "3"], n=[10**17 + 1, 2, 3]), write)(tmp_path / "t")
+    found = Reader(ignore=["lot", "n"]).training(tmp_path / "t", "y", numeric=True)
+    X, _, copies = Reader().rows_to_predict(tmp_path / "t", found.schema, identify=True)
+    assert X.equals(found.X) and [cells[0] for cells in copies.values()] == ["1.10", "100000000000000001"]
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

@@ -73,6 +73,8 @@ def test_blank_rows_between_others_are_rows_but_not_at_the_end(file):
         (",mg/L,nm,%\n", "", "units on line 2"),
         ("unit,g,g,g\n", "", "units on line 2"),
         ("-,[1/s],-,(10^3/µL)\n", "", "units on line 2"),
+        (",-,-,-\n", "", "units on line 2"),
+        ("", "\n* measured twice\nby hand, on 3 May\n", "notes from line 6 on"),
         ("", "Mean,2.8,5,7\nSD,1.5,3.6,1\n", "'Mean', 'SD'"),
         ("", ",,,\nn,3,3,3\nStd. dev.,1.5,3.6,1\nTotal:,8.5,15,21\n", "from line 6 on"),
         ("", "Average,2.8,5,\n,,,\nChecked on 3 May,,,\n", "'Average', 'Checked on 3 May'"),
@@ -91,6 +93,39 @@ def test_data_that_resemble_them_stay(file):
         train(file(HEAD + "s0,failed,failed,failed\n" + BODY), ignore=["id"])
     with pytest.warns(UserWarning, match="line 5 looks like a summary"):
         train(file(HEAD + BODY + "Mean,1,1,1\ns4,1,1,1\n"), ignore=["id"])
+
+
+@pytest.mark.filterwarnings("ignore:.*looks like a summary")
+def test_a_category_named_average_is_data(file):
+    found = train(file(column(*["Poor"] * 3, *["Good"] * 3, *["Average"] * 3)))
+    assert len(found.y) == 9 and len(Reader().features(file("x,y\nGood,1\nPoor,2\nAverage,9\n"), found.schema)) == 3
+
+
+def test_a_short_row_below_a_gap_is_no_note_if_data_follow(file):
+    with pytest.raises(ValueError, match="line 6 has 1 fields"):
+        train(file(HEAD + BODY + "\nsecond run\n" + BODY), ignore=["id"])
+
+
+def test_padded_settings_above_the_header(file):
+    found = train(file("Operator,Ann,,\nTemp,21.5,,\n,,,\n" + HEAD + BODY * 2), ignore=["id"])
+    assert found.X.to_numpy().tolist() == VALUES * 2
+
+
+def test_a_first_row_of_declared_missing_values_is_a_row(file):
+    schema = train(file(HEAD + BODY), ignore=["id"], missing=["BLQ"]).schema
+    assert len(Reader(keep_missing=True).features(file("a,b\nBLQ,BLQ\n" + "1,2\n" * 4), schema)) == 5
+
+
+def test_a_stray_comma_does_not_make_thousands_of_the_targets(file):
+    assert train(file('w,a,y\n"1,2",0.93,5.044\n3,0.97,7.872\n'), ignore=["w"]).y.tolist() == [5.044, 7.872]
+    with pytest.raises(ValueError, match="--decimal"):
+        train(file('w,a,y\n"1,2",1,5.044\n3,2,7.872\n'), ignore=["w"])
+
+
+@pytest.mark.parametrize("bands", [["<10", "<100", ">100"], ["<5", "5", ">5"]])
+def test_bands_are_classes_and_categories(file, bands):
+    found = train(file("x,y\n" + "".join(f"{band},{band}\n" for band in bands * 3)), None)
+    assert found.y.tolist() == bands * 3 and found.X.shape == (9, 3)
 
 
 def test_a_column_of_mostly_undetected_values_is_numbers(file, caplog):

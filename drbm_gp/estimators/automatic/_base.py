@@ -132,7 +132,7 @@ class BaseAuto(Decisions, BaseEstimator):
         table = [
             (
                 c.name,
-                self._errors(trial.held_out.mean.clip(*choice.ensemble.bounds), seen.y)[0],
+                self._errors(trial.held_out.mean.clip(*choice.ensemble.bounds), seen.y)[0],  # type: ignore[arg-type]
                 trial.log_evidence,
                 len(seen.y),
                 w,
@@ -143,7 +143,7 @@ class BaseAuto(Decisions, BaseEstimator):
         self.candidates_ = pd.DataFrame(table, columns=columns).sort_values(
             ["weight", "held_out_score"], ascending=[False, True], ignore_index=True
         )
-        self.ensemble_, self.labelled_ = choice.ensemble, Labelled.of(self._scaled(X), y, rows, problem.y)
+        self.ensemble_, self.labelled_ = choice.ensemble, Labelled.of(raw(X), y, rows, problem.y)
         if self.verbose:
             print(
                 self.candidates_.query("weight > 0").to_string(index=False, float_format="{:.3g}".format),
@@ -157,7 +157,7 @@ class BaseAuto(Decisions, BaseEstimator):
 
         def predict(x: Any) -> gp.Moments:
             with computing_in(np.float64):
-                return call_on_rows(self.ensemble_, Rows((x,), dtype=np.float64))
+                return call_on_rows(self.ensemble_, raw(x))
 
         doubt, lacking = np.zeros(X.shape[0]), _incomplete(X)
         if lacking.any():
@@ -180,15 +180,12 @@ class BaseAuto(Decisions, BaseEstimator):
         X = self._numbers(X)
         return self.factors_.fill(as_dense(X)) if _incomplete(X).any() else X
 
-    def _scaled(self, X: Any) -> Rows:
-        return Rows((X,), self.factors_.mean, self.factors_.scale, dtype=np.float64)
-
     def _outlook(self, X: Any) -> Outlook:
         """Uncalibrated. Of two classes, the mean is that of the second."""
         X = self._complete(X)
         with self._computing():
-            mean, covariance, noise = self.ensemble_.joint(Rows((X,), dtype=np.float64))
-        return Outlook(self._scaled(X), mean[:, -1] if mean.shape[1] < 3 else mean, covariance, noise)
+            mean, covariance, noise = self.ensemble_.joint(raw(X))
+        return Outlook(raw(X), mean[:, -1] if mean.shape[1] < 3 else mean, covariance, noise)
 
     def _exact_labels(self) -> Labelled:
         count = len(self._labels().y)
@@ -205,6 +202,11 @@ class BaseAuto(Decisions, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+
+def raw(X: Any) -> Rows:
+    """As the views take them."""
+    return Rows((X,), dtype=np.float64)
 
 
 def _incomplete(X: Any) -> np.ndarray:

@@ -10,9 +10,8 @@ from sklearn.base import ClassifierMixin
 from drbm_gp import gp
 from drbm_gp.auto.members import Targets
 from drbm_gp.deep_kernel.calibration import temperature
-from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators._data.targets import encode_classes, more_classes
-from drbm_gp.estimators.automatic._base import ARGUMENTS, BaseAuto
+from drbm_gp.estimators.automatic._base import ARGUMENTS, BaseAuto, raw
 from drbm_gp.estimators.gp_classifier import Probabilities
 
 # Least squares on 0 and 1 gives log odds that are about this many times too small.
@@ -42,11 +41,9 @@ class AutoGPClassifier(Probabilities, ClassifierMixin, BaseAuto):
             for m in self.ensemble_.members
         ]
         shares = self.shares_ @ widen
-        after = before._replace(y=before.y @ widen).plus(self._scaled(X), np.eye(len(classes))[new] - shares)
+        after = before._replace(y=before.y @ widen).plus(raw(X), np.eye(len(classes))[new] - shares)
         with self._computing():
-            self.ensemble_ = self.ensemble_._replace(members=tuple(members)).extended(
-                Rows((X,), dtype=np.float64), after.y
-            )
+            self.ensemble_ = self.ensemble_._replace(members=tuple(members)).extended(raw(X), after.y)
         self.classes_, self.shares_, self.labelled_ = classes, shares, after
         return self
 

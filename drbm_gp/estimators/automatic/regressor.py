@@ -11,11 +11,10 @@ from drbm_gp.auto.members import Targets
 from drbm_gp.deep_kernel import diagnosis
 from drbm_gp.deep_kernel.calibration import Calibration, calibrate
 from drbm_gp.deep_kernel.splitting import FEWEST_TO_HOLD_OUT
-from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators._data.targets import check_values
 from drbm_gp.estimators._decisions import whole
 from drbm_gp.estimators._regression import Predictions, Regression
-from drbm_gp.estimators.automatic._base import ARGUMENTS, BaseAuto
+from drbm_gp.estimators.automatic._base import ARGUMENTS, BaseAuto, raw
 
 # A target is wild if it lies beyond the middle 90% by this many times their range.
 _WILD = 4.0
@@ -53,15 +52,15 @@ class AutoGPRegressor(RegressorMixin, BaseAuto, Regression):
         """Adds labels in place, in O(N²) each. The candidates, their weights and the calibration stay as they are."""
         before, X = self._exact_labels(), self._complete(X)
         y = (check_values(self, y, X.shape[0])[:, None] - self.y_mean_) / self.y_scale_
-        after = before.plus(self._scaled(X), y)
+        after = before.plus(raw(X), y)
         _wild(self.y_mean_ + self.y_scale_ * after.y[:, 0], "can spoil the model until it is fitted again")
         with self._computing():
-            self.ensemble_, self.labelled_ = self.ensemble_.extended(Rows((X,), dtype=np.float64), after.y), after
+            self.ensemble_, self.labelled_ = self.ensemble_.extended(raw(X), after.y), after
         return self
 
     def _latent(self, X: Any) -> gp.Moments:
         latent, doubt = self._predict(X)
-        return gp.Moments(np.asarray(latent.mean)[:, 0], self.calibration_.apply(latent).variance + doubt)
+        return gp.Moments(np.asarray(latent.mean)[:, 0], self.calibration_.apply(latent).variance + doubt)  # type: ignore[arg-type]
 
     def _covariance(self, X: Any, include_noise: bool) -> np.ndarray:
         C, (_, scale, noise) = self._outlook(X).covariance, self.calibration_
