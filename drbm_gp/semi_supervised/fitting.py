@@ -21,8 +21,9 @@ from drbm_gp.semi_supervised.lesson import Lesson, Verdict, prepare
 from drbm_gp.semi_supervised.student import Head, student_job, summary, top_kernel
 from drbm_gp.semi_supervised.teacher import held_out
 
-# A student seldom gains more than this on its teacher, so a teacher that is further behind gets none.
-_MOST_BEHIND = 1.3
+# A student seldom gains more than this on its teacher, so a teacher that is further behind gets none. The second
+# is for a student that trusts itself.
+_MOST_BEHIND = 1.3, 3.5
 _MOST_VALUES, _LEVELS = 16, 10
 
 
@@ -53,7 +54,8 @@ def fitting_with_unlabelled(
         )
         reason = "held-out labels were predicted better without the graph"
         verdict = verdict._replace(reason=reason, teacher_loss=float(np.mean(errors[judged] ** 2)))
-    if verdict.teacher_loss is not None and verdict.teacher_loss < _MOST_BEHIND * verdict.supervised_loss:  # type: ignore[operator]
+    behind = np.interp(lesson.trust, (0, 1), _MOST_BEHIND)
+    if verdict.teacher_loss is not None and verdict.teacher_loss < behind * verdict.supervised_loss:  # type: ignore[operator]
         plan = _on_a_student(key, model, lesson, x, y, levels, recipe, fold, steps, verbose)
         taught = yield from within(lambda: _noting([]), plan)
         verdict = verdict._replace(student_loss=float(taught.losses[lesson.taught][judged].mean()))
