@@ -44,9 +44,9 @@ def is_quantity(cell: str) -> bool:
 
 
 def is_plain(cell: str, decimal: str | None) -> bool:
-    """Whether a cell is empty, or a number as a program writes it."""
+    """Whether a cell is a number as a program writes it."""
     fraction = rf"([{decimal}]\d+)?([eE][+-]?\d+)?" if decimal else ""
-    return re.fullmatch(rf"|-?(0|[1-9]\d{{0,14}}){fraction}", cell) is not None
+    return re.fullmatch(rf"-?(0|[1-9]\d{{0,14}}){fraction}", cell) is not None
 
 
 def is_limit(column: np.ndarray) -> np.ndarray:

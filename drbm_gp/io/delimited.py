@@ -16,7 +16,8 @@ import pandas as pd
 
 from drbm_gp.io import limits
 from drbm_gp.io.cells import TEXT, guess_decimal, is_number, is_plain
-from drbm_gp.io.layout import Layout, guess_delimiter, guess_layout, is_comment, split_rows
+from drbm_gp.io.fields import guess_delimiter, is_comment, split_rows
+from drbm_gp.io.layout import Layout, guess_layout
 from drbm_gp.io.margins import trimmed
 from drbm_gp.io.table import Table, as_typed
 from drbm_gp.io.text import read_lines, unpacked
@@ -27,6 +28,7 @@ _SAMPLE_LINES, _CHUNK_CELLS = 200, 1 << 22
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 # pandas is given fields and rows that end in these, so that it and `csv` cannot disagree about quotes.
 _FIELD, _ROW = "\x1f", "\x1e"
+_GAPS = {"", "NA", "NaN", "nan"}
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ def parse_table(
     sample = [row.cells for row in rows if row.line >= layout.start and len(row.cells) >= layout.width][:20]
     mark = dialect.decimal or _decimal(np.array([cell for row in sample for cell in row], TEXT), delimiter)
     texts = set(range(layout.width)) if typed is None else layout.find(typed, expected)
-    texts |= {j for row in sample for j in range(layout.width) if not is_plain(row[j], mark)}
+    shown = ({row[j] for row in sample} - _GAPS for j in range(layout.width))
+    texts |= {j for j, cells in enumerate(shown) if not (cells and all(is_plain(cell, mark) for cell in cells))}
 
     numbers, chunks = [], []
     records = _records(enumerate(chain(head[layout.start - first :], lines), layout.start), delimiter, layout, path)
@@ -126,7 +129,7 @@ def _columns(text: str, width: int, texts: set[int], mark: str | None) -> list[n
     frame = pd.read_csv(
         io.BytesIO(text.encode()), sep=_FIELD, lineterminator=_ROW, quoting=csv.QUOTE_NONE, names=range(width),
         dtype=dict.fromkeys(texts, object), decimal=mark or "\x1d", skip_blank_lines=False, low_memory=False,
-        keep_default_na=False, na_values={j: [""] for j in range(width) if j not in texts},
+        keep_default_na=False, na_values={j: _GAPS for j in range(width) if j not in texts},
     )  # fmt: skip
     return [
         cells.to_numpy(copy=True) if cells.dtype.kind in "iuf" else _tidied(cells.fillna("").tolist())

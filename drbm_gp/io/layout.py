@@ -1,32 +1,23 @@
-"""Guessing the layout of a text table from its first rows: the delimiter, a title, the header."""
+"""Guessing from a table's first rows which are a title, the header and units."""
 
-import csv
 import logging
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from drbm_gp.io import limits
 from drbm_gp.io.cells import TEXT, is_missing, is_number, is_quantity, parse_numbers
+from drbm_gp.io.fields import Row, is_comment, usual_rows
 from drbm_gp.io.margins import index_columns
 from drbm_gp.io.names import fold
 
 logger = logging.getLogger(__name__)
 
 UNEXPECTED = "\0"
-
-
-class Row(NamedTuple):
-    """The fields of a row, and the line of the file on which it starts."""
-
-    line: int
-    cells: list[str]
 
 
 class Layout(NamedTuple):
@@ -45,48 +36,6 @@ class Layout(NamedTuple):
         return placed | {j for j, name in enumerate(self.names or ()) if fold(name) in wanted}
 
 
-def split_rows(lines: Iterable[str], delimiter: str, path: Path, first: int = 1, one: bool = False) -> list[Row]:
-    """The rows that are not empty, or strictly the first `one`. A space stands for any run of spaces and tabs."""
-    lines = (line.replace("\t", " ").strip() for line in lines) if delimiter == " " else lines
-    reader, rows, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=one), [], first
-    try:
-        for cells in reader:
-            limits.check(len(cells), limits.COLUMNS, "columns", path)
-            if one:
-                return [Row(number, list(map(str.strip, cells)))]
-            rows.append(Row(number, [unicodedata.normalize("NFC", cell).strip() for cell in cells]))
-            number = first + reader.line_num
-    except csv.Error as error:
-        long = f"is over the limit of {limits.FIELD:,} characters, or " * ("limit" in str(error))
-        raise ValueError(f"{path}, line {number}: a field {long}is not properly quoted") from None
-    return [row for row in rows if any(row.cells)]
-
-
-def is_comment(cells: Sequence[str], width: int) -> bool:
-    """Whether a row is a comment, as opposed to data that begin with a value like "#ff0000"."""
-    return cells[0].startswith("#") and len(cells) != width
-
-
-def guess_delimiter(lines: Sequence[str], path: Path) -> str:
-    """The delimiter that gives the most rows of one width and then the most numbers."""
-
-    def score(delimiter: str) -> tuple[int, float]:
-        try:
-            width, body = _body(rows := split_rows(lines, delimiter, path))
-        except ValueError:  # Over a limit. If all are, the commonest delimiter names the right one.
-            return -1, "".join(lines).count(delimiter)
-        if width < 2:
-            return 0, 0.0
-        cells = [cell for row in body[-10:] for cell in row[:: 1 + width // 100]]
-        return sum(len(row.cells) == width for row in rows), sum(map(is_number, cells)) / len(cells)
-
-    scores = {delimiter: score(delimiter) for delimiter in "\t;,|"}
-    best = max(scores, key=scores.__getitem__)
-    # Text holds spaces too, so they must do better on both counts.
-    (rows, numbers), (best_rows, best_numbers) = score(" "), scores[best]
-    return " " if rows >= best_rows and numbers > best_numbers else best
-
-
 def guess_layout(
     rows: list[Row], header: bool | None, expected: Sequence[str], missing: Sequence[str], path: Path
 ) -> Layout:
@@ -94,7 +43,7 @@ def guess_layout(
 
     `header` is whether there is one, or None to guess. `expected` are names that it is likely to hold.
     """
-    width, body = _body(rows)
+    width, body = usual_rows(rows)
     numeric = [j for j in range(width) if _mostly_numbers([cells[j] for cells in body])]
     # Settings such as `Operator,Ann,,` may stand above a header of words, padded to the table's width.
     full = next((i for i, row in enumerate(rows) if sum(map(bool, row.cells)) > 2), 0)
@@ -117,7 +66,7 @@ def guess_layout(
 def _find_header(
     rows: list[Row], numeric: list[int], header: bool | None, expected: Sequence[str], path: Path
 ) -> Layout:
-    width, body = _body(rows)
+    width, body = usual_rows(rows)
     used = max((j + 1 for cells in body for j, cell in enumerate(cells) if cell), default=width)
 
     def fits(cells: list[str]) -> bool:
@@ -166,14 +115,6 @@ def _find_header(
     return named(first) if header else Layout(None, width, first.line)
 
 
-def _body(rows: Sequence[Row]) -> tuple[int, list[list[str]]]:
-    """The usual width in the later half of the rows, which is clear of titles, and the rows that have it."""
-    plain = [row for row in rows if not row.cells[0].startswith("#")] or rows
-    later = [row.cells for row in plain[len(plain) // 2 :]]
-    width = Counter(map(len, later)).most_common(1)[0][0] if later else 0
-    return width, [cells for cells in later if len(cells) == width]
-
-
 def _mostly_numbers(cells: Sequence[str]) -> bool:
     present = list(islice((cell for cell in cells if not is_missing(cell)), 10))
     return 2 * sum(map(is_quantity, present)) >= len(present) > 0
@@ -198,9 +139,8 @@ def _has_names(cells: list[str], below: list[list[str]], expected: Sequence[str]
     """Whether a row holds an expected name that is not a number, or else nearly all of them."""
     folded = set(map(fold, expected))
     known = folded & set(map(fold, cells))
-    if len(known) > (2 if max(map(len, known), default=0) < 3 else 1) and len(known) >= min(
-        0.8 * len(folded), len(cells)
-    ):
+    fewest = 2 if any(len(name) > 2 for name in known) else 3  # 0 and 1 are as likely to be data.
+    if len(known) >= max(fewest, min(0.8 * len(folded), len(cells))):
         return True
     return any(
         fold(cell) in folded and not is_number(cell) and all(row[j] != cell for row in below)

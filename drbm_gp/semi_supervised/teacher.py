@@ -30,7 +30,7 @@ MOST_LABELS = 3000
 # The graph must add this many nats to the log evidence: the best of a grid adds about one by chance.
 _LEAST_GAIN = 3.0
 _LABELS_TO_CHOOSE_ON = 500
-_WIDTHS, _KAPPAS, _GRAPH_SHARES = (1, 4, 1 / 4, 1 / 16), (0.03, 0.1, 0.3, 1), (0.15, 0.4, 0.7, 0.9, 0.99)
+_WIDTHS, _KAPPAS, _GRAPH_SHARES = (1, 4, 1 / 4, 1 / 16), (1e-4, 0.03, 0.1, 0.3, 1), (0.15, 0.4, 0.7, 0.9, 0.99)
 _RATIOS = np.geomspace(0.003, 3, 10, dtype=np.float32)
 # Least squares on 0 and 1 gives log odds that are about this many times too small.
 _SHARPNESS = 8.0

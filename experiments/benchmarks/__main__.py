@@ -2,20 +2,22 @@
 
 import functools
 import os
+import pathlib
 import sys
+import tempfile
 from typing import Any
 
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments.benchmarks import races, worker
+from experiments.benchmarks import races, reading, worker
 from experiments.benchmarks.scaling import GROWTH
 from experiments.common import program
 from experiments.common.program import FLAGS, Record
 
 
 def define_flags() -> None:
-    program.define_subset("suites", ("peers", "sweep", "streaming", "growth", "bits"), "The benchmarks.")
+    program.define_subset("suites", ("peers", "sweep", "streaming", "growth", "bits", "reading"), "The benchmarks.")
     program.define_subset("races", tuple(races.RACES), "The races against peers.")
     flags.DEFINE_string("peer_python", ".peers/bin/python", "The Python that has the peers installed.")
     flags.DEFINE_bool("accelerator", False, "Run only the races, into a record of their own, without CPU peers.")
@@ -47,6 +49,13 @@ def main() -> None:
     if "streaming" in FLAGS.suites:
         for rows in (80_000, 800_000):
             record.cell(f"streaming/{rows}", None, functools.partial(_alone, "scaling.stream", 1, rows=rows))
+    if "reading" in FLAGS.suites:
+        for digits in (5, 17):
+            with tempfile.TemporaryDirectory() as folder:
+                reading.write(path := pathlib.Path(folder, "table.csv"), digits)
+                for who in ("ours", "pandas"):
+                    work = functools.partial(_alone, "reading.read", 1, path=str(path), ours=who == "ours")
+                    record.cell(f"reading/{digits}/{who}", None, work)
     if "growth" in FLAGS.suites:
         for estimator, (usual, powers) in GROWTH.items():
             for name in ("usual", *powers):

@@ -71,6 +71,14 @@ def streaming() -> str:
     return table(["Documents", "Seconds", "µs for each", "Peak GiB"], rows)
 
 
+def reading() -> str:
+    rows = []
+    for digits in (5, 17):
+        found = [cells("benchmarks").get(f"reading/{digits}/{who}") for who in ("ours", "pandas")]
+        rows += [[digits, *(f"{cell[m]:.1f}" for m in ("seconds", "memory") for cell in found if cell)]] * all(found)
+    return table(["Digits", "Ours, s", "`pandas.read_csv`, s", "Our memory over the array's", "That of pandas"], rows)
+
+
 def growth() -> str:
     """For each dimension at ten times its size, the factors by which time and memory grew."""
     rows = []
@@ -104,5 +112,5 @@ def random_bits() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (peers, contestants, sweep, streaming, growth, random_bits)
+    make.__name__: make for make in (peers, contestants, sweep, streaming, reading, growth, random_bits)
 }
