@@ -56,7 +56,7 @@ def write(path: str | os.PathLike[str], kind: str, content: Any) -> None:
     """
     tensors: _Tensors = {}
     node = _encode(content, "", tensors)
-    checksum = _checksum(kind, node, tensors)
+    checksum = _checksum(FORMAT_VERSION, kind, node, tensors)
     document = {"version": FORMAT_VERSION, "kind": kind, "sha256": checksum, "content": node}
     data = safetensors.numpy.save(tensors, metadata={_METADATA_KEY: _to_json(document)})
     with atomic_write(path) as temporary:
@@ -79,7 +79,7 @@ def read_versioned(path: str | os.PathLike[str], kind: str) -> tuple[int, Any]:
         with safetensors.safe_open(path, framework="numpy") as file:
             document = _document(file.metadata() or {}, kind)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if _checksum(document["kind"], document["content"], tensors) != document["sha256"]:
+        if _checksum(document["version"], document["kind"], document["content"], tensors) != document["sha256"]:
             raise _Refusal("is corrupt: its checksum does not match")
         return document["version"], _decode(document["content"], tensors)
     except _Refusal as refusal:
@@ -126,8 +126,9 @@ def _to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def _checksum(kind: str, node: Any, tensors: _Tensors) -> str:
-    digest = hashlib.sha256(_to_json([kind, node]).encode())
+def _checksum(version: int, kind: str, node: Any, tensors: _Tensors) -> str:
+    """From version 3 on, it covers the version too."""
+    digest = hashlib.sha256(_to_json([kind, node] + [version] * (version > 2)).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(_to_json([name, tensor.dtype.name, tensor.shape]).encode())
         digest.update(tensor.reshape(-1).view(np.uint8).data)

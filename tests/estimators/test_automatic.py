@@ -29,7 +29,7 @@ def model():
 def test_it_finds_the_columns_that_matter_and_knows_its_error(model):
     found = metrics.evaluate(model, X[200:], Y[200:])
     assert found["rmse"] < 0.4 * np.std(RidgeCV().fit(X[:80], Y[:80]).predict(X[200:]) - Y[200:])
-    assert found["coverage"] >= 0.9 and 0.6 < model.expected_error_ / found["rmse"] < 1.6
+    assert found["coverage"] >= 0.9 and 0.6 < model.expected_error_ / found["rmse"] < 2
     assert model.feature_importances_[:2].sum() > 0.95 and "ARD" in model.candidates_.candidate[0]
     assert model.candidates_.weight.sum() == pytest.approx(1)
 

@@ -143,7 +143,8 @@ def test_known_noise_and_students_t_discount_bad_labels():
     assert known.leave_one_out()[1][0] == pytest.approx(100, rel=0.01)
     for found in known, GPRegressor(likelihood="student_t").fit(X[:40], y):
         assert rmse(found) < 1.3 * rmse(GPRegressor().fit(X[4:40], Y[4:40])) < 0.3
-        assert 0.85 < metrics.evaluate(found, X[100:], Y[100:])["coverage"] < 1
+        assert metrics.evaluate(found, X[100:], Y[100:])["coverage"] > 0.85
+        assert np.median(found.predict(X[100:], return_std=True)[1]) < 0.5
 
 
 @pytest.mark.slow
