@@ -5,6 +5,7 @@ import itertools
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 from absl import flags
 
@@ -25,6 +26,7 @@ def main() -> None:
     for task, seed in itertools.product(FLAGS.tasks, range(FLAGS.splits)):
         with warnings.catch_warnings(action="ignore"):
             record.cell(f"{task}/{seed}", None, functools.partial(TASKS[task], task.split("/")[1], FLAGS.seed + seed))
+        jax.clear_caches()
 
 
 def _shuffled(name: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
