@@ -9,18 +9,9 @@ from absl import flags
 
 from drbm_gp import __version__
 from drbm_gp.cli import console, parsing
+from drbm_gp.cli.usage import COMMANDS, check
 from drbm_gp.io.names import suggest
 
-# Each is a module of `drbm_gp.cli.commands`, imported only when chosen so that --help answers at once.
-COMMANDS = {
-    "demo": "Compare a plain GP with deep-kernel GPs on bundled digits.",
-    "pretrain": "Train a deep belief network on unlabelled data.",
-    "fit": "Train a regressor or a classifier.",
-    "predict": "Write a model's predictions as CSV.",
-    "suggest": "Choose the rows of a pool to measure next.",
-    "evaluate": "Print a model's scores on labelled data as JSON.",
-    "sweep": "Try many settings side by side, and keep the best model.",
-}
 _HELP = frozenset({"-h", "-help", "--help", "--helpfull", "--helpshort"})
 
 
@@ -57,22 +48,22 @@ def _run(args: list[str]) -> None:
     if name not in COMMANDS:
         problem = "the command comes before the flags" if name.startswith("-") else f"no command {name!r}"
         raise parsing.UsageError(f"{problem}; {suggest(name, list(COMMANDS), '{}')}")
-    command = importlib.import_module(f"drbm_gp.cli.commands.{name}")
-    values = flags.FlagValues()
+    command, values = COMMANDS[name], flags.FlagValues()
     command.define_flags(values)
     if _HELP.intersection(args):
-        print(parsing.help_text(f"drbm-gp {name} {command.USAGE}\n\n{COMMANDS[name]}", values, "--helpfull" in args))
+        print(parsing.help_text(f"drbm-gp {name} {command.usage}\n\n{command.summary}", values, "--helpfull" in args))
         return
     parsing.parse(values, name, args)
+    check(name, values)
     runtime = importlib.import_module("drbm_gp.cli.runtime")
     # Only process 0 writes to a compilation cache, so several need a shared folder, which only the user can name.
     if not runtime.several_processes(values):
         runtime.use_cache()
-    command.run(values)
+    importlib.import_module(f"drbm_gp.cli.commands.{name}").run(values)
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:<10}{command.summary}" for name, command in COMMANDS.items())
     return (
         "usage: drbm-gp COMMAND [--flag=value ...]\n\n"
         "Learning from few labels with restricted Boltzmann machines and Gaussian processes.\n\n"

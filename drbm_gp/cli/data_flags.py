@@ -1,13 +1,8 @@
 """The flags that say how to read data files."""
 
-from typing import Any
-
 from absl import flags
-from sklearn.utils import get_tags
 
 from drbm_gp.cli.parsing import UsageError, section
-from drbm_gp.io.delimited import Dialect
-from drbm_gp.io.examples import Reader
 
 
 def define_target_flags(values: flags.FlagValues, title: str) -> None:
@@ -33,7 +28,7 @@ def target(values: flags.FlagValues) -> str | list[str] | None:
 
 
 def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
-    """Defines the flags of `make_reader`."""
+    """Defines the flags of `models.make_reader`."""
     here = section(values, "Reading files")
     flags.DEFINE_list("ignore", [], "Columns that are not features, such as ids, separated by commas.", **here)
     if training:
@@ -53,21 +48,3 @@ def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
     flags.DEFINE_string("sheet", None, "The sheet of a workbook that has several: its name, or number from 0.", **here)
     flags.DEFINE_string("array", None, "The array of examples in an npz or mat file.", **here)
     flags.DEFINE_boolean("transpose", False, "Whether an array file has one example to a column.", **here)
-
-
-def make_reader(values: flags.FlagValues, model: Any = None) -> Reader:
-    """The reader that the flags describe. It keeps missing values if the model takes them."""
-    dialect = Dialect(
-        values.delimiter, values.decimal, values.encoding, values.header, values.skip_rows, values.missing, values.sheet
-    )
-    categorical = values.categorical if "categorical" in values else ()
-    return Reader(
-        dialect,
-        values.ignore,
-        categorical,
-        values.array,
-        values.transpose,
-        values.drop_incomplete,
-        model is not None and get_tags(model).input_tags.allow_nan,
-        values.keep,
-    )

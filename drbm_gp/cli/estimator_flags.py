@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from absl import flags
 
+from drbm_gp._arguments.annotations import Option, describe, parameters
 from drbm_gp.cli.parsing import UsageError, section
-from drbm_gp.estimators._settings import Option, describe, parameters
 
 
 class Argument(NamedTuple):
@@ -57,7 +57,7 @@ def define_estimator_flags(
     for estimator in estimators:
         for name, argument in arguments(estimator).items():
             default = (defaults or {}).get(name, argument.default)
-            owners.setdefault(name, {})[estimator.__name__] = argument._replace(default=default)
+            owners.setdefault(name, {})[title(estimator)] = argument._replace(default=default)
     for name, by_owner in owners.items():
         if name not in values:
             boolean = any(option.accepts(True) for argument in by_owner.values() for option in argument.options)
@@ -65,6 +65,11 @@ def define_estimator_flags(
                 flags.ArgumentParser(), flags.ArgumentSerializer(), name, None, _help(by_owner), boolean=boolean
             )
             flags.DEFINE_flag(flag, **section(values, ", ".join(by_owner)))
+
+
+def title(estimator: type) -> str:
+    """The name of an estimator, given its class or that of its arguments."""
+    return estimator.__name__.removesuffix("Arguments")
 
 
 def given(values: flags.FlagValues, names: Collection[str]) -> dict[str, str]:

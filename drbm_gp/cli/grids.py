@@ -4,13 +4,23 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import scipy.stats
+from absl import flags
 
-from drbm_gp.cli.estimator_flags import Argument
+from drbm_gp._arguments.gps import GPArguments
+from drbm_gp._arguments.networks import DBNArguments
+from drbm_gp.cli.estimator_flags import Argument, arguments
 from drbm_gp.cli.parsing import UsageError
+from drbm_gp.cli.training_flags import chosen
 from drbm_gp.io.names import suggest
 
 _ITEM = re.compile(r"[(\[][^)\]]*[)\]]|[^,]+")
+
+
+def grids_given(values: flags.FlagValues) -> dict[str, Any]:
+    """`parse_grids` of a sweep's flags. Under a GP that has no network yet, a DBN's arguments may be swept too."""
+    pretrains = issubclass(model := chosen(values), GPArguments) and not values.network
+    known = (arguments(DBNArguments) if pretrains else {}) | arguments(model)
+    return parse_grids(values.grid, known, random=values.trials is not None)
 
 
 def parse_grids(texts: Sequence[str], known: dict[str, Argument], random: bool) -> dict[str, Any]:
@@ -42,6 +52,8 @@ def _distribution(argument: Argument, text: str) -> Any:
     whole = isinstance(low, int) and isinstance(high, int)
     if log and (whole or low <= 0):
         raise UsageError(f"--grid={argument.name}={text}: a log range is for real numbers above 0")
+    import scipy.stats
+
     if whole:
         return scipy.stats.randint(low, high + 1)
     return scipy.stats.loguniform(low, high) if log else scipy.stats.uniform(low, high - low)

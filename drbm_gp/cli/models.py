@@ -8,23 +8,55 @@ from typing import Any
 import numpy as np
 from absl import flags
 from sklearn.base import is_classifier
+from sklearn.utils import get_tags
 
-from drbm_gp import load, save
-from drbm_gp.cli import console, runtime
-from drbm_gp.cli.data_flags import define_reader_flags, define_target_flags, make_reader, target
-from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
-from drbm_gp.cli.parsing import UsageError, require, section
-from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier
-from drbm_gp.io.examples import Examples
-from drbm_gp.io.names import suggest
+from drbm_gp import estimators, load, save
+from drbm_gp.cli import console
+from drbm_gp.cli.data_flags import target
+from drbm_gp.cli.estimator_flags import arguments, parse_settings, title
+from drbm_gp.cli.parsing import UsageError
+from drbm_gp.cli.training_flags import DEFAULTS, chosen, settings_given
+from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, RBMClassifier
+from drbm_gp.estimators._data.coding import is_coded
+from drbm_gp.io.delimited import Dialect
+from drbm_gp.io.examples import Examples, Reader
 from drbm_gp.io.schema import Schema
 from drbm_gp.io.targets import as_classes
 
-MODELS: dict[str, Any] = {"gp_regressor": GPRegressor, "gp_classifier": GPClassifier, "rbm_classifier": RBMClassifier}
-AUTOMATIC: dict[str, Any] = {"auto_regressor": AutoGPRegressor, "auto_classifier": AutoGPClassifier}
-ESTIMATORS = (*MODELS.values(), DBN, *AUTOMATIC.values())
-DEFAULTS = {"verbose": True}
-_WITHOUT_MODEL = " Without it, the automatic GP that suits the target."
+
+def make_reader(values: flags.FlagValues, model: Any = None, coded: bool | None = False) -> Reader:
+    """The reader that the flags describe. It keeps missing values if the model takes them."""
+    dialect = Dialect(
+        values.delimiter, values.decimal, values.encoding, values.header, values.skip_rows, values.missing, values.sheet
+    )
+    categorical = values.categorical if "categorical" in values else ()
+    return Reader(
+        dialect,
+        values.ignore,
+        categorical,
+        values.array,
+        values.transpose,
+        values.drop_incomplete,
+        model is not None and get_tags(model).input_tags.allow_nan,
+        values.keep,
+        coded,
+    )
+
+
+def wants_codes(texts: dict[str, str]) -> bool | None:
+    """`Reader.coded` for an RBM with these settings."""
+    visible = parse_settings(DBN, {"visible": texts.get("visible", "auto")})["visible"]
+    return None if visible == "auto" else is_coded(visible)
+
+
+def _with_families(settings: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """An RBM's settings, with the categorical units that the codes of a file call for."""
+    if schema.coded and schema.sequences:
+        return settings | {"visible": "categorical"}
+    if schema.coded and schema.categories and settings.get("visible") == "mixed":
+        text = (i in schema.categories for i in range(len(schema.positions)))
+        return settings | {"visible": ["categorical" if is_text else "auto" for is_text in text]}
+    return settings
 
 
 def load_model(path: str) -> tuple[Any, Schema]:
@@ -38,33 +70,19 @@ def load_model(path: str) -> tuple[Any, Schema]:
     return model, Schema(model.n_features_in_, list(range(model.n_features_in_)), names)
 
 
+def load_dbn(path: str) -> tuple[DBN, Schema]:
+    """`load_model`, for the commands that need a model of the data."""
+    model, schema = load_model(path)
+    if not isinstance(model, DBN):
+        raise UsageError(f"{path} holds a {type(model).__name__}, and this takes a DBN, as `drbm-gp pretrain` saves")
+    return model, schema
+
+
 def save_model(model: Any, schema: Schema, path: Any) -> None:
     """Saves an estimator with the schema by which its data are read."""
     model.schema_ = schema.to_json()
     save(model, path)
     console.say(f"saved {path}")
-
-
-def define_training_flags(values: flags.FlagValues, title: str, models: dict[str, Any] = MODELS) -> None:
-    """Defines the flags of `Task.from_flags`, those of every estimator included."""
-    here = section(values, title)
-    flags.DEFINE_string(
-        "model", None, f"One of {', '.join(models)}.{_WITHOUT_MODEL * ('auto_regressor' in models)}", **here
-    )
-    flags.DEFINE_string("train", None, "The training data. Rows with an empty target are unlabelled.", **here)
-    define_target_flags(values, title)
-    flags.DEFINE_string("unlabeled", None, "More rows without targets, to pretrain and fine-tune on.", **here)
-    flags.DEFINE_string("network", None, "For a GP: a saved DBN or RBM classifier to build on.", **here)
-    flags.DEFINE_string(
-        "groups", None, "For a GP: a column whose equal values are held out together, such as a subject.", **here
-    )
-    flags.DEFINE_string("noise", None, "For gp_regressor: a column with each target's known variance.", **here)
-    flags.DEFINE_string(
-        "validation", None, "Labelled data for rbm_classifier to stop on, and for a sweep to score on.", **here
-    )
-    define_reader_flags(values, training=True)
-    define_estimator_flags(values, ESTIMATORS, DEFAULTS)
-    runtime.define_host_flags(values)
 
 
 @dataclass(frozen=True)
@@ -78,21 +96,18 @@ class Task:
     validation: Examples | None = None
 
     @classmethod
-    def from_flags(cls, values: flags.FlagValues, models: dict[str, Any] = MODELS, validated: bool = False) -> "Task":
-        """Checks the flags against the chosen model, and then reads the files. A sweep is `validated`."""
-        estimator = models.get(values.model or "auto_regressor")
-        if estimator is None:
-            raise UsageError(f"no model {values.model!r}; {suggest(values.model, list(models), '{}')}")
-        texts = given(values, [name for known in ESTIMATORS for name in arguments(known)])
-        _check_flags(values, estimator, texts, validated)
+    def from_flags(cls, values: flags.FlagValues) -> "Task":
+        """Reads the files that checked flags name."""
+        estimator, texts = getattr(estimators, title(chosen(values))), settings_given(values)
         if estimator is DBN:
             return cls._for_pretraining(values, texts)
-        require(values, "train")
 
         network, schema = load_model(values.network) if values.network else (None, None)
         if network is not None and not isinstance(network, DBN | RBMClassifier):
             raise ValueError(f"{values.network} holds a {type(network).__name__}, not a DBN or RBMClassifier")
-        reader, numeric = make_reader(values, estimator()), values.model.endswith("regressor") if values.model else None
+        deep = _takes_network(estimator) and (values.unlabeled or set(texts) - set(arguments(estimator)))
+        reader = make_reader(values, estimator(), wants_codes(texts) if deep or estimator is RBMClassifier else False)
+        numeric = values.model.endswith("regressor") if values.model else None
         examples = reader.training(
             values.train,
             target(values),
@@ -125,9 +140,7 @@ class Task:
     @classmethod
     def _for_pretraining(cls, values: flags.FlagValues, texts: dict[str, str]) -> "Task":
         """A DBN has no target, so a column that is named as one is just left out."""
-        if bool(values.train) == bool(values.unlabeled):
-            raise UsageError("--model=dbn takes its data from either --unlabeled or --train")
-        reader = make_reader(values)
+        reader = make_reader(values, DBN(), wants_codes(texts))
         reader = dataclasses.replace(reader, ignore=[*reader.ignore, *filter(None, [values.target])])
         X, schema = reader.unlabeled(values.train or values.unlabeled)
         validation = Examples(schema, reader.features(values.validation, schema), None) if values.validation else None
@@ -141,12 +154,14 @@ class Task:
     def build(self, pretrain: bool = False) -> Any:
         """The unfitted estimator. A GP gets a new DBN if the flags or the data call for one, or if `pretrain`."""
         settings = {**DEFAULTS, **parse_settings(self.estimator, self.texts)}
-        if self.network is not None:
+        if self.estimator in (DBN, RBMClassifier):
+            settings = _with_families(settings, self.examples.schema)
+        elif self.network is not None:
             settings["network"] = self.network
         elif self.may_pretrain and (
             pretrain or self.examples.X_unlabeled is not None or set(self.texts) - set(settings)
         ):
-            settings["network"] = build_dbn(self.texts)
+            settings["network"] = build_dbn(self.texts, self.examples.schema)
         elif self.may_pretrain:
             for name in [name for name, value in settings.items() if name.startswith("fine_tune") and value]:
                 raise UsageError(f"--{name} needs a network: give --unlabeled, --network or --hidden_sizes")
@@ -156,7 +171,7 @@ class Task:
         """Which model `build` made, on what, and why."""
         (X, U), network = (self.examples.X, self.examples.X_unlabeled), getattr(model, "network", None)
         flagged = [f"--{name}" for name in self.texts if name not in arguments(self.estimator)]
-        if self.estimator in AUTOMATIC.values():
+        if self.estimator in (AutoGPRegressor, AutoGPClassifier):
             built, why = "that chooses its own kernels", "the default unless --model names another"
         elif self.estimator is RBMClassifier:
             built, why = f"with {model.n_hidden} hidden units", "as --model asks"
@@ -189,36 +204,10 @@ class Task:
         return extra
 
 
-def build_dbn(texts: dict[str, str]) -> DBN:
+def build_dbn(texts: dict[str, str], schema: Schema) -> DBN:
     """An unfitted DBN from those of the settings that it takes."""
-    return DBN(**{**DEFAULTS, **parse_settings(DBN, texts)})
+    return DBN(**_with_families(DEFAULTS | parse_settings(DBN, texts), schema))
 
 
 def _takes_network(estimator: type) -> bool:
     return "network" in inspect.signature(estimator).parameters
-
-
-def _check_flags(values: flags.FlagValues, estimator: Any, texts: dict[str, str], validated: bool) -> None:
-    """Refuses a value of the wrong type, and any flag that would have no effect."""
-    fit_takes = inspect.signature(estimator.fit).parameters
-    applies = {
-        "network": _takes_network(estimator),
-        "groups": "groups" in fit_takes,
-        "validation": validated or "X_val" in fit_takes,
-        "targets": estimator in (RBMClassifier, GPRegressor),
-        "noise": "noise" in fit_takes and not validated,
-        "labels": estimator is not DBN,
-    }
-    own = parse_settings(estimator, texts)
-    rest = {name: text for name, text in texts.items() if name not in own}
-    pretraining = parse_settings(DBN, rest) if applies["network"] else {}
-    foreign = [name for name in rest if name not in pretraining]
-    for name in foreign + [name for name in applies if values[name].value and not applies[name]]:
-        remedy = "; gp_regressor takes it" * (
-            name in ("noise", "targets", "likelihood") and estimator is not GPRegressor
-        )
-        where = f"to --model={values.model}" if values.model else "without --model"
-        raise UsageError(f"--{name} does not apply {where}{remedy}")
-    if values.network:
-        for name in [*pretraining, *given(values, ["categorical"])]:
-            raise UsageError(f"--{name} does not apply with --network, which is already trained")

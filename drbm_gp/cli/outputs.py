@@ -1,26 +1,46 @@
 """The tables that commands write."""
 
-import pathlib
 import sys
 from typing import Any
 
 import numpy as np
-from absl import flags
 
+from drbm_gp.io.alignments import write_fasta
+from drbm_gp.io.examples import spread
+from drbm_gp.io.schema import Schema, decode
 from drbm_gp.io.spreadsheet import save_csv, save_workbook, write_csv
+from drbm_gp.storage.atomic import atomic_write
 
 
-def define_out_flag(here: dict[str, Any]) -> None:
-    flags.DEFINE_string("out", None, "Where to write the CSV, if not to stdout; or a workbook, if .xlsx.", **here)
-
-
-def write(copies: dict[str, np.ndarray], columns: dict[str, np.ndarray], out: pathlib.Path | None) -> None:
+def write(copies: dict[str, np.ndarray], columns: dict[str, np.ndarray], out: str | None) -> None:
     """Writes the copied columns, and then ours."""
     columns = {f"input_{name}" if name in columns else name: cells for name, cells in copies.items()} | columns
     if out is None:
         write_csv(columns, sys.stdout)
     else:
-        (save_workbook if out.suffix.lower() == ".xlsx" else save_csv)(columns, out)
+        (save_workbook if out.lower().endswith(".xlsx") else save_csv)(columns, out)
+
+
+def write_rows(schema: Schema, X: np.ndarray, out: str | None, titles: list[str] | None = None) -> None:
+    """Writes a model's inputs in the manner of the file that it was trained on."""
+    if out and out.lower().endswith(".npy"):
+        with atomic_write(out) as path, path.open("wb") as binary:
+            np.save(binary, X)
+    elif schema.sequences:
+        titles = titles or [f"sample_{i + 1}" for i in range(len(X))]
+        codes = X if schema.coded else X.reshape(len(X), len(schema.positions), -1).argmax(axis=2)
+        if out is None:
+            write_fasta(titles, codes, sys.stdout)
+        else:
+            with atomic_write(out) as path, path.open("w", encoding="utf-8") as file:
+                write_fasta(titles, codes, file)
+    else:
+        write({}, dict(zip(schema.names or (f"x{j}" for j in schema.positions), decode(schema, X), strict=True)), out)
+
+
+def with_gaps(column: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The column with an empty cell for each row that was left out, so that it lines up with the file."""
+    return column if kept.all() else spread(column.astype(object), kept, "")
 
 
 def predictions(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:

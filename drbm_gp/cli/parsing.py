@@ -55,7 +55,7 @@ def output_path(values: flags.FlagValues, flag: str = "out") -> Path:
     """`--out`, or the like, once it is known to be writable and not to be one of the command's inputs."""
     require(values, flag)
     out = Path(typed := str(values[flag].value))
-    if flag != "out" and out.resolve() == Path(values.out).resolve():
+    if flag != "out" and values.out and out.resolve() == Path(values.out).resolve():
         raise UsageError(f"--{flag} would overwrite --out")
     for name in _INPUT_FILES:
         path = values[name].value if name in values else None

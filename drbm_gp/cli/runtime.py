@@ -5,7 +5,6 @@ import os
 import jax
 from absl import flags
 
-from drbm_gp.cli.parsing import UsageError, section
 from drbm_gp.io.datasets import cache_dir
 from drbm_gp.storage.atomic import check_writable
 
@@ -24,15 +23,6 @@ def use_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-def define_host_flags(values: flags.FlagValues) -> None:
-    """Defines the flags of `join_hosts`."""
-    here = section(values, "Several hosts")
-    flags.DEFINE_boolean("distributed", False, "Join a TPU pod, or a Slurm or MPI job of one task per GPU.", **here)
-    flags.DEFINE_string("coordinator", None, "Or join them by hand: HOST:PORT of process 0.", **here)
-    flags.DEFINE_integer("num_processes", None, "With --coordinator: how many there are.", lower_bound=1, **here)
-    flags.DEFINE_integer("process_id", None, "With --coordinator: which this is, from 0.", lower_bound=0, **here)
-
-
 def several_processes(values: flags.FlagValues) -> bool:
     """Whether a command's flags make this one process of several."""
     return "distributed" in values and (values.distributed or (values.num_processes or 1) > 1)
@@ -41,9 +31,7 @@ def several_processes(values: flags.FlagValues) -> bool:
 def join_hosts(values: flags.FlagValues) -> bool:
     """Starts `jax.distributed` if the flags ask for it. Returns whether this process is the one to write results."""
     address, count, index = values.coordinator, values.num_processes, values.process_id
-    if (address, count, index) != (None, None, None):
-        if None in (address, count, index) or index >= count:
-            raise UsageError("--coordinator and --num_processes go together, with a smaller --process_id")
+    if address is not None:
         local = address.startswith(("127.", "localhost:", "[::1]:"))
         jax.distributed.initialize(
             address,

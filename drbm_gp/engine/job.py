@@ -124,11 +124,15 @@ class Job:
 
 def learner_of(job: Job) -> Learner:
     """The objective and optimiser as one pytree, with their rates as float32 leaves."""
-    optimizer: Any = job.optimizer
-    if isinstance(optimizer, Optimizer):
-        optimizer = Partial(optax.GradientTransformation, Partial(optimizer.init), Partial(optimizer.update))
-    learner = Learner(as_pytree(job.objective), as_pytree(optimizer), job.averaging, job.execution.window)
+    learner = Learner(as_pytree(job.objective), as_factory(job.optimizer), job.averaging, job.execution.window)
     return jax.tree.map(lambda leaf: np.float32(leaf) if isinstance(leaf, float) else leaf, learner)
+
+
+def as_factory(optimizer: Any) -> Callable[[], Optimizer]:
+    """An optimiser, or a function that builds one, as a pytree that does."""
+    if isinstance(optimizer, Optimizer):
+        return Partial(optax.GradientTransformation, Partial(optimizer.init), Partial(optimizer.update))
+    return as_pytree(optimizer)
 
 
 def finished(job: Job, result: Result) -> bool:

@@ -79,7 +79,16 @@ class Rows:
 
     def spread(self, rows: int) -> Float[np.ndarray, "rows columns"]:
         """At most `rows` rows, evenly spaced: a cheap, repeatable stand-in for the whole."""
-        return self[thin(np.arange(len(self)), min(rows, 8 * self._block_rows()))]
+        return self[self.spread_index(rows)]
+
+    def spread_index(self, rows: int) -> Int[np.ndarray, " fewer"]:
+        """Which rows `spread` gives."""
+        return thin(np.arange(len(self)), min(rows, 8 * self._block_rows()))
+
+    def has_gaps(self) -> bool:
+        """Whether any part holds NaN."""
+        values = (part.data if scipy.sparse.issparse(part) else part for part in self.parts)
+        return any(v.dtype.kind == "f" and np.isnan(v.min(initial=0)) for v in map(np.asarray, values))
 
     def digests(self, precision: type = np.float64) -> UInt[np.ndarray, " rows"]:
         """A number for each row, which is the same for rows that are equal before scaling, once so rounded."""

@@ -5,6 +5,7 @@ import copy
 import itertools
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self, cast
 
@@ -15,15 +16,16 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Bunch, Tags
 
 from drbm_gp import rbm
+from drbm_gp._arguments.annotations import check_settings, parameters
 from drbm_gp.engine import plans
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows
-from drbm_gp.estimators._data.inputs import check_extra, check_matrix, check_support, checked_rows
+from drbm_gp.estimators._data.coding import coding, is_coded
+from drbm_gp.estimators._data.gaps import stand_in
+from drbm_gp.estimators._data.inputs import check_extra, check_known, check_matrix, check_support, checked_rows
 from drbm_gp.estimators._data.kinds import Kind
 from drbm_gp.estimators._data.rules import Rules
-from drbm_gp.estimators._data.scaling import Scaling
 from drbm_gp.estimators._data.versions import FirstRules, SecondRules
-from drbm_gp.estimators._settings import check_settings, parameters
 from drbm_gp.storage.checkpoints import Stage, format_version
 
 _NO_EFFECT_ON_RESULTS = ("verbose", "checkpoint_dir", "data_parallel")
@@ -73,10 +75,22 @@ class Estimator(BaseEstimator):
         recipe.update(settled)
         self._say(*(f"{name}={value}" for name, value in settled.items()))
 
-    def _survey(self, rules: Rules, visible: str, *parts: Any) -> tuple[Scaling, Kind]:
+    def _survey(self, rules: Rules, visible: Any, *parts: Any) -> tuple[Any, Kind]:
         """`rules.survey` of the matrices that are not None."""
         parts = tuple(part for part in parts if part is not None)
-        scaling, kind = rules.survey(Rows(parts, dtype=np.float64), visible, self.kind_of_data)
+        rows, kind = Rows(parts, dtype=np.float64), self.kind_of_data
+        if gaps := rows.has_gaps():
+            check_known(self, *parts)
+        if is_coded(visible):
+            coded, kind = coding(rows, visible), "table" if kind == "auto" else kind
+            check_support(self, coded, *parts, slack=1e-6)
+            self._say(f"kind_of_data={kind}", *(f"{n} {name} columns" for name, n in Counter(coded.families).items()))
+            return coded, kind
+        scaling, kind = rules.survey(rows := stand_in(rows) if gaps else rows, visible, kind)
+        if gaps and scaling.visible == "poisson":
+            if visible == "poisson":
+                raise ValueError("counts are modelled given their total, which a row with gaps lacks: see `visible`")
+            scaling, kind = rules.survey(rows, "gaussian", kind)
         if visible in ("bernoulli", "poisson"):
             check_support(self, scaling, *parts, slack=1e-6)
         ignored = int(np.isinf(scaling.scale).sum())

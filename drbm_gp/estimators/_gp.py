@@ -2,9 +2,8 @@
 
 import contextlib
 import copy
-import dataclasses
 import warnings
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.frozen import FrozenEstimator
 
 from drbm_gp import deep_kernel, gp, graph, rbm
+from drbm_gp._arguments.gps import GPArguments
 from drbm_gp.deep_kernel.conditioning import check_gp_fits, embed
 from drbm_gp.deep_kernel.fitting import Outcome, fitting
 from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
@@ -25,12 +25,11 @@ from drbm_gp.engine.plans import within
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.estimators._base import Estimator, is_fitted, thawed
 from drbm_gp.estimators._data.inputs import check_support, warn_of_ignored_columns
-from drbm_gp.estimators._data.kinds import KindOfData
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._decisions import Labelled
 from drbm_gp.estimators._fitted import hyperparameters
 from drbm_gp.estimators._posterior import FittedGP, computing_in
-from drbm_gp.estimators._settings import Count, Fraction, Natural, Positive, Weight, random_key, random_rng
+from drbm_gp.estimators._settings import random_key, random_rng
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.graph.spectrum import MOST_NODES
@@ -40,68 +39,8 @@ from drbm_gp.semi_supervised.student import usual_steps
 
 _LARGEST_ON_ONE_THREAD = 3000
 
-ARGUMENTS = """
-      network: A `DBN` or an `RBMClassifier` whose features the kernel acts on, or None for a plain GP. One that
-        is fitted, or frozen, is used as it is, and never changed; otherwise a copy is trained.
-      fine_tune: Fine-tune the network through the evidence. Without a network it has no effect.
-      ard: Give each feature a length scale of its own.
-      kernel: "gaussian", "matern12", "matern32", "matern52", "linear", "periodic", "tanimoto" or "graph"; sums and
-        products such as "graph+matern52"; or in Python a `gp.Kernel`. The graph joins the labelled and unlabelled
-        rows, by the features of any network, which is then not fine-tuned.
-      semi_supervised: Fine-tune on the unlabelled rows too, with soft labels from their graph, and keep the result
-        if held-out labels prefer it.
-      semi_supervised_steps: Its Adam steps. None is 20 passes over the rows, within 500 and 4,000 steps.
-      recipe: "paper" is the published procedure: the evidence of all the labels, unperturbed and uncalibrated.
-        It sets only the arguments that stand at their defaults.
-      n_inducing: The number of inducing points, which make the cost linear in the labels. None is an exact GP.
-      ard_spread: The standard deviation of a prior on the log length scales about their mean. None is no prior.
-      standardize: Without a network, give each column of a table or of signals unit variance. Pixels and words
-        keep their relative sizes.
-      kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
-      max_iter: The most L-BFGS iterations for the hyperparameters.
-      fine_tune_steps: The most Adam steps. None grows with the labels: 60 for a few, 200 for 1,000, 2,250 for 60,000.
-      fine_tune_rate: Adam's rate. It falls to zero over the second half of the steps.
-      fine_tune_batch_size: The labels whose evidence each step follows. None is all of them, as in the paper.
-      fine_tune_dropout: The fraction of inputs dropped in each step. None is 0.25 for words, at most that for
-        images and signals, and for a table 0, as in the paper.
-      fine_tune_adversarial: ε: each step sees x moved by ε‖x‖ in its worst direction. None follows the distance
-        between unlike targets for images and signals, and is otherwise 0, as in the paper.
-      validation_fraction: The share of labels in each held-out fold. Folds stop fine-tuning, and calibrate it and ARD.
-        With 0, as in the paper, every step is taken and nothing is calibrated.
-      precision: Of the GP algebra. "auto" is float64, or float32 on a TPU. Networks always use float32.
-        A fitted model keeps its precision.
-      random_state: The seed for folds and fine-tuning.
-      checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
-      verbose: Show progress on stderr.
 
-    Attributes:
-      network_: The network before fine-tuning, or None.
-      stack_: The `rbm.Stack` after fine-tuning. A plain GP's has no layers.
-      head_: What lies between `stack_` and the kernel: a student's last layer, a graph, or None.
-      semi_supervised_: Whether fine-tuning on the unlabelled rows was `used`, the `reason`, and the held-out
-        losses. None if there were no such rows, or it was turned off.
-      scaling_: `apply(X)` scales raw inputs for `stack_`.
-      recipe_: The arguments as the fit resolved them, by name.
-      kind_of_data_: What the inputs were taken for.
-      hyperparameters_: Has `kernel(x, z)` and `noise`, and for the Gaussian kernel `alpha` and `beta`. Regression
-        targets are standardised.
-      likelihood_: The fitted `gp.Likelihood`.
-      labelled_: What `update`, `suggest` and `leave_one_out` need of the labelled rows.
-      features_: The features of the labelled rows, or of the inducing points.
-      posterior_: The `gp.Posterior` on them; with more than two classes, one for each along a leading axis.
-      calibration_: The factors on the latent mean and variance, and the noise variance used in predictions.
-      residuals_: For a regression on a student, its held-out errors in standard deviations, which set the width of
-        `predict_interval`. Otherwise None.
-      log_evidence_: log p(y | X) of the final kernel.
-      jitter_: What had to be added to the diagonal.
-      n_iter_: The evaluations of the evidence that L-BFGS took.
-      n_steps_: The fine-tuning steps taken.
-      held_out_loss_: The mean squared error, or Brier score, on the folds after each tenth of the steps.
-    """
-
-
-@dataclasses.dataclass(eq=False, repr=False)
-class BaseGP(FittedGP, Estimator):
+class BaseGP(FittedGP, Estimator, GPArguments):
     """A Gaussian process on raw inputs or on the features of a network."""
 
     # With scikit-learn's metadata routing on, a search hands these to `fit` unasked.
@@ -110,30 +49,6 @@ class BaseGP(FittedGP, Estimator):
     _PAPER: ClassVar = {k: v for k, v in deep_kernel.PAPER._asdict().items() if k != "fine_tune_rate"} | {
         "semi_supervised": False
     }
-
-    network: DBN | RBMClassifier | FrozenEstimator | None = None
-    fine_tune: bool = True
-    ard: bool = False
-    _: dataclasses.KW_ONLY
-    kernel: str | gp.Kernel = "gaussian"
-    recipe: Literal["auto", "paper"] = "auto"
-    semi_supervised: bool = True
-    semi_supervised_steps: Count | None = None
-    n_inducing: Count | None = None
-    ard_spread: Positive | None = 1.5
-    standardize: bool = True
-    kind_of_data: KindOfData = "auto"
-    max_iter: Natural = 50
-    fine_tune_steps: Count | None = None
-    fine_tune_rate: Positive = 0.003
-    fine_tune_batch_size: Count | None = 128
-    fine_tune_dropout: Fraction | None = None
-    fine_tune_adversarial: Weight | None = None
-    validation_fraction: Fraction = 0.2
-    precision: Literal["auto", "float32", "float64"] = "auto"
-    random_state: int | None = 0
-    checkpoint_dir: str | None = None
-    verbose: bool = False
 
     def _likelihood(self) -> gp.Likelihood:
         raise NotImplementedError

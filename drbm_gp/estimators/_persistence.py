@@ -20,6 +20,7 @@ from drbm_gp.deep_kernel.graphs import WithCoordinates
 from drbm_gp.deep_kernel.model import Then
 from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.estimators._base import thawed
+from drbm_gp.estimators._data.coding import Coding
 from drbm_gp.estimators._data.scaling import Scaling
 from drbm_gp.estimators._decisions import Labelled
 from drbm_gp.estimators._fitted import AnyHyperparameters, Hyperparameters
@@ -36,6 +37,9 @@ _CLASSES: dict[str, type] = {
     "Bernoulli": rbm.Bernoulli,
     "Gaussian": rbm.Gaussian,
     "Poisson": rbm.Poisson,
+    "Categorical": rbm.Categorical,
+    "Mixed": rbm.Mixed,
+    "Coding": Coding,
     "RBM": rbm.Params,
     "Stack": rbm.Stack,
     "ClassRBM": classrbm.Params,
@@ -79,7 +83,7 @@ _ALL, _GP = (
     dict.fromkeys(["head_", "semi_supervised_", "residuals_", "likelihood_", "labelled_"]),
 )
 _SINCE: dict[str, dict[str, Any]] = {
-    "DBN": _ALL,
+    "DBN": _ALL | {"data_mean_": None, "chains_": None},
     "GPClassifier": _ALL | _GP,
     "GPRegressor": _ALL | _GP | {"target_names_": None},
     "RBMClassifier": _ALL | {"temperature_": 1.0, "semi_supervised_": None},

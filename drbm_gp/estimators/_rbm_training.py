@@ -57,8 +57,8 @@ def make_job(recipe: Bunch, data: Data, n_outputs: int, exact: bool | None, row_
     init_key, train_key = jax.random.split(random_key(recipe.random_state))
     sources, steps = data.sources, steps_per_epoch(data.sources, recipe.batch_size)
     inputs, units, sampling = data.unlabelled or data.labelled[0], data.scaling.units, bool(recipe.sampled_columns)
-    if sampling and data.scaling.visible == "gaussian":
-        raise ValueError("sampled_columns is for sparse binary data or counts, not for Gaussian units")
+    if sampling and data.scaling.visible not in ("bernoulli", "poisson"):
+        raise ValueError("sampled_columns is for sparse binary data or counts, not for other units")
     sample = inputs.sparse(thin(np.arange(len(inputs)), 10_000)) if sampling else inputs.spread(10_000)
     schedule = float(recipe.anneal), float(recipe.epochs * steps)
     objective = _objective(recipe, data, exact)
@@ -139,5 +139,5 @@ def usual_choices(recipe: Bunch, rules: Rules, data: Data) -> dict[str, Any]:
         # Longer training on text memorises rare words, such as names, which later documents no longer use.
         "epochs": enough_epochs(steps, 12, 700) if words else enough_epochs(steps, 20),
         "learning_rate": rate if recipe.optimizer == "adam" else 0.05,
-        "mean_field": data.scaling.visible != "bernoulli" and not recipe.persistent,
+        "mean_field": data.scaling.visible not in ("bernoulli", "categorical") and not recipe.persistent,
     }

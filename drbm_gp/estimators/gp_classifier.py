@@ -1,6 +1,5 @@
 """Gaussian-process classification as a scikit-learn estimator."""
 
-import dataclasses
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,13 +8,12 @@ from jaxtyping import Float, Int
 from sklearn.base import ClassifierMixin
 
 from drbm_gp import deep_kernel, gp
+from drbm_gp._arguments.gps import GPClassifierArguments
 from drbm_gp.engine.job import Plan
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.targets import encode_classes, more_classes
 from drbm_gp.estimators._data.versions import without_noise
-from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
-from drbm_gp.estimators._settings import Natural, Positive
-from drbm_gp.gp.links import Link
+from drbm_gp.estimators._gp import BaseGP
 
 
 class Probabilities:
@@ -31,21 +29,8 @@ class Probabilities:
         return self.classes_[best]
 
 
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class GPClassifier(Probabilities, ClassifierMixin, BaseGP):
-    __doc__ = f"""GP classification by expectation propagation, on raw inputs or on a network's fine-tuned features.
-
-    More than two classes get a latent function each, against the rest, on one shared kernel and network.
-
-    Args:
-      likelihood: "logistic", as in the paper, or "probit".
-      fine_tune_gibbs_steps: Each step replaces most of its rows by what the pretrained network draws this many Gibbs
-        steps away from them. None is 3 for a `DBN` on data such as images or words, and otherwise 0, as in the
-        paper.{ARGUMENTS}"""
-
-    likelihood: Link = "logistic"
-    fine_tune_rate: Positive = 0.001
-    fine_tune_gibbs_steps: Natural | None = None
+class GPClassifier(Probabilities, ClassifierMixin, BaseGP, GPClassifierArguments):
+    __doc__ = GPClassifierArguments.__doc__
 
     _migrate: ClassVar = without_noise
 

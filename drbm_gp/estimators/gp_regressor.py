@@ -1,7 +1,6 @@
 """Gaussian-process regression as a scikit-learn estimator."""
 
-import dataclasses
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -9,28 +8,23 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from drbm_gp import deep_kernel, gp
+from drbm_gp._arguments.gps import GPRegressorArguments
 from drbm_gp.deep_kernel import targets
 from drbm_gp.deep_kernel.conditioning import embed
 from drbm_gp.engine.job import Plan
 from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.targets import check_noise, check_targets
 from drbm_gp.estimators._decisions import whole
-from drbm_gp.estimators._gp import ARGUMENTS, BaseGP
+from drbm_gp.estimators._gp import BaseGP
 from drbm_gp.estimators._regression import Regression
 from drbm_gp.gp.multitarget import Correlated
 from drbm_gp.gp.noise import KnownNoise, StudentT
 
 
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class GPRegressor(RegressorMixin, BaseGP, Regression):
-    __doc__ = f"""GP regression, on raw inputs or on the fine-tuned features of a network.
-
-    Args:
-      likelihood: "gaussian", or "student_t", under which wild targets do no harm.{ARGUMENTS}"""
+class GPRegressor(RegressorMixin, BaseGP, Regression, GPRegressorArguments):
+    __doc__ = GPRegressorArguments.__doc__
 
     __metadata_request__fit: ClassVar = {"groups": True, "X_unlabeled": True, "noise": True}
-
-    likelihood: Literal["gaussian", "student_t"] = "gaussian"
 
     def _likelihood(self) -> gp.Likelihood:
         return gp.likelihoods.Gaussian()

@@ -1,7 +1,7 @@
 """The classification RBM as a scikit-learn estimator."""
 
 import dataclasses
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,121 +14,25 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, rbm
+from drbm_gp._arguments.networks import RBMClassifierArguments
 from drbm_gp._pytrees import Module
 from drbm_gp.deep_kernel.calibration import temperature
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows, map_rows
 from drbm_gp.estimators._base import Network
-from drbm_gp.estimators._data.kinds import KindOfData
 from drbm_gp.estimators._data.rules import Rules
-from drbm_gp.estimators._data.scaling import Family
 from drbm_gp.estimators._data.targets import check_label_sets, class_indices, encode_classes, is_label_sets
 from drbm_gp.estimators._rbm_training import Data, as_a_student, hold_out, make_job, usual_choices
-from drbm_gp.estimators._settings import Count, Fraction, Positive, Share, Weight, random_key
+from drbm_gp.estimators._settings import random_key
 from drbm_gp.training.column_sampling import transposed
 
 _MOST_EXACT_LABELS = 6
 
 
-@dataclasses.dataclass(eq=False, repr=False)
-class RBMClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Network):
-    """An RBM over inputs and classes, trained on L_disc + α·L_gen + β·L_unsup or on parts of it.
-
-    A matrix y of 0 and 1, with NaN for what is missing, gives a multi-label model: its columns share the hidden
-    layer, and `predict` and `predict_proba` have a column for each.
-
-    Args:
-      n_hidden: The number of hidden units.
-      objective: "hybrid" is L_disc + α·L_gen; "discriminative" and "generative" are each term alone.
-      alpha: α, the weight of the generative term in the hybrid objective.
-      beta: β, the weight of the unlabelled term, which is used whenever there are unlabelled rows.
-      delta: δ, which is taken off the hidden biases after every update to make the units sparse.
-      self_training: The weight of a discriminative term on the unlabelled rows, with labels that the model draws
-        for them in the proportions of the real ones. It needs `dropout`, and helps most on text.
-      semi_supervised: Train a second time, with soft labels for the unlabelled rows from their graph, and keep that
-        model unless the validation labels prefer the first. It is for classes, without `sampled_columns`.
-      visible: The family of the input units. "auto" chooses from the data, and scales it to suit.
-      recipe: "paper" is the published procedure: SGD on one row at a time, with none of our additions.
-        It sets only the arguments that stand at their defaults.
-      kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
-      epochs: The most passes over the labelled or the unlabelled rows, whichever are more. None is 20, or as many
-        as make 1,500 updates; for sparse data such as words, 12 and 700.
-      batch_size: The most labelled rows, and unlabelled rows, in an update. Gradients are averaged over them.
-      optimizer: "adam", "momentum" or "sgd".
-      learning_rate: λ, the optimiser's rate. None is 0.17/√columns for Adam, at most 0.01 and for words at least
-        0.0024, and 0.05 for the others.
-      anneal: The last fraction of the updates, over which the rate and δ fall to zero.
-      weight_decay: On W and U.
-      dropout: The fraction of inputs dropped in the discriminative term. None is 0.5 for words, at most 0.15 for
-        images, as `n_hidden` and the distance between their classes allow, and otherwise 0.
-      adversarial: ε: the discriminative term sees each x moved by ε‖x‖ in its worst direction. None follows the
-        distance between the classes of images, and is otherwise 0.
-      averaging: The decay of the moving average of the parameters, which is the model. 0 keeps none.
-      hidden_bias: The initial hidden bias.
-      generative_share: The share of each mini-batch from which the hybrid objective estimates L_gen.
-      cd_steps: The k of CD-k.
-      persistent: Persistent CD: the chains carry on between updates. They mix slowly over classes, so that this
-        classifies worse than CD at the default rate.
-      mean_field: Reconstruct inputs with E[x | h] rather than with a sample. None samples Bernoulli units,
-        and all units if `persistent`.
-      sampled_columns: For wide, sparse inputs: an update touches only the columns that its rows use and about this
-        many others, so that its cost follows the non-zeros. There is then no `averaging`. None touches all.
-      inference: For several labels. "exact" sums over their 2ᴸ sets; "auto" does so for up to 6 labels.
-      validation_fraction: The share of labels held out to choose the best epoch and `temperature_`, unless `fit` is
-        given others.
-      calibrate: Fit `temperature_` on the validation labels.
-      patience: Stop after this many epochs without a lower validation error. None runs them all.
-      random_state: The seed.
-      checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
-      verbose: Show progress on stderr.
-
-    Attributes:
-      params_: The `classrbm.Params`, for use with the pure functions on scaled inputs.
-      scaling_: The chosen family, `visible` and `units`; `apply(X)` scales raw inputs for it.
-      recipe_: The arguments as the fit resolved them, by name.
-      kind_of_data_: What the inputs were taken for.
-      temperature_: Divides the log odds of `params_` in the predicted probabilities. 1 without validation labels.
-      semi_supervised_: Whether the soft labels were `used`, the `reason`, and the validation errors. None if there
-        were no unlabelled rows, or it was turned off.
-      classes_: The labels, in the order of the class indices; or the names or numbers of y's columns.
-      multilabel_: Whether y was a matrix.
-      best_epoch_: The epoch whose parameters were kept.
-      history_: The "log_loss" on the training labels and the "validation_error" of each epoch.
-    """
-
-    n_hidden: Count = 1500
-    objective: Literal["hybrid", "discriminative", "generative"] = "hybrid"
-    _: dataclasses.KW_ONLY
-    recipe: Literal["auto", "paper"] = "auto"
-    alpha: Weight = 0.01
-    beta: Weight = 0.1
-    delta: Weight = 0.0
-    self_training: Weight = 0.0
-    semi_supervised: bool = True
-    visible: Family = "auto"
-    kind_of_data: KindOfData = "auto"
-    epochs: Count | None = None
-    batch_size: Count = 200
-    optimizer: Literal["adam", "momentum", "sgd"] = "adam"
-    learning_rate: Positive | None = None
-    anneal: Fraction = 0.5
-    weight_decay: Weight = 0.0
-    dropout: Fraction | None = None
-    adversarial: Weight | None = None
-    averaging: Fraction = 0.99
-    hidden_bias: float = -2.0
-    generative_share: Share = 0.25
-    cd_steps: Count = 1
-    persistent: bool = False
-    mean_field: bool | None = None
-    sampled_columns: Count | None = None
-    inference: Literal["auto", "exact", "mean_field"] = "auto"
-    validation_fraction: Fraction = 0.1
-    calibrate: bool = True
-    patience: Count | None = None
-    random_state: int | None = 0
-    checkpoint_dir: str | None = None
-    verbose: bool = False
+class RBMClassifier(
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Network, RBMClassifierArguments
+):
+    __doc__ = RBMClassifierArguments.__doc__
 
     _PAPER: ClassVar = (
         {"optimizer": "sgd", "batch_size": 1}

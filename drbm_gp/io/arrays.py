@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse
 
 from drbm_gp.io import limits
+from drbm_gp.io.alignments import is_fasta
 from drbm_gp.io.cells import parse_number
 from drbm_gp.io.idx import is_idx, parse_idx
 from drbm_gp.io.names import listing, suggest
@@ -30,7 +31,8 @@ _USUAL_NAMES = ("X", "x", "data", "features")
 class Matrix:
     """The examples of an array file, one to a row, and the file's other arrays by name.
 
-    In an svmlight file, column j of `values` is feature j, and the file does not tell its true width.
+    In an svmlight file, column j of `values` is feature j, and the file does not tell its true width. An
+    alignment has the `titles` of its records.
     """
 
     path: Path
@@ -38,6 +40,7 @@ class Matrix:
     others: dict[str, Any] = field(default_factory=dict)
     svmlight: bool = False
     names: None = None
+    titles: list[str] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,6 +66,8 @@ def file_format(file: Any, path: Path) -> str:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
     if suffix in ("npy", "npz", "mat"):
         return suffix
+    if is_fasta(head, suffix):
+        return "fasta"
     first = re.search(rb"^[^#\r\n].*", head, re.MULTILINE)
     sparse_text = first and re.match(rb"[-+.,\deE]+([ \t]+(qid|\d+):|\s*$)", first[0])
     whole = head if len(head) < 1 << 16 else head.rpartition(b" ")[0]

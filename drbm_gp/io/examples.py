@@ -53,6 +53,7 @@ class Reader:
         drop_incomplete: Whether to leave out the rows of a table that lack a feature, or else refuse the file.
         keep_missing: Whether to hand a missing feature on as NaN, unless its row is left out.
         keep: Columns to copy beside predictions. In training they are not features.
+        coded: Whether text columns and alignments become codes, and not one-hot; with None, only alignments.
     """
 
     dialect: Dialect = field(default_factory=Dialect)
@@ -63,11 +64,12 @@ class Reader:
     drop_incomplete: bool = False
     keep_missing: bool = False
     keep: Sequence[str] = ()
+    coded: bool | None = False
 
     def unlabeled(self, path: File) -> tuple[Any, Schema]:
         """The features of a file that has no targets, and the schema by which to read others like it."""
         source = self._open(path)
-        schema = infer_schema(source, _columns(source, [*self.ignore, *self.keep]), _columns(source, self.categorical))
+        schema = self._infer(source, _columns(source, [*self.ignore, *self.keep]))
         return self._encode(schema, source, schema.positions)[0], dataclasses.replace(
             schema, **self._remembered(source)
         )
@@ -118,10 +120,7 @@ class Reader:
                 warnings.warn(f"{labels or path}: {label!r} counts as a class; {remedy}", stacklevel=2)
 
         inherited = schema is not None
-        if schema is None:
-            schema = infer_schema(source, exclude, _columns(source, self.categorical))
-        else:
-            schema = _inherit(schema, source, exclude)
+        schema = self._infer(source, exclude) if schema is None else _inherit(schema, source, exclude)
         schema = dataclasses.replace(schema, **remembered, **self._remembered(source))
         extra = []
         if unlabeled is not None:
@@ -157,11 +156,19 @@ class Reader:
         if identify and not keep and source.names:
             used = {*columns, *_known_columns(source, schema.targets or [schema.target])}
             keep = [j for j in range(source.shape[1]) if j not in used]
+        if isinstance(source, Matrix) and source.titles:
+            return X, kept, {"id": np.array(source.titles)}
         if isinstance(source, Matrix):
             values = scipy.sparse.csr_array(source.values[:, keep]).toarray() if keep else np.empty((0, 0))
             return X, kept, dict(zip(map(str, keep), values.T, strict=True))
         copies = {source.title(j): spread(as_typed(source.columns[j]), source.filled, "") for j in keep}
         return X, spread(kept, source.filled, False), copies
+
+    def with_gaps(self, path: File, schema: Schema) -> tuple[Any, Source, list[int]]:
+        """The features of every row, with NaN for what is missing; the file as it was typed; and their columns."""
+        source = self._open(path, schema, typed=[UNEXPECTED, *(schema.names or map(str, range(schema.width)))])
+        columns = _features(schema, source, _columns(source, self.ignore))
+        return encode(schema, source, columns, allow_missing=True), source, columns
 
     def test(
         self,
@@ -180,6 +187,10 @@ class Reader:
         columns = _features(schema, source, _columns(source, self.ignore) | taken)
         X, rows, _ = self._split(schema, source, columns, labelled, "are left out")
         return Examples(schema, X, y[rows])
+
+    def _infer(self, source: Source, exclude: set[int]) -> Schema:
+        schema = infer_schema(source, exclude, _columns(source, self.categorical))
+        return dataclasses.replace(schema, coded=schema.sequences if self.coded is None else self.coded)
 
     def _split(
         self, schema: Schema, source: Source, columns: list[int], labelled: np.ndarray, fate: str
@@ -290,7 +301,15 @@ def _inherit(schema: Schema, source: Source, exclude: set[int]) -> Schema:
     columns = _features(schema, source, exclude)
     names = schema.names or (source.names and [source.names[j] for j in columns])
     svmlight = isinstance(source, Matrix) and source.svmlight
-    return Schema(source.shape[1], columns, names, schema.categories, svmlight=svmlight)
+    return Schema(
+        source.shape[1],
+        columns,
+        names,
+        schema.categories,
+        svmlight=svmlight,
+        coded=schema.coded,
+        sequences=schema.sequences,
+    )
 
 
 def _features(schema: Schema, source: Source, exclude: set[int]) -> list[int]:

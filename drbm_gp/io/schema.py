@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from drbm_gp.io.alignments import one_hot
 from drbm_gp.io.arrays import Matrix, check_finite
 from drbm_gp.io.cells import TEXT, is_limit, is_missing, is_quantity, parse_numbers
 from drbm_gp.io.names import fold, listing, match, suggest
@@ -40,6 +41,8 @@ class Schema:
         svmlight: Whether `positions` are the feature numbers of an svmlight file.
         missing: The user's own spellings of a missing value.
         keep: The columns to copy beside predictions.
+        coded: Whether a text feature is one column of codes, for categorical units, and not one-hot.
+        sequences: Whether the features are the sites of an alignment.
     """
 
     width: int
@@ -52,6 +55,8 @@ class Schema:
     targets: list[str] | None = None
     missing: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
+    coded: bool = False
+    sequences: bool = False
 
     @property
     def typed(self) -> list[str]:
@@ -83,7 +88,7 @@ def infer_schema(source: Source, exclude: Collection[int] = (), categorical: Col
             raise ValueError(f"--categorical applies to tables, and {source.path} is an array file")
         if source.svmlight and len(positions) > 1 and not (source.values.indices == 0).any():
             positions = [j for j in positions if j > 0]
-        return Schema(source.shape[1], positions, svmlight=source.svmlight)
+        return Schema(source.shape[1], positions, svmlight=source.svmlight, sequences=bool(source.titles))
     categories = {
         i: _categories(source, j, forced=j in categorical)
         for i, j in enumerate(positions)
@@ -119,6 +124,8 @@ def find_features(schema: Schema, source: Source, exclude: Collection[int] = ())
     alone; columns in `exclude` are not counted as features.
     """
     width, count = source.shape[1], len(schema.positions)
+    if schema.sequences and not getattr(source, "titles", None):
+        raise ValueError(f"the model takes aligned sequences, and {source.path} is no FASTA or A2M file")
     if schema.names is not None and source.names is not None:
         found = match(schema.names, source.names)
         if absent := [name for name, j in zip(schema.names, found, strict=True) if j is None]:
@@ -149,11 +156,21 @@ def encode(schema: Schema, source: Source, columns: Sequence[int], allow_missing
     if isinstance(source, Matrix):
         if schema.categories:
             raise ValueError(f"the model has text columns, which {source.path} cannot hold; give a table")
+        if source.titles and schema.sequences and not schema.coded:
+            return one_hot(source.values[:, columns])
+        if source.titles and not allow_missing:
+            for row, site in np.argwhere(np.isnan(source.values[:, columns]))[:1]:
+                where = f"{source.path}, record {source.titles[row]!r}, site {columns[site] + 1}"
+                raise ValueError(f"{where}: the residue is unknown; `drbm-gp impute` can fill it in")
         return _select(source, list(columns), allow_missing)
     blocks, names = [], []
     for i, j in enumerate(columns):
         name = schema.names[i] if schema.names else str(schema.positions[i])
-        if i in schema.categories:
+        if i in schema.categories and schema.coded:
+            block = _one_hot(source, j, schema.categories[i], allow_missing)
+            blocks.append(np.where(block.sum(axis=1) == 1, block.argmax(axis=1), np.nan))
+            names.append(name)
+        elif i in schema.categories:
             blocks.append(_one_hot(source, j, schema.categories[i], allow_missing))
             names += [f"{name}={value}" for value in schema.categories[i]]
         else:
@@ -161,6 +178,19 @@ def encode(schema: Schema, source: Source, columns: Sequence[int], allow_missing
             names.append(name)
     X = np.vstack([block.T for block in blocks]).T
     return X if schema.names is None else pd.DataFrame(X, columns=names, copy=False)
+
+
+def decode(schema: Schema, X: np.ndarray) -> list[np.ndarray]:
+    """The inverse of `encode`: a column for each feature. Of one-hot columns, the highest gives the category."""
+    columns, start = [], 0
+    for values in map(schema.categories.get, range(len(schema.positions))):
+        block = X[:, start : (start := start + (1 if values is None or schema.coded else len(values)))]
+        codes = block[:, 0] if values is None or schema.coded else block.argmax(axis=1)
+        if values is not None:
+            columns.append(np.array(values, TEXT)[codes.astype(int)])
+        else:
+            columns.append(codes if np.any(codes % 1) or np.abs(codes).max() > 2**53 else codes.astype(int))
+    return columns
 
 
 def warn_if_alike(values: Collection[str], where: str) -> None:
@@ -211,6 +241,8 @@ def _categories(table: Table, column: int, forced: bool) -> list[str]:
         )
     warn_if_alike(values, where)
     logger.info("%s: one-hot encoded as %s", where, listing(values))
+    for value in {"NA", "N/A", "NaN", "?"}.intersection(values):
+        logger.info("%s: %r counts as a category; --missing=%s takes it for a gap", where, value, shlex.quote(value))
     return values
 
 

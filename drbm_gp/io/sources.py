@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from drbm_gp.io.alignments import parse_alignment
 from drbm_gp.io.arrays import Matrix, file_format, read_matrix
 from drbm_gp.io.delimited import Dialect, parse_table
 from drbm_gp.io.parquet import read_parquet
@@ -37,7 +38,12 @@ def read_source(
     """
     path, dialect = Path(path), dialect or Dialect()
     with unpacked(path) as file:
-        if (kind := file_format(file, path)) not in TABLES:
+        if (kind := file_format(file, path)) == "fasta":
+            if transpose:
+                raise ValueError(f"--transpose applies to array files, and {path} is an alignment")
+            titles, codes = parse_alignment(read_lines(file, path, dialect.encoding), path)
+            return Matrix(path, codes, titles=titles)
+        if kind not in TABLES:
             return read_matrix(file, path, kind, array, transpose, dialect.missing)
         if transpose:
             raise ValueError(f"--transpose applies to array files, and {path} is a table")

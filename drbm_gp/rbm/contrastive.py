@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp.rbm.checks import check_shapes
-from drbm_gp.rbm.model import Hidden, Params, hidden_mean, visible_mean
+from drbm_gp.rbm.model import Hidden, Params, free_energy, hidden_mean, visible_mean
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
@@ -102,6 +102,14 @@ def contrast(
     x = jnp.concatenate([data, recon])
     h = signed[:, None] * jnp.concatenate([hidden_mean(params, v, units) for v in (data, recon)])
     return statistics(params, x, h, signed, units)
+
+
+def variance_gradient(
+    params: Params, data: VisibleRows, recon: VisibleRows, weights: RowWeights, units: Units
+) -> Units:
+    """`contrast` for the log σ of Gaussian units, in place of their σ: −∂F/∂log σᵢ = (xᵢ − bᵢ)²/σᵢ² − zᵢ(Wᵀh)ᵢ."""
+    slope = jax.grad(lambda u: weights @ (free_energy(params, recon, u) - free_energy(params, data, u)))(units)
+    return jax.tree.map(jnp.multiply, slope, units)
 
 
 def cd_gradient(

@@ -15,7 +15,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.contrastive import VisibleRows, gibbs_step
 from drbm_gp.rbm.model import Params, free_energy, hidden_input
-from drbm_gp.rbm.units import BERNOULLI, Bernoulli, Poisson, Units, VisibleBias
+from drbm_gp.rbm.tempering import tempered
+from drbm_gp.rbm.units import BERNOULLI, Bernoulli, Units, VisibleBias, exactly_sampled
 
 _MOST_TO_ENUMERATE, _CHUNK_BITS = 30, 10
 
@@ -72,7 +73,7 @@ def ais(
     check_shapes("hidden visible, visible?, hidden, visible, ?", **params._asdict(), base=base, length=length)
     start_key, key = jax.random.split(key)
     field = jnp.zeros((chains, len(base)), base.dtype)
-    x = _exact(units).sample(start_key, units.mean(base, field, jnp.full(1, length, base.dtype)))
+    x = exactly_sampled(units).sample(start_key, units.mean(base, field, jnp.full(1, length, base.dtype)))
     log_ratio, *spread = _anneal(key, params, base, x, units, _temperatures(steps))
     return Estimate(_base_log_partition(params, base, units, length) + log_ratio, *spread)
 
@@ -114,11 +115,6 @@ def _temperatures(steps: int) -> Float[Array, " steps+1"]:
     return jnp.sin(jnp.linspace(0, jnp.pi / 2, steps + 1))
 
 
-def _exact(units: Units) -> Units:
-    """The family with a sampler that leaves the model's distribution unchanged."""
-    return Poisson("multinomial") if isinstance(units, Poisson) else units
-
-
 def _base_log_partition(params: Params, base: VisibleBias, units: Units, length: float | Array) -> Float[Array, ""]:
     return units.log_normalizer(base, jnp.zeros_like(base), length) + len(params.c) * math.log(2)
 
@@ -128,13 +124,10 @@ def _anneal(
 ) -> Estimate:
     """The log of the ratio of the last model's Z to the first's."""
 
-    def at(beta: Float[Array, ""]) -> Params:
-        return Params(beta * params.W, base + beta * (params.b - base), beta * params.c)
-
     def step(k: Int[Array, ""], state: tuple[VisibleRows, Array]) -> tuple[VisibleRows, Array]:
-        (x, log_w), before, after = state, at(betas[k]), at(betas[k + 1])
+        (x, log_w), before, after = state, tempered(params, base, betas[k]), tempered(params, base, betas[k + 1])
         log_w += free_energy(before, x, units) - free_energy(after, x, units)
-        return gibbs_step(jax.random.fold_in(key, k), after, x, _exact(units)), log_w
+        return gibbs_step(jax.random.fold_in(key, k), after, x, exactly_sampled(units)), log_w
 
     betas = betas.astype(base.dtype)
     _, log_w = jax.lax.fori_loop(0, len(betas) - 1, step, (x, jnp.zeros(len(x), x.dtype)))

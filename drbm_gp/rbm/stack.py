@@ -6,7 +6,7 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp.rbm.contrastive import gibbs_chain
-from drbm_gp.rbm.model import Params, hidden_mean, visible_mean
+from drbm_gp.rbm.model import Hidden, Params, hidden_mean, visible_mean
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
@@ -48,12 +48,23 @@ def sample(key: PRNGKeyArray, stack: Stack, start: Visible, *, k: int = 1000, me
     p(v | h). With `mean_field` the last of these draws is replaced by its mean. Documents are as long as
     those in `start`.
     """
+    return _sample(key, stack, features(Stack(stack.layers[:-1], stack.units), start), start, k, mean_field)
+
+
+def sample_from(
+    key: PRNGKeyArray, stack: Stack, h: Hidden, like: Visible | None = None, *, k: int = 1000, mean_field: bool = False
+) -> Visible:
+    """`sample` with chains that set out from E[v | h], for states h of the top layer."""
+    v = visible_mean(stack.layers[-1], h, stack.units_of(len(stack.layers) - 1), like)
+    return _sample(key, stack, v, like, k, mean_field)
+
+
+def _sample(key: PRNGKeyArray, stack: Stack, v: Array, like: Visible | None, k: int, mean_field: bool) -> Visible:
     top = len(stack.layers) - 1
     chain_key, top_key, *keys = jax.random.split(key, top + 3)
-    v = features(Stack(stack.layers[:top], stack.units), start)
     v = gibbs_chain(chain_key, stack.layers[top], v, stack.units_of(top), k=k)
     v = sample_binary(top_key, hidden_mean(stack.layers[top], v, stack.units_of(top)))
     for i in range(top, -1, -1):
-        mean = visible_mean(stack.layers[i], v, stack.units_of(i), like=start)
+        mean = visible_mean(stack.layers[i], v, stack.units_of(i), like)
         v = stack.units_of(i).sample(keys[i], mean)
     return mean if mean_field else v

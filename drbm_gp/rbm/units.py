@@ -156,6 +156,11 @@ class Poisson(Module):
         return length * jax.nn.logsumexp(b + field, axis=-1) - gammaln(length + 1)
 
 
+def exactly_sampled(units: Units) -> Units:
+    """The family with a sampler that leaves the model's distribution unchanged."""
+    return Poisson("multinomial") if isinstance(units, Poisson) else units
+
+
 def _smallest(mean: VisibleBias) -> float:
     """Keeps the initial bias of a unit that is never on within reach of updates, yet adds few units to a row."""
     return min(1e-3, 5 / len(mean))

@@ -21,7 +21,9 @@ _MANIFEST = "run.safetensors"
 # The arguments that version 1 did not have, at the values under which it ran.
 _SINCE_VERSION_1 = {"kernel": "gaussian", "kind_of_data": "auto", "recipe": "auto"}
 # Those that version 2 did not have, at their defaults. A run keeps the meaning that they had when it began.
-_SINCE_VERSION_2 = {"semi_supervised": "True", "semi_supervised_steps": "None", "likelihood": "gaussian"}
+_SINCE_VERSION_2 = {"semi_supervised": "True", "semi_supervised_steps": "None"}
+# Those that it did not have either, and under whose defaults it ran.
+_IMPLIED = {"likelihood": "gaussian", "centred": "None", "temperatures": "1", "learn_variance": "None"}
 
 
 class Stage:
@@ -70,7 +72,7 @@ def open_run(
       ValueError: the folder belongs to a run with other settings or data; the message names the difference.
     """
     folder = pathlib.Path(folder)
-    telling = sorted((k, v) for k, v in settings.items() if _SINCE_VERSION_2.get(k.split("__")[-1]) != v)
+    telling = sorted((k, v) for k, v in settings.items() if (_SINCE_VERSION_2 | _IMPLIED).get(k.split("__")[-1]) != v)
     own = folder / f"run-{hashlib.sha256(repr([telling, dict(data)]).encode()).hexdigest()[:12]}"
     if own.exists() or (shared and _differences(folder / _MANIFEST, settings, data) != []):
         folder = own
@@ -97,9 +99,7 @@ def _differences(manifest: pathlib.Path, settings: Mapping[str, str], data: Mapp
     if not manifest.exists():
         return None
     version, saved = archive.read_versioned(manifest, "checkpoint manifest")
-    then = saved["settings"]
-    if "likelihood" in settings:  # A regressor had no choice before version 3.
-        then.setdefault("likelihood", "gaussian")
+    then = {name: _IMPLIED[last] for name in settings if (last := name.split("__")[-1]) in _IMPLIED} | saved["settings"]
     if version == 1:
         then |= {
             name: _SINCE_VERSION_1[last] for name in settings if (last := name.split("__")[-1]) in _SINCE_VERSION_1

@@ -31,23 +31,21 @@ class LogLikelihood(NamedTuple):
 def log_likelihood(
     key: PRNGKeyArray, params: rbm.Params, units: rbm.Units, rows: Rows, chains: int, steps: int
 ) -> LogLikelihood:
-    """`DBN.log_likelihood` for rows that are checked and scaled."""
+    """`DBN.log_likelihood` of rows that are checked and scaled, in those units."""
     if isinstance(units, rbm.Poisson):
         raise ValueError("counts have a partition function for each length of document: use rbm.ais with a length")
     if chains < 2 or steps < 1:
         raise ValueError(f"annealing needs at least 2 chains and 1 step, not {chains} and {steps}")
-    params, binary = jax.device_put(params), isinstance(units, rbm.Bernoulli)
+    params = jax.device_put(params)
     data_key, forward_key, burn_key, reverse_key = jax.random.split(key, 4)
 
     def observed(x: np.ndarray) -> Array:
         nonlocal data_key
         data_key, key = jax.random.split(data_key)
-        return sample_binary(key, x) if binary else jax.numpy.asarray(x)
+        return _drawn(key, units, jax.numpy.asarray(x))
 
     energies = [_free_energy(params, observed(x), units) for x in rows.blocks(512)]
     unnormalised = -np.concatenate(energies).mean(dtype=float)
-    if not binary and rows.scale is not None:
-        unnormalised -= np.log(rows.scale).sum(where=np.isfinite(rows.scale))
     if len(params.c) <= _MOST_EXACT_UNITS:
         exact = float(unnormalised - rbm.log_partition(params, units))
         return LogLikelihood(exact, 0.0, exact, 0.0)
@@ -60,6 +58,14 @@ def log_likelihood(
     reverse = rbm.reverse_ais(reverse_key, params, base, start, units, steps=steps)
     _warn_of_disagreement(forward, reverse, *(np.asarray(-_free_energy(params, x, units)) for x in (start, scouts)))
     return LogLikelihood(*(float(v) for e in (forward, reverse) for v in (unnormalised - e.log_Z, e.standard_error)))
+
+
+def _drawn(key: PRNGKeyArray, units: rbm.Units, x: Array) -> Array:
+    """x with a bit drawn for each Bernoulli unit."""
+    if isinstance(units, rbm.Mixed):
+        blocks = jax.numpy.split(x, np.cumsum(units.widths[:-1]), axis=1)
+        return jax.numpy.hstack([_drawn(key, *pair) for pair in zip(units.parts, blocks, strict=True)])
+    return sample_binary(key, x) if isinstance(units, rbm.Bernoulli) else x
 
 
 def _scattered(key: PRNGKeyArray, n_hidden: int) -> Array:

@@ -8,7 +8,7 @@ import pytest
 from absl import flags
 
 from drbm_gp.cli.estimator_flags import arguments
-from drbm_gp.cli.models import ESTIMATORS
+from drbm_gp.cli.training_flags import EVERY_MODEL
 
 
 @pytest.fixture
@@ -19,19 +19,31 @@ def demo(monkeypatch):
     return module
 
 
-def test_the_overview_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "drbm_gp.cli", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
+@pytest.mark.parametrize(
+    ("line", "status", "said"),
+    [
+        ("--help", 0, "pretrain"),
+        ("fit --helpfull", 0, "--hidden_sizes"),
+        ("sample --help", 0, "--image_shape"),
+        ("fit --train=a.csv", 2, "--out must be given"),
+        ("fit --train=a.csv --out=b --model=gp_regressor --n_hidden=3", 2, "does not apply"),
+        ("pretrain --unlabeled=a.csv --out=b --epochs=many", 2, "whole number"),
+        ("sweep --model=dbn --train=a.csv --grid=epoch=1,2 --out=b", 2, "did you mean epochs"),
+    ],
+)
+def test_help_and_usage_errors_import_nothing_heavy(line, status, said):
+    command = [sys.executable, "-X", "importtime", "-m", "drbm_gp.cli", *line.split()]
+    result = subprocess.run(command, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "drbm_gp.cli.app" in imported
     assert not imported & {"jax", "sklearn", "pandas", "numpy"}
-    assert "pretrain" in result.stdout
+    assert result.returncode == status and said in result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("estimator", EVERY_MODEL.values())
 def test_help_lists_every_argument(cli, estimator):
     text = cli("fit --helpfull").out
-    for argument in estimator().get_params(deep=False):
+    for argument in vars(estimator()):
         assert f"--{argument}\n" in text or f"--[no]{argument}\n" in text or argument == "candidates"
     assert [argument.name for argument in arguments(estimator).values() if not argument.help] == []
     assert "train" not in flags.FLAGS

@@ -9,7 +9,7 @@ from drbm_gp import classrbm, rbm
 from drbm_gp.rbm.perturbations import Redraw, perturb
 from drbm_gp.training import Batch
 from drbm_gp.training.classification import Chains, ClassifierObjective, ValidationError, guess, sparse
-from drbm_gp.training.pretraining import ContrastiveDivergence
+from drbm_gp.training.contrastive import ContrastiveDivergence
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -1,4 +1,1 @@
-"""One module to a command, each with `USAGE`, `define_flags(values)` and `run(values)`.
-
-A new command is a module here and a line in `drbm_gp.cli.app.COMMANDS`.
-"""
+"""One module to a command, whose `run(values)` takes flags that `drbm_gp.cli.usage` has defined and checked."""

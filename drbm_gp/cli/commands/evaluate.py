@@ -7,30 +7,15 @@ from typing import Any
 from absl import flags
 
 from drbm_gp.cli import console
-from drbm_gp.cli.data_flags import define_reader_flags, define_target_flags, make_reader, target
-from drbm_gp.cli.models import load_model
-from drbm_gp.cli.parsing import UsageError, require, section
+from drbm_gp.cli.data_flags import target
+from drbm_gp.cli.models import load_model, make_reader
+from drbm_gp.cli.parsing import UsageError
 from drbm_gp.estimators import metrics
 from drbm_gp.io.schema import Schema
 from drbm_gp.io.targets import as_classes
 
-USAGE = "--model_file=MODEL --data=FILE"
-
-
-def define_flags(values: flags.FlagValues) -> None:
-    here = section(values, "Model and files")
-    flags.DEFINE_string("model_file", None, "A saved model or DBN.", **here)
-    flags.DEFINE_string("data", None, "The rows to score; by default the target is as in training.", **here)
-    flags.DEFINE_integer(
-        "ais_steps", 0, "For a DBN: estimate its lowest RBM's log-likelihood too.", lower_bound=0, **here
-    )
-    flags.DEFINE_integer("ais_chains", 100, "The chains of annealed importance sampling.", lower_bound=2, **here)
-    define_target_flags(values, "Model and files")
-    define_reader_flags(values, training=False)
-
 
 def run(values: flags.FlagValues) -> None:
-    require(values, "model_file", "data")
     model, schema = load_model(values.model_file)
     scores = (_predictive if hasattr(model, "predict") else _generative)(values, model, schema)
     print(json.dumps({name: value if math.isfinite(value) else None for name, value in scores.items()}, indent=2))
@@ -56,7 +41,7 @@ def _generative(values: flags.FlagValues, network: Any, schema: Schema) -> dict[
     if target(values) or values.labels:
         raise ValueError(f"{values.model_file} holds a network alone; give it to `drbm-gp fit` as --network")
     with console.unless_it_fails():
-        X = make_reader(values).features(values.data, schema)
+        X = make_reader(values, network).features(values.data, schema)
     scores = {"explained_variance": network.score(X)}
     if values.ais_steps:
         found = network.log_likelihood(X, chains=values.ais_chains, steps=values.ais_steps)

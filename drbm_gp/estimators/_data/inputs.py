@@ -8,25 +8,27 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from drbm_gp.engine.rows import Rows
+from drbm_gp.estimators._data.coding import Coding
 from drbm_gp.estimators._data.scaling import ROUNDING, Scaling, ranges
 
 _NAMED_COLUMNS = 3
 
 
 def check_matrix(estimator: BaseEstimator, X: Any, *, reset: bool = False, name: str = "X") -> Any:
-    """X as a finite array or CSR matrix with the estimator's columns. Memory-mapped arrays stay on disk."""
+    """X as an array or CSR matrix with the estimator's columns: finite, or NaN if it takes that. Maps stay on disk."""
     X = validate_data(estimator, named(estimator, X, reset), reset=reset, accept_sparse="csr", ensure_all_finite=False)
     values = X.data if scipy.sparse.issparse(X) else X
     # A sum is finite only if its terms are, and needs no copy; a sum that overflows finds nothing below.
     with np.errstate(over="ignore", invalid="ignore"):
         suspect = values.dtype.kind == "f" and not np.isfinite(values.sum())
     if suspect:
-        start = 0
+        start, gaps = 0, get_tags(estimator).input_tags.allow_nan
         for block in Rows((X,), dtype=np.float64).blocks():
-            for row, column in np.argwhere(~np.isfinite(block))[:1]:
+            for row, column in np.argwhere(np.isinf(block) if gaps else ~np.isfinite(block))[:1]:
                 raise ValueError(
                     f"{name} has {'NaN' if np.isnan(block[row, column]) else 'inf'} in row {start + row} of "
                     f"{_column(estimator, column)}: impute the value or drop the row"
@@ -44,6 +46,16 @@ def check_extra(estimator: BaseEstimator, X: Any, name: str) -> Any:
     return check_matrix(estimator, X, name=name)
 
 
+def check_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    """A weight for each row: none negative, and not all zero."""
+    weights = np.asarray(sample_weight, float)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight must have one value for each of the {rows} rows, not shape {weights.shape}")
+    if not (np.all(np.isfinite(weights) & (weights >= 0)) and weights.any()):
+        raise ValueError("sample_weight must be finite and not negative, and the weights must not all be zero")
+    return weights
+
+
 def checked_rows(estimator: BaseEstimator, X: Any, check_range: bool = True) -> Any:
     """New rows for a fitted estimator, checked."""
     check_is_fitted(estimator)
@@ -54,13 +66,16 @@ def checked_rows(estimator: BaseEstimator, X: Any, check_range: bool = True) -> 
     return X
 
 
-def check_support(estimator: BaseEstimator, scaling: Scaling, *parts: Any, slack: float = 1.0) -> None:
+def check_support(estimator: BaseEstimator, scaling: Scaling | Coding, *parts: Any, slack: float = 1.0) -> None:
     """Refuses rows that lie outside the range of the units by more than `slack` times its width."""
     if scaling.visible == "gaussian":
         return
     (low, high), (bottom, top) = ranges(*parts), (scaling.shift, scaling.shift + scaling.scale)
-    if scaling.visible == "bernoulli":
-        for j in np.flatnonzero(np.maximum(bottom - low, high - top) > slack * scaling.scale)[:1]:
+    if isinstance(scaling, Coding):
+        _check_levels(estimator, scaling, Rows(parts, dtype=np.float64))
+    if scaling.visible != "poisson":
+        binary = np.array(scaling.families) == "bernoulli" if isinstance(scaling, Coding) else True
+        for j in np.flatnonzero(binary & (np.maximum(bottom - low, high - top) > slack * scaling.scale))[:1]:
             raise ValueError(
                 f"{_column(estimator, j)} holds {high[j] if high[j] > top[j] else low[j]:g}, but Bernoulli units "
                 f"take values in [{bottom[j]:g}, {top[j]:g}]: rescale the data, or fit with visible='gaussian'"
@@ -73,13 +88,29 @@ def check_support(estimator: BaseEstimator, scaling: Scaling, *parts: Any, slack
             )
 
 
+def check_known(estimator: BaseEstimator, *parts: Any) -> None:
+    """Refuses a column without a single value."""
+    for j in np.flatnonzero(np.isnan(ranges(*parts)[0]))[:1]:
+        raise ValueError(f"{_column(estimator, j)} has no known value: leave it out")
+
+
+def _check_levels(estimator: BaseEstimator, coding: Coding, rows: Rows) -> None:
+    for block, (j, levels) in ((block, column) for block in rows.blocks() for column in enumerate(coding.levels)):
+        for value in () if levels is None else np.setdiff1d(block[:, j], levels)[:1]:
+            if not np.isnan(value):
+                raise ValueError(
+                    f"{_column(estimator, j)} holds {value:g}, which is not among its {len(levels)} categories in "
+                    "training: write NaN for it, or name the column's family in `visible` if it is a number"
+                )
+
+
 def warn_of_ignored_columns(estimator: BaseEstimator, scaling: Scaling, X: Any) -> None:
     """Names the columns that were constant in training, and have other values in X."""
     if not (ignored := np.flatnonzero(np.isinf(scaling.scale))).size:
         return
     was, (low, high) = scaling.shift[ignored], (bound[ignored] for bound in ranges(X))
     now = np.where(high - was > was - low, high, low)
-    if (moved := np.flatnonzero(~np.isclose(now, was, rtol=2 * ROUNDING, atol=1e-12))).size:
+    if (moved := np.flatnonzero(np.abs(now - was) > 2 * ROUNDING * np.abs(was) + 1e-12)).size:
         changes = [f"{_column(estimator, ignored[i])} was {was[i]:.9g} and is {now[i]:.9g}" for i in moved]
         more = f", and {len(moved) - _NAMED_COLUMNS} more" * (len(moved) > _NAMED_COLUMNS)
         warnings.warn(

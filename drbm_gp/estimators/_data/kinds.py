@@ -12,7 +12,6 @@ from jaxtyping import Float
 from drbm_gp.engine.rows import thin
 
 Kind: TypeAlias = Literal["table", "words", "images", "signals"]
-KindOfData: TypeAlias = Literal["auto", "table", "words", "images", "signals"]
 Sample: TypeAlias = Float[np.ndarray, "rows columns"]
 
 _PROBED_COLUMNS = 200

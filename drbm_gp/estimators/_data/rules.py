@@ -27,6 +27,8 @@ class Rules:
 
     # Whether unlabelled rows are given soft labels.
     teaches = True
+    # Whether persistent chains are centred unless told otherwise.
+    centres = True
 
     def survey(self, rows: Rows, visible: str, kind: str) -> tuple[Scaling, Kind]:
         """The scaling of raw rows, and their kind. Either argument may be "auto".

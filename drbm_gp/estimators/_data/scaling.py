@@ -1,6 +1,6 @@
 """The map from raw inputs to visible units."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -9,7 +9,6 @@ from jaxtyping import Bool, Float
 from drbm_gp import rbm
 from drbm_gp.engine.rows import Rows, as_dense
 
-Family: TypeAlias = Literal["auto", "bernoulli", "gaussian", "poisson"]
 Columns: TypeAlias = Float[np.ndarray, " columns"]
 
 _UNITS: dict[str, rbm.Units] = {"bernoulli": rbm.Bernoulli(), "gaussian": rbm.Gaussian(), "poisson": rbm.Poisson()}
@@ -62,15 +61,17 @@ def standard(rows: Rows, varies: Bool[np.ndarray, " columns"]) -> Scaling:
 
 
 def ranges(*parts: Any) -> tuple[Columns, Columns]:
-    """The least and the greatest value of each column."""
+    """The least and the greatest known value of each column."""
 
-    def dense(row: Any) -> Columns:
-        return np.ravel(as_dense(row)).astype(float)
+    def ends(part: Any) -> list[Columns]:
+        sparse = scipy.sparse.issparse(part)
+        found = (part.nanmin(axis=0), part.nanmax(axis=0)) if sparse else (np.fmin.reduce(part), np.fmax.reduce(part))
+        return [np.ravel(as_dense(row)).astype(float) for row in found]
 
     # In slices, because a sparse matrix is copied to be reduced over its rows.
     slices = [(part, slice(i, i + 50_000)) for part in parts for i in range(0, part.shape[0], 50_000)]
-    low, high = zip(*((dense(p[s].min(axis=0)), dense(p[s].max(axis=0))) for p, s in slices), strict=True)
-    return np.min(low, axis=0), np.max(high, axis=0)
+    low, high = zip(*(ends(part[rows]) for part, rows in slices), strict=True)
+    return np.fmin.reduce(low), np.fmax.reduce(high)
 
 
 def constant(sample: Float[np.ndarray, "rows columns"], low: Columns, high: Columns) -> Bool[np.ndarray, " columns"]:

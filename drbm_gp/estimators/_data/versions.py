@@ -15,7 +15,7 @@ from drbm_gp.estimators._data.scaling import Columns, Scaling, ranges, standard,
 
 
 class SecondRules(Rules):
-    teaches = False
+    teaches = centres = False
 
 
 class FirstRules(SecondRules):

@@ -1,8 +1,6 @@
 """What the automatic regressor and classifier share: taking a table as it comes, and the call to `auto`."""
 
-import dataclasses
 import sys
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +12,9 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from drbm_gp import gp
-from drbm_gp.auto.candidates import CANDIDATES, EFFORTS, Candidate, Effort
+from drbm_gp._arguments.annotations import check_settings
+from drbm_gp._arguments.automatic import AutoArguments
+from drbm_gp.auto.candidates import CANDIDATES, EFFORTS
 from drbm_gp.auto.fitting import choose, sensitivity
 from drbm_gp.auto.imputation import fit_factors
 from drbm_gp.auto.members import Problem, Targets
@@ -29,43 +29,16 @@ from drbm_gp.estimators._data.rules import Rules
 from drbm_gp.estimators._data.scaling import constant, ranges, uniform
 from drbm_gp.estimators._decisions import Decisions, Labelled, Outlook
 from drbm_gp.estimators._posterior import computing_in
-from drbm_gp.estimators._settings import check_settings, random_key, random_rng
+from drbm_gp.estimators._settings import random_key, random_rng
 from drbm_gp.estimators.dbn import DBN
 
 _FOLDS, _DRAWS, _SAMPLE_ROWS = 5, 8, 5000
 
-ARGUMENTS = """
-    X may be an array, a sparse matrix or a DataFrame, with missing values, and in a DataFrame text and dates.
 
-    Args:
-      effort: "low" tries a dozen cheap GPs. "medium" adds more views, the graph and ARD. "high" adds a DBN's
-        features, pretrained and fine-tuned, and takes minutes.
-      candidates: The `auto.Candidate`s to try, in place of `auto.CANDIDATES`.
-      random_state: The seed for folds and weights.
-      verbose: Show progress on stderr.
-
-    Attributes:
-      candidates_: A DataFrame of what was tried, the best first: its `held_out_score`, which is the RMSE or the error
-        rate, its `log_evidence`, the number of `labels` that it was fitted to, and its `weight`.
-      expected_error_: The same score for the whole, on labels that were kept from the choice of its weights.
-      expected_error_std_: The standard error of that.
-      feature_importances_: Each column's share of the variance of the predictions, from their slopes. Columns that
-        say the same share theirs.
-      kind_of_data_: What the inputs were taken for.
-    """
-
-
-@dataclasses.dataclass(eq=False, repr=False)
-class BaseAuto(Decisions, BaseEstimator):
+class BaseAuto(Decisions, BaseEstimator, AutoArguments):
     """A weighted mean of least-squares GPs."""
 
     __metadata_request__fit: ClassVar = {"groups": True, "X_unlabeled": True}
-
-    effort: Effort = "medium"
-    _: dataclasses.KW_ONLY
-    candidates: Sequence[Candidate] | None = None
-    random_state: int | None = 0
-    verbose: bool = False
 
     def _errors(self, mean: Targets, y: Targets) -> tuple[float, float]:
         """The score of predictions of standardised targets, and its standard error."""

@@ -8,10 +8,11 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 
 from drbm_gp import gp
+from drbm_gp._arguments.automatic import AutoGPClassifierArguments
 from drbm_gp.auto.members import Targets
 from drbm_gp.deep_kernel.calibration import temperature
 from drbm_gp.estimators._data.targets import encode_classes, more_classes
-from drbm_gp.estimators.automatic._base import ARGUMENTS, BaseAuto, raw
+from drbm_gp.estimators.automatic._base import BaseAuto, raw
 from drbm_gp.estimators.gp_classifier import Probabilities
 
 # Least squares on 0 and 1 gives log odds that are about this many times too small.
@@ -19,8 +20,7 @@ _SHARPNESS = 6.0
 
 
 class AutoGPClassifier(Probabilities, ClassifierMixin, BaseAuto):
-    __doc__ = f"""Classification that chooses and combines GPs on views of the inputs, with calibrated probabilities.
-    {ARGUMENTS}"""
+    __doc__ = AutoGPClassifierArguments.__doc__
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Learns views from X and `X_unlabeled`, and GPs on them from y. `groups` is as for `GPRegressor.fit`."""

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from drbm_gp import gp
+from drbm_gp._arguments.automatic import AutoGPRegressorArguments
 from drbm_gp.auto.members import Targets
 from drbm_gp.deep_kernel import diagnosis
 from drbm_gp.deep_kernel.calibration import Calibration, calibrate
@@ -14,15 +15,14 @@ from drbm_gp.deep_kernel.splitting import FEWEST_TO_HOLD_OUT
 from drbm_gp.estimators._data.targets import check_values
 from drbm_gp.estimators._decisions import whole
 from drbm_gp.estimators._regression import Predictions, Regression
-from drbm_gp.estimators.automatic._base import ARGUMENTS, BaseAuto, raw
+from drbm_gp.estimators.automatic._base import BaseAuto, raw
 
 # A target is wild if it lies beyond the middle 90% by this many times their range.
 _WILD = 4.0
 
 
 class AutoGPRegressor(RegressorMixin, BaseAuto, Regression):
-    __doc__ = f"""Regression that chooses and combines GPs on views of the inputs, with calibrated intervals.
-    {ARGUMENTS}"""
+    __doc__ = AutoGPRegressorArguments.__doc__
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Learns views from X and `X_unlabeled`, and GPs on them from y. `groups` is as for `GPRegressor.fit`.

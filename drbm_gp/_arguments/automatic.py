@@ -1,0 +1,48 @@
+"""The arguments of `AutoGPRegressor` and `AutoGPClassifier`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from drbm_gp._arguments.annotations import Instance
+
+_SHARED = """
+    X may be an array, a sparse matrix or a DataFrame, with missing values, and in a DataFrame text and dates.
+
+    Args:
+      effort: "low" tries a dozen cheap GPs. "medium" adds more views, the graph and ARD. "high" adds a DBN's
+        features, pretrained and fine-tuned, and takes minutes.
+      candidates: The `auto.Candidate`s to try, in place of `auto.CANDIDATES`.
+      random_state: The seed for folds and weights.
+      verbose: Show progress on stderr.
+
+    Attributes:
+      candidates_: A DataFrame of what was tried, the best first: its `held_out_score`, which is the RMSE or the error
+        rate, its `log_evidence`, the number of `labels` that it was fitted to, and its `weight`.
+      expected_error_: The same score for the whole, on labels that were kept from the choice of its weights.
+      expected_error_std_: The standard error of that.
+      feature_importances_: Each column's share of the variance of the predictions, from their slopes. Columns that
+        say the same share theirs.
+      kind_of_data_: What the inputs were taken for.
+    """
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class AutoArguments:
+    """Those that the two share."""
+
+    effort: Literal["low", "medium", "high"] = "medium"
+    _: dataclasses.KW_ONLY
+    candidates: Sequence[Annotated[Any, Instance("drbm_gp.auto.Candidate")]] | None = None
+    random_state: int | None = 0
+    verbose: bool = False
+
+
+class AutoGPRegressorArguments(AutoArguments):
+    __doc__ = f"""Regression that chooses and combines GPs on views of the inputs, with calibrated intervals.
+    {_SHARED}"""
+
+
+class AutoGPClassifierArguments(AutoArguments):
+    __doc__ = f"""Classification that chooses and combines GPs on views of the inputs, with calibrated probabilities.
+    {_SHARED}"""

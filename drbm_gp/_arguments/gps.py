@@ -1,0 +1,128 @@
+"""The arguments of `GPRegressor` and `GPClassifier`."""
+
+import dataclasses
+from typing import Annotated, Any, Literal, TypeAlias
+
+from drbm_gp._arguments.annotations import Count, Fraction, Instance, KindOfData, Natural, Positive, Weight
+
+_Network: TypeAlias = Annotated[
+    Any,
+    Instance("drbm_gp.estimators.DBN"),
+    Instance("drbm_gp.estimators.RBMClassifier"),
+    Instance("sklearn.frozen.FrozenEstimator"),
+]
+
+_SHARED = """
+      network: A `DBN` or an `RBMClassifier` whose features the kernel acts on, or None for a plain GP. One that
+        is fitted, or frozen, is used as it is, and never changed; otherwise a copy is trained.
+      fine_tune: Fine-tune the network through the evidence. Without a network it has no effect.
+      ard: Give each feature a length scale of its own.
+      kernel: "gaussian", "matern12", "matern32", "matern52", "linear", "periodic", "tanimoto" or "graph"; sums and
+        products such as "graph+matern52"; or in Python a `gp.Kernel`. The graph joins the labelled and unlabelled
+        rows, by the features of any network, which is then not fine-tuned.
+      semi_supervised: Fine-tune on the unlabelled rows too, with soft labels from their graph, and keep the result
+        if held-out labels prefer it.
+      semi_supervised_steps: Its Adam steps. None is 20 passes over the rows, within 500 and 4,000 steps.
+      recipe: "paper" is the published procedure: the evidence of all the labels, unperturbed and uncalibrated.
+        It sets only the arguments that stand at their defaults.
+      n_inducing: The number of inducing points, which make the cost linear in the labels. None is an exact GP.
+      ard_spread: The standard deviation of a prior on the log length scales about their mean. None is no prior.
+      standardize: Without a network, give each column of a table or of signals unit variance. Pixels and words
+        keep their relative sizes.
+      kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
+      max_iter: The most L-BFGS iterations for the hyperparameters.
+      fine_tune_steps: The most Adam steps. None grows with the labels: 60 for a few, 200 for 1,000, 2,250 for 60,000.
+      fine_tune_rate: Adam's rate. It falls to zero over the second half of the steps.
+      fine_tune_batch_size: The labels whose evidence each step follows. None is all of them, as in the paper.
+      fine_tune_dropout: The fraction of inputs dropped in each step. None is 0.25 for words, at most that for
+        images and signals, and for a table 0, as in the paper.
+      fine_tune_adversarial: ε: each step sees x moved by ε‖x‖ in its worst direction. None follows the distance
+        between unlike targets for images and signals, and is otherwise 0, as in the paper.
+      validation_fraction: The share of labels in each held-out fold. Folds stop fine-tuning, and calibrate it and ARD.
+        With 0, as in the paper, every step is taken and nothing is calibrated.
+      precision: Of the GP algebra. "auto" is float64, or float32 on a TPU. Networks always use float32.
+        A fitted model keeps its precision.
+      random_state: The seed for folds and fine-tuning.
+      checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
+      verbose: Show progress on stderr.
+
+    Attributes:
+      network_: The network before fine-tuning, or None.
+      stack_: The `rbm.Stack` after fine-tuning. A plain GP's has no layers.
+      head_: What lies between `stack_` and the kernel: a student's last layer, a graph, or None.
+      semi_supervised_: Whether fine-tuning on the unlabelled rows was `used`, the `reason`, and the held-out
+        losses. None if there were no such rows, or it was turned off.
+      scaling_: `apply(X)` scales raw inputs for `stack_`.
+      recipe_: The arguments as the fit resolved them, by name.
+      kind_of_data_: What the inputs were taken for.
+      hyperparameters_: Has `kernel(x, z)` and `noise`, and for the Gaussian kernel `alpha` and `beta`. Regression
+        targets are standardised.
+      likelihood_: The fitted `gp.Likelihood`.
+      labelled_: What `update`, `suggest` and `leave_one_out` need of the labelled rows.
+      features_: The features of the labelled rows, or of the inducing points.
+      posterior_: The `gp.Posterior` on them; with more than two classes, one for each along a leading axis.
+      calibration_: The factors on the latent mean and variance, and the noise variance used in predictions.
+      residuals_: For a regression on a student, its held-out errors in standard deviations, which set the width of
+        `predict_interval`. Otherwise None.
+      log_evidence_: log p(y | X) of the final kernel.
+      jitter_: What had to be added to the diagonal.
+      n_iter_: The evaluations of the evidence that L-BFGS took.
+      n_steps_: The fine-tuning steps taken.
+      held_out_loss_: The mean squared error, or Brier score, on the folds after each tenth of the steps.
+    """
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GPArguments:
+    """Those that the two share."""
+
+    network: _Network | None = None
+    fine_tune: bool = True
+    ard: bool = False
+    _: dataclasses.KW_ONLY
+    kernel: str | Annotated[Any, Instance("drbm_gp.gp.Kernel")] = "gaussian"
+    recipe: Literal["auto", "paper"] = "auto"
+    semi_supervised: bool = True
+    semi_supervised_steps: Count | None = None
+    n_inducing: Count | None = None
+    ard_spread: Positive | None = 1.5
+    standardize: bool = True
+    kind_of_data: KindOfData = "auto"
+    max_iter: Natural = 50
+    fine_tune_steps: Count | None = None
+    fine_tune_rate: Positive = 0.003
+    fine_tune_batch_size: Count | None = 128
+    fine_tune_dropout: Fraction | None = None
+    fine_tune_adversarial: Weight | None = None
+    validation_fraction: Fraction = 0.2
+    precision: Literal["auto", "float32", "float64"] = "auto"
+    random_state: int | None = 0
+    checkpoint_dir: str | None = None
+    verbose: bool = False
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class GPRegressorArguments(GPArguments):
+    __doc__ = f"""GP regression, on raw inputs or on the fine-tuned features of a network.
+
+    Args:
+      likelihood: "gaussian", or "student_t", under which wild targets do no harm.{_SHARED}"""
+
+    likelihood: Literal["gaussian", "student_t"] = "gaussian"
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class GPClassifierArguments(GPArguments):
+    __doc__ = f"""GP classification by expectation propagation, on raw inputs or on a network's fine-tuned features.
+
+    More than two classes get a latent function each, against the rest, on one shared kernel and network.
+
+    Args:
+      likelihood: "logistic", as in the paper, or "probit".
+      fine_tune_gibbs_steps: Each step replaces most of its rows by what the pretrained network draws this many Gibbs
+        steps away from them. None is 3 for a `DBN` on data such as images or words, and otherwise 0, as in the
+        paper.{_SHARED}"""
+
+    likelihood: Literal["logistic", "probit"] = "logistic"
+    fine_tune_rate: Positive = 0.001
+    fine_tune_gibbs_steps: Natural | None = None

@@ -1,0 +1,179 @@
+"""The arguments of `DBN` and `RBMClassifier`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+from drbm_gp._arguments.annotations import Count, Family, Fraction, KindOfData, Natural, Positive, Share, Weight
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class DBNArguments:
+    """A stack of RBMs, pretrained greedily by contrastive divergence. `transform` is the feature map F(x | W).
+
+    Args:
+      hidden_sizes: The number of hidden units in each layer, from the bottom up.
+      visible: The family of the input units. "auto" chooses from the data, and scales it to suit. "categorical" takes
+        whole-number codes. "mixed" guesses for each column whether it is a category or Gaussian, and a list says.
+      epochs: Passes over the data, for all layers or for each. None is 30, or as many as make 1,500 updates.
+      batch_size: The most rows in a mini-batch. Gradients are averaged over it.
+      recipe: "paper" is the published procedure: plain CD-1 by momentum at a constant rate, with no sparsity.
+        It sets only the arguments that stand at their defaults.
+      kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
+      optimizer: "adam", or "momentum" or "sgd" for the classic recipes.
+      learning_rate: For all layers or for each. None suits the optimiser, the units and the size of the layer.
+      anneal: The last fraction of the updates, over which the rate falls to zero.
+      weight_decay: On the weights. None suits the optimiser.
+      sparsity: The weight of a penalty that draws each hidden unit's mean activity to `sparsity_target`, for all
+        layers or for each. None is 1 from 500 units up, less for fewer, and 0 for counts.
+      sparsity_target: The mean activity that `sparsity` aims at.
+      cd_steps: The k of CD-k.
+      persistent: Persistent CD: the chains carry on between updates, which gives a better density model.
+      temperatures: More than 1 is parallel tempering: persistent chains that swap with this many flatter models.
+      centred: Take each step about the means of the units. None does so if the chains are persistent.
+      learn_variance: Gaussian units learn their σ. None does so for "mixed" columns.
+      mean_field: Reconstruct with E[x | h] rather than with a sample. None does so unless the chains are persistent
+        or σ is learnt.
+      monitor: What progress bars and `history_` show. "pseudo_likelihood" applies to layers with binary inputs.
+      data_parallel: With several devices, split each mini-batch between them.
+      random_state: The seed.
+      checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
+      verbose: Show progress on stderr.
+
+    Attributes:
+      stack_: The `rbm.Stack`, for use with the pure functions on scaled inputs. Its `units` hold any learnt σ.
+      data_mean_: The mean of the scaled inputs, from which missing values set out.
+      chains_: States of the top layer, drawn for some of the training rows, from which `sample` sets out.
+      scaling_: The chosen family, `visible`; `apply(X)` scales raw inputs for it.
+      recipe_: The arguments as the fit resolved them, by name.
+      kind_of_data_: What the inputs were taken for.
+      history_: For each layer and epoch, the fraction of variance that reconstructions left unexplained, or minus
+        the log pseudo-likelihood of a unit.
+    """
+
+    hidden_sizes: Sequence[Count] = (1000, 1000, 1000)
+    visible: Family = "auto"
+    epochs: Natural | Sequence[Natural] | None = None
+    batch_size: Count = 100
+    _: dataclasses.KW_ONLY
+    recipe: Literal["auto", "paper"] = "auto"
+    kind_of_data: KindOfData = "auto"
+    optimizer: Literal["adam", "momentum", "sgd"] = "adam"
+    learning_rate: Positive | Sequence[Positive] | None = None
+    anneal: Fraction = 0.5
+    weight_decay: Weight | None = None
+    sparsity: Weight | Sequence[Weight] | None = None
+    sparsity_target: Fraction = 0.1
+    cd_steps: Count = 1
+    persistent: bool = False
+    temperatures: Count = 1
+    centred: bool | None = None
+    learn_variance: bool | None = None
+    mean_field: bool | None = None
+    monitor: Literal["reconstruction", "pseudo_likelihood"] = "reconstruction"
+    data_parallel: bool = True
+    random_state: int | None = 0
+    checkpoint_dir: str | None = None
+    verbose: bool = False
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class RBMClassifierArguments:
+    """An RBM over inputs and classes, trained on L_disc + α·L_gen + β·L_unsup or on parts of it.
+
+    A matrix y of 0 and 1, with NaN for what is missing, gives a multi-label model: its columns share the hidden
+    layer, and `predict` and `predict_proba` have a column for each.
+
+    Args:
+      n_hidden: The number of hidden units.
+      objective: "hybrid" is L_disc + α·L_gen; "discriminative" and "generative" are each term alone.
+      alpha: α, the weight of the generative term in the hybrid objective.
+      beta: β, the weight of the unlabelled term, which is used whenever there are unlabelled rows.
+      delta: δ, which is taken off the hidden biases after every update to make the units sparse.
+      self_training: The weight of a discriminative term on the unlabelled rows, with labels that the model draws
+        for them in the proportions of the real ones. It needs `dropout`, and helps most on text.
+      semi_supervised: Train a second time, with soft labels for the unlabelled rows from their graph, and keep that
+        model unless the validation labels prefer the first. It is for classes, without `sampled_columns`.
+      visible: The family of the input units. "auto" chooses from the data, and scales it to suit. "categorical" takes
+        whole-number codes. "mixed" guesses for each column whether it is a category or Gaussian, and a list says.
+      recipe: "paper" is the published procedure: SGD on one row at a time, with none of our additions.
+        It sets only the arguments that stand at their defaults.
+      kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
+      epochs: The most passes over the labelled or the unlabelled rows, whichever are more. None is 20, or as many
+        as make 1,500 updates; for sparse data such as words, 12 and 700.
+      batch_size: The most labelled rows, and unlabelled rows, in an update. Gradients are averaged over them.
+      optimizer: "adam", "momentum" or "sgd".
+      learning_rate: λ, the optimiser's rate. None is 0.17/√columns for Adam, at most 0.01 and for words at least
+        0.0024, and 0.05 for the others.
+      anneal: The last fraction of the updates, over which the rate and δ fall to zero.
+      weight_decay: On W and U.
+      dropout: The fraction of inputs dropped in the discriminative term. None is 0.5 for words, at most 0.15 for
+        images, as `n_hidden` and the distance between their classes allow, and otherwise 0.
+      adversarial: ε: the discriminative term sees each x moved by ε‖x‖ in its worst direction. None follows the
+        distance between the classes of images, and is otherwise 0.
+      averaging: The decay of the moving average of the parameters, which is the model. 0 keeps none.
+      hidden_bias: The initial hidden bias.
+      generative_share: The share of each mini-batch from which the hybrid objective estimates L_gen.
+      cd_steps: The k of CD-k.
+      persistent: Persistent CD: the chains carry on between updates. They mix slowly over classes, so that this
+        classifies worse than CD at the default rate.
+      mean_field: Reconstruct inputs with E[x | h] rather than with a sample. None samples Bernoulli units,
+        and all units if `persistent`.
+      sampled_columns: For wide, sparse inputs: an update touches only the columns that its rows use and about this
+        many others, so that its cost follows the non-zeros. There is then no `averaging`. None touches all.
+      inference: For several labels. "exact" sums over their 2ᴸ sets; "auto" does so for up to 6 labels.
+      validation_fraction: The share of labels held out to choose the best epoch and `temperature_`, unless `fit` is
+        given others.
+      calibrate: Fit `temperature_` on the validation labels.
+      patience: Stop after this many epochs without a lower validation error. None runs them all.
+      random_state: The seed.
+      checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
+      verbose: Show progress on stderr.
+
+    Attributes:
+      params_: The `classrbm.Params`, for use with the pure functions on scaled inputs.
+      scaling_: The chosen family, `visible` and `units`; `apply(X)` scales raw inputs for it.
+      recipe_: The arguments as the fit resolved them, by name.
+      kind_of_data_: What the inputs were taken for.
+      temperature_: Divides the log odds of `params_` in the predicted probabilities. 1 without validation labels.
+      semi_supervised_: Whether the soft labels were `used`, the `reason`, and the validation errors. None if there
+        were no unlabelled rows, or it was turned off.
+      classes_: The labels, in the order of the class indices; or the names or numbers of y's columns.
+      multilabel_: Whether y was a matrix.
+      best_epoch_: The epoch whose parameters were kept.
+      history_: The "log_loss" on the training labels and the "validation_error" of each epoch.
+    """
+
+    n_hidden: Count = 1500
+    objective: Literal["hybrid", "discriminative", "generative"] = "hybrid"
+    _: dataclasses.KW_ONLY
+    recipe: Literal["auto", "paper"] = "auto"
+    alpha: Weight = 0.01
+    beta: Weight = 0.1
+    delta: Weight = 0.0
+    self_training: Weight = 0.0
+    semi_supervised: bool = True
+    visible: Family = "auto"
+    kind_of_data: KindOfData = "auto"
+    epochs: Count | None = None
+    batch_size: Count = 200
+    optimizer: Literal["adam", "momentum", "sgd"] = "adam"
+    learning_rate: Positive | None = None
+    anneal: Fraction = 0.5
+    weight_decay: Weight = 0.0
+    dropout: Fraction | None = None
+    adversarial: Weight | None = None
+    averaging: Fraction = 0.99
+    hidden_bias: float = -2.0
+    generative_share: Share = 0.25
+    cd_steps: Count = 1
+    persistent: bool = False
+    mean_field: bool | None = None
+    sampled_columns: Count | None = None
+    inference: Literal["auto", "exact", "mean_field"] = "auto"
+    validation_fraction: Fraction = 0.1
+    calibrate: bool = True
+    patience: Count | None = None
+    random_state: int | None = 0
+    checkpoint_dir: str | None = None
+    verbose: bool = False

@@ -1,0 +1,105 @@
+"""Multiple sequence alignments in FASTA, A2M and A3M, as a code for each site."""
+
+import io
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float
+
+from drbm_gp.io.text import read_lines, unpacked
+
+__all__ = ["ALPHABET", "Alignment", "read_alignment", "sequence_weights"]
+
+# A residue's code is its place here. Nucleotides come first, so that their alignments need few states.
+ALPHABET = "-ACGTUDEFHIKLMNPQRSVWY"
+_SUFFIXES = "fasta", "fas", "fa", "faa", "fna", "afa", "mfa", "a2m", "a3m"
+_RECORD = re.compile(rb"\s*(^[#;].*\s+)*>.*\s+[A-Za-z.*~-][A-Za-z.*~ -]+\r?$", re.MULTILINE)
+# HH-suite keeps these annotations among the sequences.
+_ANNOTATIONS = "ss_pred", "ss_conf", "ss_dssp", "sa_dssp"
+
+Codes = Float[np.ndarray, "sequences sites"]
+
+
+class Alignment(NamedTuple):
+    """The records' titles, and their places in `ALPHABET`, with NaN for an unknown residue such as X."""
+
+    titles: list[str]
+    codes: Codes
+
+
+def read_alignment(path: str | os.PathLike[str]) -> Alignment:
+    """Reads a file, compressed or not. The insertions of A2M and A3M, in lower case and dots, are left out."""
+    with unpacked(Path(path)) as file:
+        return parse_alignment(read_lines(file, Path(path)), Path(path))
+
+
+def sequence_weights(codes: Codes, identity: float = 0.8) -> Float[np.ndarray, " sequences"]:
+    """One over the number of sequences that agree with each at this share of the sites or more, itself included.
+
+    >>> sequence_weights(np.array([[0, 1, 2, 3, 4], [0, 1, 2, 3, 0], [1, 1, 1, 1, 1]])).tolist()
+    [0.5, 0.5, 1.0]
+    """
+    if not 0 < identity <= 1:
+        raise ValueError(f"identity must be above 0 and at most 1, not {identity!r}")
+    x = one_hot(np.asarray(codes, float))
+    x, least = x[:, np.unique(x.indices)].toarray(), identity * np.shape(codes)[1] - 1e-6
+    alike = [np.sum(x[start : start + 1024] @ x.T >= least, axis=1) for start in range(0, len(x), 1024)]
+    return 1 / np.maximum(np.concatenate(alike), 1)
+
+
+def one_hot(codes: Codes) -> scipy.sparse.csr_matrix:
+    """An indicator for each site and state. An unknown residue sets none."""
+    (rows, sites), states = (
+        np.nonzero(~np.isnan(codes)),
+        int(np.fmax.reduce(codes, None, initial=len(ALPHABET) - 1)) + 1,
+    )
+    places = rows, sites * states + codes[rows, sites].astype(int)
+    return scipy.sparse.csr_matrix((np.ones(len(rows), np.float32), places), (len(codes), codes.shape[1] * states))
+
+
+def is_fasta(head: bytes, suffix: str) -> bool:
+    """Whether a file with this beginning and suffix is one."""
+    return suffix in _SUFFIXES or bool(_RECORD.match(head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")))
+
+
+def parse_alignment(lines: Iterable[str], path: Path) -> Alignment:
+    """Lower case marks insertions unless the sequences line up only with it, as when a tool writes nothing else."""
+    from Bio.SeqIO.FastaIO import SimpleFastaParser
+
+    text = io.StringIO("".join(line for line in lines if not line.startswith(("#", ";"))))
+    records = [
+        (title, "".join(s.split())) for title, s in SimpleFastaParser(text) if not title.startswith(_ANNOTATIONS)
+    ]
+    if not records:
+        raise ValueError(f"{path} has no record, which would begin with '>'")
+    titles, whole = [title for title, _ in records], [sequence for _, sequence in records]
+    whole = [s.removesuffix("*") for s in whole] if len(set(map(len, whole))) > 1 or whole[0][-1:] == "*" else whole
+    matched = [re.sub("[a-z.]", "", sequence) for sequence in whole]
+    sequences = next((found for found in (matched, whole) if len(set(map(len, found))) == 1 and found[0]), None)
+    if sequences is None:
+        sizes = list(map(len, matched if matched[0] else whole))
+        odd = next((i for i, size in enumerate(sizes) if size != sizes[0]), 0)
+        raise ValueError(
+            f"{path}: record {titles[odd]!r} has {sizes[odd]} sites and the first has {sizes[0]}; align the sequences"
+        )
+    letters = np.array([sequence.upper() for sequence in sequences]).view(np.uint32).reshape(len(titles), -1)
+    residues = letters[~np.isin(letters, list(b"-.~"))]
+    nucleotides = np.isin(residues, list(b"ACGTUN")).sum() >= 0.95 * len(residues)
+    unknown = "NRYSWKMBDHVX?" if nucleotides and np.isin(residues, list(b"ACGTUNRYSWKMBDHVX?")).all() else "BJOXZ?*"
+    table = {letter: ALPHABET.index(letter) for letter in ALPHABET} | dict.fromkeys(".~", 0)
+    found, places = np.unique(letters, return_inverse=True)
+    for letter in (letter for letter in map(chr, found) if letter not in table and letter not in unknown):
+        raise ValueError(f"{path}: record {titles[np.argmax((letters == ord(letter)).any(axis=1))]!r} holds {letter!r}")
+    codes = np.array([np.nan if letter in unknown else table[letter] for letter in map(chr, found)], np.float32)
+    return Alignment(titles, codes[places].reshape(letters.shape))
+
+
+def write_fasta(titles: Sequence[str], codes: Codes, file: TextIO) -> None:
+    """One line for each title, and one for its sequence."""
+    letters = np.array(list(ALPHABET))[codes.astype(int)]
+    file.writelines(f">{title}\n{''.join(row)}\n" for title, row in zip(titles, letters, strict=True))
