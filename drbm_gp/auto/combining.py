@@ -10,8 +10,9 @@ from jaxtyping import Array, Float
 
 from drbm_gp import gp
 from drbm_gp.auto.members import Member, Targets
-from drbm_gp.deep_kernel.conditioning import embed, explained, extended
+from drbm_gp.deep_kernel.conditioning import embed, explained
 from drbm_gp.deep_kernel.model import Inputs
+from drbm_gp.deep_kernel.padding import extended
 from drbm_gp.engine.rows import Rows, call_on_rows
 from drbm_gp.gp.acquisition import Covariance
 
@@ -29,23 +30,31 @@ class Ensemble(NamedTuple):
         means, variances = map(jnp.stack, zip(*(member(x) for member in self.members), strict=True))
         return mixed(self.weights, means, variances, self.bounds)
 
+    def predict(self, x: Rows) -> gp.Moments:
+        """On the host, member by member, so that another choice of members compiles nothing."""
+        return mixed(self.weights, *self._each(x), self.bounds)
+
+    def _each(self, x: Rows) -> tuple[Any, Any]:
+        return jax.tree.map(lambda *parts: np.stack(parts), *(call_on_rows(m.widened(), x) for m in self.members))
+
     def joint(self, x: Rows) -> tuple[Float[np.ndarray, "rows outputs"], Covariance, float]:
         """The mean, the covariance whose diagonal is the variance of `mixed`, and the noise of a label."""
-        mean, parts, deviations, noise = call_on_rows(self, x).mean, [], [], 0.0
-        for weight, member in zip(self.weights, self.members, strict=True):
+        (means, variances), parts, deviations, noise = self._each(x), [], [], 0.0
+        mean = mixed(self.weights, means, variances, self.bounds).mean
+        for weight, member, own in zip(self.weights, self.members, means, strict=True):
             f, noise = embed(member.view, x, float), noise + weight * member.alpha * member.noise
             e = explained(member.kernel, member.basis, member.posterior.root, f)
             parts.append((weight * member.alpha, member.kernel, f, e))
-            deviations.append((call_on_rows(member, x)[0] - mean).T * np.sqrt(weight / mean.shape[1]))
-        return mean, Covariance(tuple(parts), np.concatenate(deviations)), noise  # type: ignore[arg-type]
+            deviations.append((own - mean).T * np.sqrt(weight / mean.shape[1]))
+        return mean, Covariance(tuple(parts), np.concatenate(deviations)), noise  # type: ignore[arg-type, return-value]
 
     def extended(self, x: Rows, y: Targets) -> "Ensemble":
         """Given more labels. y holds all of them, and ends with those of x."""
 
         def extend(member: Member) -> Member:
             f = embed(member.view, x, float)
-            posterior = extended(member.kernel, member.basis, member.posterior, f, member.noise, y[-len(x) :].T)
-            return member._replace(basis=np.r_[member.basis, f], posterior=jax.device_get(posterior))
+            posterior, _ = extended(member.kernel, member.basis, member.posterior, f, member.noise, y[-len(x) :].T)
+            return member._replace(basis=np.r_[member.basis, f], posterior=posterior)
 
         return Ensemble(tuple(map(extend, self.members)), self.weights, bounds_of(y))
 

@@ -12,10 +12,11 @@ from tqdm import tqdm
 from drbm_gp import gp
 from drbm_gp.auto.candidates import Candidate
 from drbm_gp.auto.combining import Ensemble, bounds_of, mixed, stack
-from drbm_gp.auto.members import Problem, Trial, attempt
+from drbm_gp.auto.members import Member, Problem, Trial, attempt
 from drbm_gp.auto.views import Views
 from drbm_gp.deep_kernel.model import Inputs
 from drbm_gp.deep_kernel.recipes import Recipe
+from drbm_gp.engine.memory import padded
 from drbm_gp.engine.rows import thin
 
 # With more labels, these many choose the candidates that are then fitted to all.
@@ -71,10 +72,16 @@ def sensitivity(
     key: PRNGKeyArray, ensemble: Ensemble, x: Float[np.ndarray, "rows columns"]
 ) -> Float[np.ndarray, " columns"]:
     """The mean over rows of ‖∂m/∂xⱼ‖² var(xⱼ), from a random projection of the outputs for each row."""
-    return np.asarray(_squared_slopes(key, ensemble, x[thin(np.arange(len(x)), 256)])) * x.var(axis=0)
+    rows, outputs = x[thin(np.arange(len(x)), 256)], len(ensemble.members[0].posterior.weights)
+    signs = np.random.default_rng(np.asarray(jax.random.key_data(key))).choice([-1.0, 1.0], (len(rows), outputs))
+    each = (
+        np.asarray(_slopes(member.widened(), ensemble.bounds, padded(rows), padded(signs)))
+        for member in ensemble.members
+    )
+    slopes = sum(weight * own[: len(rows)] for weight, own in zip(ensemble.weights, each, strict=True))
+    return np.mean(slopes**2, axis=0) * x.var(axis=0)
 
 
 @jax.jit
-def _squared_slopes(key: PRNGKeyArray, ensemble: Ensemble, x: Inputs) -> Float[Array, " columns"]:
-    mean, pull_back = jax.vjp(lambda x: ensemble(x).mean, x)
-    return jnp.mean(pull_back(jax.random.rademacher(key, mean.shape, mean.dtype))[0] ** 2, axis=0)
+def _slopes(member: Member, bounds: tuple[float, float], x: Inputs, signs: Float[Array, "rows outputs"]) -> Inputs:
+    return jax.grad(lambda x: jnp.sum(signs * member(x)[0].clip(*bounds)))(x)

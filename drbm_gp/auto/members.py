@@ -11,6 +11,7 @@ from drbm_gp import gp, graph
 from drbm_gp._pytrees import leaves_named, map_named
 from drbm_gp.auto.candidates import Candidate
 from drbm_gp.auto.views import Views
+from drbm_gp.deep_kernel import padding
 from drbm_gp.deep_kernel.conditioning import choose_inducing, embed
 from drbm_gp.deep_kernel.fine_tuning import fine_tune
 from drbm_gp.deep_kernel.graphs import graphs_in, tabulated, with_eigenmap
@@ -19,6 +20,7 @@ from drbm_gp.deep_kernel.model import DeepKernel, Features, Inputs, Then
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.scanning import started
 from drbm_gp.engine import plans
+from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.gp.likelihoods import LeastSquares
 from drbm_gp.gp.profile import profile_evidence
@@ -63,6 +65,10 @@ class Member(NamedTuple):
         )
         mean, variance = predict(self.posterior.weights)
         return mean, self.alpha * variance
+
+    def widened(self) -> "Member":
+        """The same, from programs that nearby numbers of labels share."""
+        return Member(*self[:4], *padding.widened(self.basis, self.posterior))
 
 
 class Trial(NamedTuple):
@@ -147,9 +153,9 @@ def _scan(model: DeepKernel, f: Float[np.ndarray, "labels features"], y: Targets
 
     def price(width: float, kappa: float) -> tuple[float, gp.Kernel, float, float]:
         kernel = map_named(start, log_beta=lambda b: b + np.log(width), log_kappa=lambda _: np.log(kappa))
-        K = np.asarray(_prior(DeepKernel(kernel=kernel), f, None))
-        ratios = _RATIOS * max(np.mean(np.diag(K)), 1e-12)
-        evidence, alpha = map(np.asarray, _profile(K, y, ratios))
+        K = np.asarray(_prior(DeepKernel(kernel=kernel), padded(f), None))
+        ratios = _RATIOS * max(np.mean(np.diag(K)[: len(f)]), 1e-12)
+        evidence, alpha = map(np.asarray, _profile(K, padded(y), ratios, real_rows(len(y))))
         best = np.argmax(evidence := np.nan_to_num(evidence, nan=-np.inf))
         return evidence[best], kernel, ratios[best], alpha[best]
 
@@ -163,12 +169,13 @@ def _conditioned(model: DeepKernel, alpha: float, f: np.ndarray, problem: Proble
     (n, outputs), noise, z = problem.y.shape, float(np.exp(model.likelihood.log_noise)), None  # type: ignore[attr-defined]
     if n > _MOST_EXACT:
         z = choose_inducing(np.random.default_rng(0), None, Rows((f,), dtype=np.float64), _INDUCING).dense()
-    K = _prior(DeepKernel(kernel=model.kernel), f, z)
+    K, y = _prior(DeepKernel(kernel=model.kernel), padded(f), z), padded(problem.y / alpha**0.5)
 
     def infer(held: np.ndarray) -> Any:
-        return jax.device_get(
-            _condition(LeastSquares(np.log(np.where(held, _UNHEARD, noise))), K, problem.y / alpha**0.5)  # type: ignore[arg-type]
-        )
+        likelihood = LeastSquares(np.log(np.where(padded(held), _UNHEARD, noise)))  # type: ignore[arg-type]
+        if z is not None:
+            return jax.device_get(_condition(likelihood, K, y, None))
+        return padding.trimmed(_condition(likelihood, K, y, real_rows(n)), n)
 
     posterior, inference = infer(np.zeros(n, bool))
     mean, variance = map(np.array, inference.left_out)
@@ -180,4 +187,4 @@ def _conditioned(model: DeepKernel, alpha: float, f: np.ndarray, problem: Proble
     return Trial(member, gp.Moments(alpha**0.5 * mean, alpha * variance[:, 0]), log_evidence)
 
 
-_prior, _profile, _condition = jax.jit(DeepKernel.prior), jax.jit(profile_evidence), jax.jit(LeastSquares.condition)
+_prior, _profile, _condition = jax.jit(DeepKernel.prior), jax.jit(profile_evidence), jax.jit(padding.condition)

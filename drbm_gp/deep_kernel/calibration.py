@@ -1,9 +1,8 @@
 """Rescaling a model's predictions on labels that it did not train on."""
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +13,9 @@ from jaxtyping import Array, Float, Int
 
 from drbm_gp import gp
 from drbm_gp.engine.lbfgs import minimize
+from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.engine.rows import thin
-from drbm_gp.gp.linalg import Scalar, Vector
+from drbm_gp.gp.linalg import Scalar
 
 _MOST_LABELS = 10_000
 _LEVEL, _HALF_WIDTH = 0.95, 1.959964
@@ -44,9 +44,9 @@ class HeldOut(NamedTuple):
         return cls(np.concatenate(folds), gp.Moments._make(map(np.concatenate, zip(*latents, strict=True))))
 
 
-@jax.jit
-def held_out_losses(likelihood: gp.Likelihood, latent: gp.Moments, y: Array) -> Vector:
-    return likelihood.loss(latent, y)
+def held_out_losses(likelihood: gp.Likelihood, latent: gp.Moments, y: Array | np.ndarray) -> Float[np.ndarray, " n"]:
+    """`likelihood.loss`, on the host."""
+    return np.asarray(_losses(likelihood, *jax.tree.map(padded, (latent, y))))[: len(y)]
 
 
 def calibrate(likelihood: gp.Likelihood, latent: gp.Moments, y: Array | np.ndarray) -> Calibration:
@@ -64,7 +64,8 @@ def calibrate(likelihood: gp.Likelihood, latent: gp.Moments, y: Array | np.ndarr
     if isinstance(likelihood, gp.likelihoods.Gaussian):
         return Calibration(1.0, *map(float, fit_variance(y - latent.mean, latent.variance)))
     start = np.zeros(2, jax.dtypes.canonicalize_dtype(y.dtype))
-    logs = minimize(lambda logs: _loss(logs, likelihood, latent, y), start, -4.0, 4.0, max_iter=50)
+    given = jax.device_put((likelihood, *jax.tree.map(padded, (latent, y)), real_rows(len(y))))
+    logs = minimize(lambda logs: _loss(logs, *given), start, -4.0, 4.0, max_iter=50)
     return Calibration(*map(math.exp, logs))
 
 
@@ -92,8 +93,7 @@ def half_width(level: float, residuals: Float[np.ndarray, " n"] | None = None) -
     return float(np.sort(residuals)[rank - 1]) if rank <= len(residuals) else max(normal, float(residuals.max()))
 
 
-@functools.partial(jax.jit, static_argnames="narrow")
-def fit_variance(error: Vector, v: Vector, narrow: bool = True) -> tuple[Scalar, Scalar]:
+def fit_variance(error: Any, v: Any, narrow: bool = True) -> tuple[float, float]:
     """The a and σ² under which N(0, a·v + σ²) gives the errors most density, while its 95% interval holds 95%.
 
     Errors that are mostly tiny and now and then large would otherwise get intervals that are nearly always too wide.
@@ -101,20 +101,25 @@ def fit_variance(error: Vector, v: Vector, narrow: bool = True) -> tuple[Scalar,
     sure of a wrong answer, too seldom for a few labels to show it, so σ² keeps a share of 10/n. So does a·v, so that
     the variance grows away from the data.
     """
-    n, mean_v = len(error), jnp.maximum(v.mean(), 1e-8)
-    share = jax.nn.sigmoid(jnp.linspace(-math.log(max(n, 100) / 10), 4, 200, dtype=v.dtype))
+    error, v = np.asarray(error, float), np.asarray(v, float)
+    n, mean_v = len(error), np.maximum(v.mean(), 1e-8)
+    share = scipy.special.expit(np.linspace(-math.log(max(n, 100) / 10), 4, 200, dtype=v.dtype))
     shape = share[:, None] + (1 - share[:, None]) * v / mean_v
-    z2 = jnp.maximum(error**2, 1e-8) / shape
+    z2 = np.maximum(error**2, 1e-8) / shape
     slack = max(0.01, 2 * math.sqrt(_LEVEL * (1 - _LEVEL) / n))
-    least, most = jnp.quantile(z2, jnp.clip(jnp.array([_LEVEL - 0.005, _LEVEL + slack]), 0, 1), axis=1) / _HALF_WIDTH**2
-    size = jnp.clip(z2.mean(axis=1), least, most if narrow and _LEVEL + slack < 1 else None)
-    best = jnp.argmin(jnp.mean(jnp.log(size[:, None] * shape) + z2 / size[:, None], axis=1))
+    least, most = np.quantile(z2, np.clip(np.array([_LEVEL - 0.005, _LEVEL + slack]), 0, 1), axis=1) / _HALF_WIDTH**2
+    size = np.clip(z2.mean(axis=1), least, most if narrow and _LEVEL + slack < 1 else None)
+    best = np.argmin(np.mean(np.log(size[:, None] * shape) + z2 / size[:, None], axis=1))
     # The variance of Student's t: an estimate from n labels is itself uncertain.
     size = size[best] * (n + 1) / max(n - 3, 1)
     return size * (1 - share[best]) / mean_v, size * share[best]
 
 
+_losses = jax.jit(lambda likelihood, latent, y: likelihood.loss(latent, y))
+
+
 @jax.jit
 @jax.value_and_grad
-def _loss(logs: Float[Array, " 2"], likelihood: gp.Likelihood, latent: gp.Moments, y: Array) -> Scalar:
-    return (logs @ logs / 2 - jnp.sum(likelihood.log_predictive(Calibration(*jnp.exp(logs)).apply(latent), y))) / len(y)
+def _loss(logs: Float[Array, " 2"], likelihood: gp.Likelihood, latent: gp.Moments, y: Array, real: Array) -> Scalar:
+    each = likelihood.log_predictive(Calibration(*jnp.exp(logs)).apply(latent), y)
+    return (logs @ logs / 2 - each.sum(where=real)) / real.sum(dtype=each.dtype)

@@ -9,12 +9,13 @@ from jaxtyping import Float
 from scipy.cluster.vq import kmeans2
 
 from drbm_gp import gp
-from drbm_gp.deep_kernel.model import DeepKernel, Fitted, condition
-from drbm_gp.engine.placement import available_bytes
+from drbm_gp.deep_kernel import padding
+from drbm_gp.deep_kernel.model import DeepKernel, Fitted
+from drbm_gp.engine.memory import available_bytes, padded, real_rows
 from drbm_gp.engine.rows import Rows, call_on_rows, map_rows, thin
 from drbm_gp.gp import inducing
 from drbm_gp.gp.likelihoods import Inference
-from drbm_gp.gp.linalg import add_diagonal, matmul
+from drbm_gp.gp.linalg import matmul
 
 # Where a sample of the labels will do, it has this many for each inducing point.
 ROWS_PER_INDUCING_POINT = 5
@@ -53,24 +54,26 @@ def condition_rows(model: DeepKernel, x: Rows, y: np.ndarray, z: Rows | None) ->
     """`condition`, with its results on the host."""
     basis: Any = embed(model.network, x if z is None else z, y.dtype)
     if z is None:
-        fitted, inference = _condition(model._replace(network=None), basis, y)
+        given = padded(basis), padded(y), real_rows(len(y))
+        posterior, inference = padding.trimmed(_condition(model.kernel, model.likelihood, *given), len(y))
     else:
         whitening = _whiten(model.kernel, basis)
         Phi, residual = map_rows(_project, (model, basis, whitening), x)
         posterior, inference = _infer(model.likelihood, gp.LowRank(Phi, residual, whitening), y)
-        fitted = Fitted(model, basis, posterior)
     if not np.isfinite(inference.log_evidence):
         raise FloatingPointError(
             "the kernel matrix is not positive definite: use precision='float64', or a lower fine_tune_rate"
         )
-    return jax.device_get((Fitted(model, basis, fitted.posterior), inference))
+    return jax.device_get((Fitted(model, basis, posterior), inference))
 
 
 def explained(kernel: gp.Kernel, basis: Any, root: Any, f: Float[np.ndarray, "rows features"]) -> np.ndarray:
-    """root · k*. Stacked roots become one that explains as much as they do on average."""
+    """root · k*, with rows of zeros below. Stacked roots become one that explains as much as they do on average."""
     if root.ndim > 2:
         root = np.linalg.qr(root.reshape(-1, root.shape[-1]) / len(root) ** 0.5, mode="r")
-    return map_rows(_explained, (kernel, basis, root), Rows((f,), dtype=f.dtype.type)).T
+    return map_rows(
+        _explained, (kernel, padded(basis), padded(root, 0, 1, mode="constant")), Rows((f,), dtype=f.dtype.type)
+    ).T
 
 
 def _explained(given: Any, f: jax.Array) -> jax.Array:
@@ -78,10 +81,9 @@ def _explained(given: Any, f: jax.Array) -> jax.Array:
     return matmul(root, kernel(basis, f)).T
 
 
-@jax.jit
-def extended(kernel: gp.Kernel, basis: Any, posterior: gp.Posterior, f: Any, noise: Any, y: Any) -> gp.Posterior:
-    """`gp.extend` for rows with the features f."""
-    return gp.extend(posterior, kernel(basis, f), add_diagonal(kernel(f), noise), y)
+def padded_fit(fitted: Fitted) -> Fitted:
+    """The same predictions from programs that nearby numbers of labels share."""
+    return Fitted(fitted.model, *padding.widened(fitted.basis, fitted.posterior), *fitted[3:])
 
 
 def gp_bytes(y: np.ndarray, n_inducing: int | None = None) -> int:
@@ -108,6 +110,6 @@ def _project(given: tuple[DeepKernel, Any, Any], x: Any) -> Any:
     return inducing.project(whitening, model.kernel(basis, f), model.kernel.diagonal(f))[:2]
 
 
-_condition = jax.jit(condition)
+_condition = jax.jit(lambda kernel, likelihood, f, y, real: padding.condition(likelihood, kernel(f), y, real))
 _whiten = jax.jit(lambda kernel, basis: inducing.whiten(kernel(basis)))
 _infer = jax.jit(lambda likelihood, K, y: likelihood.condition(K, y))

@@ -19,13 +19,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drbm_gp import gp, rbm
 from drbm_gp._pytrees import Module
+from drbm_gp.deep_kernel import padding
 from drbm_gp.deep_kernel.calibration import HeldOut, held_out_losses
 from drbm_gp.deep_kernel.conditioning import ROWS_PER_INDUCING_POINT, gp_bytes
 from drbm_gp.deep_kernel.hyperparameters import box
-from drbm_gp.deep_kernel.model import DeepKernel, Features, Inputs, condition, predict_latent
+from drbm_gp.deep_kernel.model import DeepKernel, Features, Fitted, Inputs, predict_latent
 from drbm_gp.deep_kernel.objectives import Evidence
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.engine.job import Execution, Job, Plan, Progress, Result
+from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.engine.optimizers import Rate, adam
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.gp.linalg import Scalar
@@ -82,11 +84,17 @@ def fine_tune(
     bounds = box(start, y.dtype, _LEAST_MINI_BATCH_NOISE if recipe.fine_tune_batch_size else 0.0)
     judged = [thin(held, _VALIDATION_ROWS) for held in folds]
 
-    def run(title: str, rows: Int[np.ndarray, " rows"], length: int, held: np.ndarray | None = None) -> Plan[Result]:
+    def job(title: str, rows: Int[np.ndarray, " rows"], length: int, held: np.ndarray | None = None) -> Job:
         known, validate = thin(rows, most_known), None
         if held is not None:
-            validate = Partial(_validate, inducing, x.select(known), y[known], x.select(held), y[held])
-        result = yield Job(
+            seen = known if inducing else padded(known)
+            validate = Partial(
+                _validate,
+                inducing,
+                (x.select(seen), y[seen], None if inducing else real_rows(len(known))),
+                (x.select(padded(held)), y[padded(held)], real_rows(len(held))),
+            )
+        return Job(
             key,
             jax.device_get(start),
             objective,
@@ -96,26 +104,33 @@ def fine_tune(
             batch_size,
             steps=per_round,
             validate=validate,
-            carry=jax.device_get(start.likelihood.cold_start(jax.device_put(y))),
-            execution=Execution(gp_bytes(y[: max(len(known), min(batch_size, len(rows)))])),
+            carry=jax.device_get(start.likelihood.cold_start(jax.device_put(padded(y)))),
+            execution=Execution(gp_bytes(y[: max(len(known), min(batch_size, len(rows)))]), padded=True),
             progress=Progress(title, "-log evidence per label", "held-out loss") if verbose else None,
         )
+
+    def checked(result: Result) -> Result:
         moved = jax.tree.map(lambda new, old: np.abs(new - old).mean(), result.params.network, start.network)
         if result.diverged or max(jax.tree.leaves(moved)) > _DIVERGED:
             steps = per_round * (len(result.metrics) + result.diverged)
             raise FloatingPointError(f"fine-tuning diverged within {steps} steps: lower fine_tune_rate")
         return result
 
-    everything, held_out, loss, best, records = np.arange(len(y)), None, np.empty(0), rounds, []
-    for i, held in enumerate(folds):
-        result = yield from run(f"fold {i + 1}/{len(folds)}", np.setdiff1d(everything, held), rounds, judged[i])
-        records.append(result.records)
+    everything, held_out, loss, best = np.arange(len(y)), None, np.empty(0), rounds
     if folds:
+        results = yield [
+            job(f"fold {i + 1}/{len(folds)}", np.setdiff1d(everything, held), rounds, judged[i])
+            for i, held in enumerate(folds)
+        ]
+        records = [
+            [[part[: len(held)] for part in latent] for latent in checked(result).records]
+            for held, result in zip(judged, results, strict=True)
+        ]
         by_round = [HeldOut.of(judged, latents) for latents in zip(*records, strict=True)]
         losses = np.array([held_out_losses(start.likelihood, latent, y[rows]) for rows, latent in by_round])
         loss, best = losses.mean(axis=1), choose_round(losses)
         held_out = by_round[best]
-    model = (yield from run("fine-tuning", everything, best)).params
+    model = checked((yield job("fine-tuning", everything, best))).params
     if isinstance(stack, rbm.Stack):
         model = model._replace(network=stack._replace(layers=model.network.layers))
     return FineTuned(model, best * per_round, loss, held_out)
@@ -159,8 +174,9 @@ class _Layers(Module):
         return rbm.features(rbm.Stack(self.layers, self.units), x)
 
 
-def _validate(
-    inducing: Array | None, x: Array, y: Array, x_held: Array, y_held: Array, model: DeepKernel
-) -> tuple[Scalar, gp.Moments]:
-    latent = predict_latent(condition(model, x, y, inducing)[0], x_held)
-    return model.likelihood.loss(latent, y_held).mean(), latent
+def _validate(inducing: Array | None, known: Any, held: Any, model: DeepKernel) -> tuple[Scalar, gp.Moments]:
+    """Each set of rows is (x, y, which are no padding)."""
+    (x, y, real), (x_held, y_held, counted) = known, held
+    posterior, _ = padding.condition(model.likelihood, model.prior(x, inducing), y, real)
+    latent = predict_latent(Fitted(model, model.features(x if inducing is None else inducing), posterior), x_held)
+    return model.likelihood.loss(latent, y_held).mean(where=counted), latent

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from drbm_gp import gp
-from drbm_gp._pytrees import leaves_named, map_named
+from drbm_gp._pytrees import map_named
 from drbm_gp.deep_kernel import diagnosis, targets
 from drbm_gp.deep_kernel.calibration import Calibration, HeldOut
 from drbm_gp.deep_kernel.conditioning import (
@@ -19,10 +19,11 @@ from drbm_gp.deep_kernel.conditioning import (
     choose_inducing,
     condition_rows,
     embed,
+    padded_fit,
 )
 from drbm_gp.deep_kernel.fine_tuning import FineTuned, fine_tune
 from drbm_gp.deep_kernel.graphs import graphs_in, tabulated
-from drbm_gp.deep_kernel.hyperparameters import box, fit_hyperparameters, per_column
+from drbm_gp.deep_kernel.hyperparameters import box, fit_hyperparameters, is_ard, per_column
 from drbm_gp.deep_kernel.model import DeepKernel, Fitted, predict_latent
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.scanning import started
@@ -159,7 +160,7 @@ def fitting(
     y_mean, y_scale = targets.location(model.likelihood, raw)
     y = targets.standardized(model.likelihood, raw, y_mean, y_scale).astype(_dtype())
     z = choose_inducing(_rng(key), model.network, x, recipe.n_inducing) if recipe.n_inducing else None
-    recipe = recipe._replace(ard=recipe.ard or any(map(np.ndim, leaves_named(model.kernel, "log_beta"))))
+    recipe = recipe._replace(ard=recipe.ard or is_ard(model))
     tuned, evaluations = FineTuned(model, 0, np.empty(0), None), 0
 
     if recipe.fine_tune and jax.tree.leaves(model.network):
@@ -229,7 +230,7 @@ def _cross_fit(
         known = np.setdiff1d(np.arange(len(y)), held)
         own = _fit_kernel(model, x.select(known), y[known], z, recipe)[0] if recipe.ard else model
         fitted, inference = condition_rows(own, x.select(known), y[known], z)
-        mean, variance = map_rows(predict_latent, fitted, x.select(held))
+        mean, variance = map_rows(predict_latent, padded_fit(fitted), x.select(held))
         if recipe.ard and isinstance(model.likelihood, gp.likelihoods.Gaussian):
             variance *= left_out.variance.mean() / max(float(inference.left_out.variance.mean()), 1e-12)
         latents.append((mean, variance))

@@ -12,12 +12,14 @@ from tqdm import tqdm
 
 from drbm_gp import gp
 from drbm_gp._pytrees import leaves_named, map_named
+from drbm_gp.deep_kernel import padding
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.objectives import log_prior
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.scanning import Points, Targets, ard_starts, spherical_starts, started
 from drbm_gp.deep_kernel.targets import plain
 from drbm_gp.engine.lbfgs import minimize
+from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.gp.linalg import Scalar
 
 # ARD stops once an iteration gains less than this many nats for each label.
@@ -43,6 +45,11 @@ def box(start: DeepKernel, dtype: Any, least_noise: float = 0.0) -> list[DeepKer
     return [bound(*end) for end in ends]
 
 
+def is_ard(model: DeepKernel) -> bool:
+    """Whether the kernel has a β for each column."""
+    return any(map(np.ndim, leaves_named(model.kernel, "log_beta")))
+
+
 def per_column(model: DeepKernel, dims: int) -> DeepKernel:
     """The same model, written with one β for each column."""
     return model._replace(kernel=map_named(model.kernel, log_beta=lambda b: b + np.zeros(dims, b.dtype)))
@@ -56,12 +63,14 @@ def fit_hyperparameters(
     L-BFGS sets out from the best of a few scanned starts; for ARD, one of them is the spherical fit.
     """
     rough = plain(model.likelihood, y)
-    start, warm, evaluations = started(model, x, rough), model.likelihood.cold_start(jax.device_put(y)), 0
+    wide, labels, real = (padded(x), padded(y), real_rows(len(y))) if inducing is None else (x, y, None)
+    start, evaluations, (labels, real) = started(model, x, rough), 0, jax.device_put((labels, real))
+    warm = model.likelihood.cold_start(labels)
     (lower, upper), overtones = box(start, y.dtype), any(p is None for p in leaves_named(model, "log_period"))
 
     def value_and_grad(prior: Callable, inputs: Any, model: DeepKernel) -> tuple[Scalar, DeepKernel]:
         nonlocal warm, evaluations
-        (value, warmer), gradient = _loss(model, prior, inputs, y, warm, recipe.ard_spread or math.inf)
+        (value, warmer), gradient = _loss(model, prior, inputs, labels, real, warm, recipe.ard_spread or math.inf)
         warm, evaluations = warmer if math.isfinite(value) else warm, evaluations + 1
         bar.set_postfix({"log evidence per label": f"{-float(value):.4f}"}, refresh=False)
         bar.update()
@@ -74,9 +83,9 @@ def fit_hyperparameters(
     if not recipe.max_iter:
         return per_column(start, x.shape[1]) if recipe.ard else start, 0
     with tqdm(desc="kernel", unit=" evaluations", disable=not verbose) as bar:
-        loss = general = functools.partial(value_and_grad, _general, jax.device_put((x, inducing)))
-        if inducing is None and isinstance(start.kernel, gp.kernels.Stationary) and not start.kernel.beta.ndim:
-            loss = functools.partial(value_and_grad, _spherical, _distances(x))
+        loss = general = functools.partial(value_and_grad, _general, jax.device_put((wide, inducing)))
+        if inducing is None and isinstance(start.kernel, gp.kernels.Stationary) and not is_ard(start):
+            loss = functools.partial(value_and_grad, _spherical, _distances(wide))
         model = _minimize_in_sigma(
             loss, best(loss, start, spherical_starts(start, x, rough, overtones)), lower, upper, recipe.max_iter
         )
@@ -119,6 +128,10 @@ def _general(model: DeepKernel, inputs: tuple[Array, Array | None]) -> Any:
 
 @functools.partial(jax.jit, static_argnames="prior")
 @functools.partial(jax.value_and_grad, has_aux=True)
-def _loss(model: DeepKernel, prior: Callable, inputs: Any, y: Array, warm: Any, spread: float) -> tuple[Scalar, Any]:
-    log_evidence, warm = model.likelihood.log_evidence(prior(model, inputs), y, warm)
-    return -(log_evidence + log_prior(model.kernel, spread)) / len(y), warm
+def _loss(
+    model: DeepKernel, prior: Callable, inputs: Any, y: Array, real: Any, warm: Any, spread: float
+) -> tuple[Scalar, Any]:
+    log_evidence, warm = padding.log_evidence(model.likelihood, prior(model, inputs), y, warm, real)
+    return -(log_evidence + log_prior(model.kernel, spread)) / (
+        len(y) if real is None else real.sum(dtype=y.dtype)
+    ), warm

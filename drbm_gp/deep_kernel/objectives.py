@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from drbm_gp import gp
 from drbm_gp._pytrees import Module, leaves_named
+from drbm_gp.deep_kernel import padding
 from drbm_gp.deep_kernel.model import DeepKernel, Inputs, Targets
 from drbm_gp.engine import Batch
 from drbm_gp.gp.linalg import Scalar
@@ -50,11 +51,8 @@ class Evidence(Module):
         real = weights > 0
 
         def loss(model: DeepKernel, x: Inputs) -> tuple[Scalar, Any]:
-            # Padding is made independent of everything, so that what it adds to the evidence can be taken off again.
-            K = jnp.where(real[:, None] & real, model.kernel(model.features(x)), jnp.diag(~real))
-            value, warm = model.likelihood.log_evidence(K, y, jax.tree.map(lambda column: column[rows], carry))
-            if jax.tree.leaves(model.likelihood):
-                value -= model.likelihood.log_alone(y).sum(where=~real)
+            own = jax.tree.map(lambda column: column[rows], carry)
+            value, warm = padding.log_evidence(model.likelihood, model.kernel(model.features(x)), y, own, real)
             return -value / real.sum() - log_prior(model.kernel, self.spread), warm
 
         if self.redraw is not None:

@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.signal
 from jaxtyping import Array, Float
 from scipy.spatial.distance import pdist, squareform
 
 from drbm_gp import gp
 from drbm_gp._pytrees import leaves_named, map_named
 from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.gp.profile import profile_evidence
 
 Points = Float[np.ndarray, "n dims"]
@@ -82,7 +82,9 @@ def _scan(model: DeepKernel, x: Points, y: Targets, remote: np.ndarray) -> Itera
         return
     betas = np.geomspace(np.median(np.min(d, axis=1, where=d > 0, initial=np.inf)) / 3, 8 * d.mean(), _SCALES)
     grid = np.log(np.where(remote, _REMOTE * x.var(axis=0).sum(), betas[:, None])).astype(y.dtype)
-    evidence, alpha = jax.device_get(_price(model.kernel, x, y.reshape(len(y), -1), grid))
+    evidence, alpha = jax.device_get(
+        _price(model.kernel, padded(x), padded(y.reshape(len(y), -1)), real_rows(len(y)), grid)
+    )
     i, j = np.unravel_index(np.argmax(np.nan_to_num(evidence, nan=-np.inf)), evidence.shape)
     size = alpha[i, j] * (_LOG_ODDS**2 if isinstance(model.likelihood, gp.likelihoods.Bernoulli) else 1)
     kernel = _amplified(_stretched(model.kernel, grid[i]), math.log(size))
@@ -102,13 +104,17 @@ def _amplified(kernel: Any, log_factor: float) -> gp.Kernel:
 
 
 @jax.jit
-def _price(kernel: gp.Kernel, x: Array, y: Array, grid: Float[Array, "scales dims"]) -> tuple[Array, Array]:
+def _price(
+    kernel: gp.Kernel, x: Array, y: Array, real: Array, grid: Float[Array, "scales dims"]
+) -> tuple[Array, Array]:
     ratios = jnp.asarray(_RATIOS, y.dtype)
-    return jax.lax.map(lambda log_beta: profile_evidence(_stretched(kernel, log_beta)(x), y, ratios), grid)
+    return jax.lax.map(lambda log_beta: profile_evidence(_stretched(kernel, log_beta)(x), y, ratios, real), grid)
 
 
 def _period(t: Float[np.ndarray, " n"], y: Targets) -> float:
     """The peak of the Lomb–Scargle periodogram of y, less its trend, among periods of over two mean steps."""
+    import scipy.signal  # It takes as long to import as a small fit.
+
     rows = _sample(len(t), 2 * _ROWS)
     if (steps := len(np.unique(t)) - 1) < 4:
         return 4 * np.ptp(t) or 1.0

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from drbm_gp.engine import memory
+from drbm_gp.engine.fingerprints import Fingerprints
 from drbm_gp.engine.rows import BLOCK_BYTES, materialize
-
-# Data up to this size is put on the device once. Larger data streams from the host in blocks.
-RESIDENT_BYTES = 2**29
 
 
 class Batch(NamedTuple):
@@ -84,26 +83,65 @@ def epoch_plans(
     return [plan(np.random.default_rng([*seed, i]), n_rows(s), batch_size, steps) for i, s in enumerate(sources)]
 
 
-class Feed:
-    """Serves epochs of mini-batches from sources: pytrees of arrays or `Rows` that share their first axis.
+def nbytes(tree: PyTree) -> int:
+    return sum(getattr(leaf, "nbytes", 4) for leaf in jax.tree.leaves(tree))
 
-    Resident and streamed data give the same mini-batches, and so the same results.
+
+def fits(*sources: PyTree) -> bool:
+    """Whether these may stay on the device."""
+    return nbytes(sources) <= memory.resident_bytes()
+
+
+def layout(sources: Sequence[PyTree], batch_size: int, steps: int | None, padded: bool) -> tuple[int, ...]:
+    """The steps of an epoch, and then the width of each source's mini-batch. If `padded`, nearby widths are one."""
+    widths = [batch_rows(source, batch_size) for source in sources]
+    widths = [min(batch_size, width + -width % 16) for width in widths] if padded else widths
+    return steps or steps_per_epoch(sources, batch_size), *widths
+
+
+class Table:
+    """The sources of some trials on the device, each different one once, and the rows of their mini-batches in it.
+
+    Sources are pytrees of arrays or `Rows` that share their first axis. A `Feed` gives the same mini-batches.
     """
+
+    def __init__(
+        self, trials: Sequence[Sequence[PyTree]], batch_size: int, steps: int | None, padded: bool, put: Callable
+    ) -> None:
+        self._trials, self._batch_size, fingerprint = trials, batch_size, Fingerprints()
+        self.steps, *self._widths = layout(trials[0], batch_size, steps, padded)
+        self._starts, data = [], []
+        for sources in zip(*trials, strict=True):
+            names = [tuple(map(fingerprint, jax.tree.leaves(s))) if len(trials) > 1 else () for s in sources]
+            different = dict(zip(names, sources, strict=True))
+            starts = dict(zip(different, np.cumsum([0, *map(n_rows, different.values())]).tolist(), strict=False))
+            self._starts.append([starts[name] for name in names])
+            data.append(jax.tree.map(_joined, *materialize(list(different.values()))))
+        self.data = put(tuple(data))
+
+    def rows(self, trial: int, seed: Sequence[int], first: int, count: int, size: int) -> tuple[np.ndarray, ...]:
+        """For each source, the rows of `count` epochs from `first` on, in an array of `size` epochs; −1 is padding."""
+        found = tuple(np.full((size, self.steps, width), -1, np.int32) for width in self._widths)
+        for e in range(count):
+            plans = epoch_plans([*seed, first + e], self._trials[trial], self._batch_size, self.steps)
+            for rows, index, starts in zip(found, plans, self._starts, strict=True):
+                rows[e, :, : index.shape[1]] = np.where(index < 0, -1, index + starts[trial])
+        return found
+
+
+class Feed:
+    """Streams epochs of mini-batches from the host, a block at a time."""
 
     def __init__(
         self, sources: Sequence[PyTree], batch_size: int, steps: int | None = None, put: Callable = jax.device_put
     ) -> None:
-        self._put = put
-        self._batch_size = batch_size
+        self._sources, self._batch_size, self._put = sources, batch_size, put
         self._steps = steps or steps_per_epoch(sources, batch_size)
-        sizes = [sum(leaf.nbytes for leaf in jax.tree.leaves(source)) for source in sources]
-        self._resident = sum(sizes) <= RESIDENT_BYTES
-        self._sources = put(materialize(sources)) if self._resident else sources
-        batch_bytes = batch_size * sum(size / n_rows(source) for size, source in zip(sizes, sources, strict=True))
-        self._block_steps = self._steps if self._resident else max(1, int(BLOCK_BYTES / batch_bytes))
+        batch_bytes = batch_size * sum(nbytes(source) / n_rows(source) for source in sources)
+        self._block_steps = max(1, int(BLOCK_BYTES / batch_bytes))
 
     def epoch(self, seed: Sequence[int]) -> Iterator[tuple[Block, ...]]:
-        """One block of each source at a time: a single one if the data is resident."""
+        """One block of each source at a time."""
         plans = epoch_plans(seed, self._sources, self._batch_size, self._steps)
         for start in range(0, self._steps, self._block_steps):
             yield tuple(
@@ -112,7 +150,9 @@ class Feed:
             )
 
     def _block(self, source: PyTree, index: Any) -> Block:
-        if self._resident:
-            return Block(source, self._put(index))
         data = jax.tree.map(lambda leaf: leaf[np.maximum(index, 0).ravel()], source)
         return self._put(Block.in_order(data, index))
+
+
+def _joined(*columns: Any) -> np.ndarray:
+    return memory.padded(columns[0] if len(columns) == 1 else np.concatenate(columns))

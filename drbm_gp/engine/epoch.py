@@ -1,4 +1,4 @@
-"""The compiled part of training: one optax update, and a scan of them."""
+"""The compiled part of training: one optax update, a scan of them, and many epochs."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -128,7 +128,67 @@ def scan(
     return jax.lax.scan(body, state, jnp.arange(len(blocks[0].rows)))
 
 
-def assess(validate: Callable[[PyTree], Any] | None, model: PyTree) -> tuple[Bool[Array, ""], Any]:
-    """Whether the parameters are finite, and what `validate` makes of them."""
+class Best(NamedTuple):
+    """The parameters to return, their validation loss, and whether no epoch has diverged."""
+
+    model: PyTree
+    loss: Float[Array, ""]
+    sound: Bool[Array, ""]
+
+
+class Judge(NamedTuple):
+    """What an epoch is judged by. `metric` is that of an epoch whose steps were taken elsewhere."""
+
+    validate: Callable[[PyTree], Any] | None
+    limit: Float[Array, ""]
+    metric: Float[Array, ""]
+
+
+def review(judge: Judge, model: PyTree, best: Best, trained: Bool[Array, ""]) -> tuple[Best, tuple[Array, Any]]:
+    """The `Best` after an epoch, or before any; its metric, NaN unless the model is finite; and its validation."""
     finite = jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(model)]))
-    return finite, None if validate is None else validate(model)
+    metric, validation = jnp.where(finite, judge.metric, jnp.nan), judge.validate and judge.validate(model)
+    sound = best.sound & (~trained | (jnp.isfinite(metric) & (metric <= judge.limit)))
+    better, loss = sound, best.loss
+    if validation is not None:
+        loss = jnp.asarray(validation[0] if isinstance(validation, tuple) else validation, loss.dtype).reshape(())
+        sound &= ~(trained & jnp.isnan(loss))
+        better = sound & ~(trained & (loss >= best.loss))
+    kept = jax.tree.map(lambda new, old: jnp.where(better, new, old), (model, loss), best[:2])
+    return Best(kept[0], kept[1], sound), (metric, validation)
+
+
+def epochs(
+    key: PRNGKeyArray,
+    learner: Learner,
+    state: State,
+    best: Best,
+    blocks: tuple[tuple[PyTree, ...], tuple[Int[Array, "epochs steps rows"], ...]] | None,
+    judge: Judge,
+    count: Int[Array, ""],
+    trains: Int[Array, ""],
+    spread: Callable[[Batch], Batch] = lambda batch: batch,
+) -> tuple[State, Best, tuple[Float[Array, " epochs"], Any]]:
+    """`scan` and `review` for the first `count` epochs of `blocks`, which holds each source's data and its rows.
+
+    It only reviews if there are no blocks, or if `trains` is 0. No new count needs a new program.
+    """
+    judged = jax.jit(review)  # So that it is traced once.
+
+    def one(e: Int[Array, ""], carry: tuple[State, Best, Any]) -> tuple[State, Best, Any]:
+        (state, best, log), metric = carry, judge.metric
+
+        def steps(_: Any, carry: tuple[State, Array]) -> tuple[State, Array]:
+            own = tuple(Block(data, rows[e]) for data, rows in zip(*blocks, strict=True))  # type: ignore[misc]
+            state, metrics = scan(key, learner, carry[0], own, spread)
+            return state, metrics.mean().astype(metric.dtype)
+
+        if blocks is not None:
+            state, metric = jax.lax.fori_loop(0, trains, steps, (state, metric))
+        best, found = judged(judge._replace(metric=metric), state.model, best, trains > 0)
+        return state, best, jax.tree.map(lambda column, value: column.at[e].set(value), log, found)
+
+    judge = judge._replace(metric=judge.metric.astype(jnp.result_type(*jax.tree.leaves(state.model), jnp.float32)))
+    shapes, size = judged.eval_shape(judge, state.model, best, trains > 0)[1], len(blocks[1][0]) if blocks else 1
+    log = jax.tree.map(lambda like: jnp.zeros((size, *like.shape), like.dtype), shapes)
+    return jax.lax.fori_loop(0, count, one, (state, best, log))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
@@ -68,11 +68,13 @@ class Execution(NamedTuple):
       workspace: roughly the bytes that a step or validation needs besides the parameters, to size a sweep by.
       window: confines each step to part of the parameters.
       alone: builds a cheaper equivalent of the job, for when it runs by itself.
+      padded: rows of no weight change nothing, so that mini-batches of nearby sizes may be padded to one.
     """
 
     workspace: int = 0
     window: Window | None = None
     alone: Callable[["Job"], "Job"] | None = None
+    padded: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,6 +137,12 @@ def as_factory(optimizer: Any) -> Callable[[], Optimizer]:
     return as_pytree(optimizer)
 
 
+def shared_by(job: Job, fingerprint: Callable[[Any], str]) -> Hashable:
+    """Its key, data and validation. Jobs that are alike in these hold them once, and see the same mini-batches."""
+    leaves, structure = jax.tree.flatten((jax.random.key_data(job.key), job.sources, as_pytree(job.validate)))
+    return structure, tuple(map(fingerprint, leaves))
+
+
 def finished(job: Job, result: Result) -> bool:
     """Whether to stop at this result."""
     done = len(result.metrics)
@@ -142,8 +150,11 @@ def finished(job: Job, result: Result) -> bool:
     return result.diverged or stalled or done >= job.epochs
 
 
-def advance(job: Job, result: Result, metric: float | None, validation: Any, model: Callable[[], PyTree]) -> Result:
-    """The result after an epoch with this metric, or before the first epoch if there is none."""
+def advance(job: Job, result: Result, metric: float | None, validation: Any) -> Result:
+    """The result after an epoch with this metric, or before the first epoch if there is none.
+
+    Its parameters are left as they were: `epoch.review` keeps them on the device, by the same rule.
+    """
     updated = result if metric is None else result._replace(metrics=(*result.metrics, metric))
     if validation is not None:
         loss, record = validation if isinstance(validation, tuple) else (validation, None)
@@ -154,12 +165,12 @@ def advance(job: Job, result: Result, metric: float | None, validation: Any, mod
         return result._replace(diverged=True)
     if validation is not None and updated.validation[-1] >= updated.validation[result.epoch]:
         return updated
-    return updated._replace(params=model(), epoch=len(updated.metrics))
+    return updated._replace(epoch=len(updated.metrics))
 
 
 T = TypeVar("T")
-# A procedure that has jobs trained along the way: `result = yield job`. See `drbm_gp.engine.plans`.
-Plan: TypeAlias = Generator[Job, Result, T]
+# A procedure that has jobs trained along the way: `result = yield job`, or a list of each. See `drbm_gp.engine.plans`.
+Plan: TypeAlias = Generator[Job | list[Job], Any, T]
 
 
 def as_pytree(function: Any) -> Any:

@@ -1,27 +1,25 @@
 """The one training loop, for every model and for any number of trials at once."""
 
 import contextlib
-import functools
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from drbm_gp.engine import placement as on
-from drbm_gp.engine.batches import Feed
-from drbm_gp.engine.epoch import State
-from drbm_gp.engine.job import Job, Progress, Result, advance, as_pytree, finished, learner_of
-from drbm_gp.engine.placement import Placement
-from drbm_gp.engine.rows import materialize
+from drbm_gp.engine.job import Job, Progress, Result, advance, finished
+from drbm_gp.engine.resident import Resident
 from drbm_gp.storage.checkpoints import Stage
+
+# While progress or checkpoints are wanted, a call to the device grows to about this long.
+_WATCHED_SECONDS = 1.0
 
 
 def train_together(jobs: Sequence[Job], checkpoint: Stage | None = None) -> list[Result]:
-    """Trains jobs that share their key, data and shapes as one `vmap`. Each stops, or diverges, by itself."""
+    """Trains jobs that share their functions and shapes as one `vmap`. Each stops, or diverges, by itself."""
     wide = any(np.asarray(leaf).dtype == np.float64 for leaf in jax.tree.leaves(jobs[0].params))
     with jax.enable_x64(True) if wide else contextlib.nullcontext():
         saved = checkpoint.load() if checkpoint else None
@@ -38,70 +36,60 @@ def train_together(jobs: Sequence[Job], checkpoint: Stage | None = None) -> list
 
 
 def _train(jobs: Sequence[Job], checkpoint: Stage | None, saved: Any) -> list[Result]:
-    lead, window = jobs[0], jobs[0].execution.window
-    where = Placement.choose(len(jobs), lead.data_parallel)
-    feed = (Feed if window is None else window.feed)(lead.sources, lead.batch_size, lead.steps, where.put)
-    validate = where.put(materialize(as_pytree(lead.validate)))
-    inputs = where.stack([(learner_of(job), job.params, job.carry) for job in jobs])
-    learner, params, carry = where.put(inputs, per_trial=True)
-    state = on.init(where, learner, params, carry)
-    # Steps and shuffles fold their number into these keys, so the keys themselves never change.
-    keys = saved["keys"] if saved else np.asarray(jax.random.bits(lead.key, (2, 2), jnp.uint32))
-    step_key = where.put(keys[0])
-
-    def review(results: list[Result], metrics: np.ndarray | None) -> list[Result]:
-        finite, validation = where.get(on.assess(where, validate, state.model))
-        model = functools.cache(lambda: where.get(state.model))
-
-        def one(i: int) -> Result:
-            metric = None
-            if metrics is not None:
-                metric = float(where.unstack(metrics, i).mean()) if where.unstack(finite, i) else math.nan
-            found = advance(
-                jobs[i], results[i], metric, where.unstack(validation, i), lambda: where.unstack(model(), i)
-            )
-            if (hook := jobs[i].after_epoch) and metric is not None:
-                hook(where.unstack(model(), i), found)
-            return found
-
-        return [r if metrics is not None and finished(jobs[i], r) else one(i) for i, r in enumerate(results)]
-
+    """A result's parameters are read from the device only when it is finished, or is to be saved or shown."""
+    lead, run, epoch = jobs[0], Resident(jobs, saved["keys"] if saved else None), 0
+    results = _restore(jobs, saved) if saved else [Result(jax.device_get(job.params)) for job in jobs]
     if saved:
-        results, epoch = _restore(jobs, saved), saved["epoch"]
-        states = [jax.tree.unflatten(jax.tree.structure(state), leaves) for leaves in saved["state"]]
-        state = where.put(where.stack(states), per_trial=True)
-    else:
-        results, epoch = review([Result(jax.device_get(job.params)) for job in jobs], None), 0
+        epoch = saved["epoch"]
+        run.restore(saved["state"], results)
+    elif lead.validate is not None:
+        results = [advance(job, r, None, log[0][1]) for job, r, log in zip(jobs, results, run.validate(), strict=True)]
 
-    words = lead.progress or Progress()
+    def with_params(wanted: Sequence[bool]) -> list[Result]:
+        best = run.best() if any(wanted) else wanted
+        return [r._replace(params=p) if want else r for r, p, want in zip(results, best, wanted, strict=True)]
+
+    def save(with_state: bool) -> None:
+        if checkpoint:
+            listed = [r._replace(params=jax.tree.leaves(r.params))._asdict() for r in results]
+            state = run.state() if with_state else None
+            checkpoint.save({"epoch": epoch, "keys": run.keys, "results": listed, "state": state})
+
+    words, hooked = lead.progress or Progress(), any(job.after_epoch for job in jobs)
     title = words.title if len(jobs) == 1 else f"{words.title} ×{len(jobs)}"
+    # Several processes must take the same steps, so that their pace cannot follow a clock.
+    timed = bool(lead.progress or checkpoint) and jax.process_count() == 1
+    pace = 1 if timed or hooked or checkpoint else run.capacity
     quiet = lead.progress is None or jax.process_index() > 0
     with tqdm(total=max(job.epochs for job in jobs), initial=epoch, desc=title, unit="epoch", disable=quiet) as bar:
-        while not all(map(finished, jobs, results)):
+        while any(active := [not finished(job, r) for job, r in zip(jobs, results, strict=True)]):
             if checkpoint and epoch and checkpoint.due():
-                checkpoint.save(_snapshot(results, epoch, keys, where, state))
-            metrics = []
-            for blocks in feed.epoch([*keys[1].tolist(), epoch]):
-                # Waiting for the previous block keeps the host from reading ahead without bound.
-                state, metric = on.scan(where, step_key, learner, jax.block_until_ready(state), blocks)
-                metrics.append(metric)
-            results, epoch = review(results, np.concatenate(where.get(metrics), axis=-1)), epoch + 1
+                results = with_params(active)
+                save(with_state=True)
+            running = [i for i, on in enumerate(active) if on]
+            count = min(pace, *(_fewest_left(jobs[i], results[i]) for i in running))
+            began, logs = time.monotonic(), run.train(epoch, count)
+            for i in running:
+                for metric, validation in logs[i]:
+                    results[i] = results[i] if results[i].diverged else advance(jobs[i], results[i], metric, validation)
+            results = with_params([a and (hooked or finished(jobs[i], results[i])) for i, a in enumerate(active)])
+            for i, model in enumerate(run.models() if hooked else ()):
+                if active[i] and (hook := jobs[i].after_epoch):
+                    hook(model, results[i])
+            if timed and not hooked and time.monotonic() - began < _WATCHED_SECONDS:
+                pace = min(2 * pace, run.capacity)
+            epoch += count
             bar.set_postfix(_postfix(words, results), refresh=False)
-            bar.update()
-    if checkpoint:
-        checkpoint.save(_snapshot(results, epoch, keys, where, None))
+            bar.update(count)
+    save(with_state=False)
     return results
 
 
-def _snapshot(results: list[Result], epoch: int, keys: np.ndarray, where: Placement, state: State | None) -> Any:
-    """A checkpoint's content. That of a finished run has no state."""
-    host = where.get(state)
-    return {
-        "epoch": epoch,
-        "keys": keys,
-        "results": [result._replace(params=jax.tree.leaves(result.params))._asdict() for result in results],
-        "state": None if state is None else [jax.tree.leaves(where.unstack(host, i)) for i in range(len(results))],
-    }
+def _fewest_left(job: Job, result: Result) -> int:
+    """The epochs that it will take in any case, unless it diverges."""
+    done = len(result.metrics)
+    stalls = math.inf if job.patience is None or job.validate is None else result.epoch + job.patience
+    return int(min(job.epochs, stalls)) - done
 
 
 def _restore(jobs: Sequence[Job], saved: Any) -> list[Result]:

@@ -4,15 +4,13 @@ All three run the same `epoch.scan`. The mesh spans every device of every proces
 `jax.distributed.initialize` the same code runs across hosts, each of which holds the data.
 """
 
-import contextlib
 import dataclasses
 import functools
-import os
-import pathlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -20,24 +18,28 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from drbm_gp.engine import epoch
 from drbm_gp.engine.batches import Block
-from drbm_gp.engine.epoch import Learner, State
+from drbm_gp.engine.epoch import Best, Judge, Learner, State
 
 _AXIS = "devices"
 
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """`slots` trials stacked on a leading axis (None for a single, unstacked one), over `mesh` if there is one."""
+    """`slots` trials stacked on a leading axis (None for a single, unstacked one), over `mesh` if there is one.
+
+    Trials that are `apart` have their own keys, mini-batches and validation.
+    """
 
     slots: int | None
     mesh: Mesh | None
+    apart: bool = False
 
     @classmethod
-    def choose(cls, trials: int, data_parallel: bool) -> "Placement":
+    def choose(cls, trials: int, data_parallel: bool, apart: bool = False) -> "Placement":
         """Rounds the trials up to a multiple of the devices; spare slots repeat the last trial."""
         devices = jax.devices()
         mesh = Mesh(np.array(devices), (_AXIS,)) if len(devices) > 1 and (trials > 1 or data_parallel) else None
-        return cls(None if trials == 1 else trials + -trials % len(devices), mesh)
+        return cls(None if trials == 1 else trials + -trials % len(devices), mesh, apart)
 
     def stack(self, trees: Sequence[PyTree]) -> PyTree:
         """One tree for each trial, as one tree on the host."""
@@ -67,14 +69,14 @@ class Placement:
             tree = jax.jit(_identity, out_shardings=NamedSharding(self.mesh, P()))(tree)
         return jax.device_get(tree)
 
-    def over_trials(self, function: Callable[..., Any], *per_trial: bool) -> Callable[..., Any]:
-        """`function` for all trials at once; `per_trial` says which of its arguments differ between them."""
+    def over_trials(self, function: Callable[..., Any], *per_trial: Any) -> Callable[..., Any]:
+        """`function` for all trials at once; `per_trial` says which of its arguments, or parts of them, differ."""
         if self.slots is None:
             return function
-        mapped = jax.vmap(function, in_axes=tuple(0 if differs else None for differs in per_trial))
+        mapped = jax.vmap(function, jax.tree.map(lambda differs: 0 if differs else None, per_trial))
         if self.mesh is None:
             return mapped
-        specs = tuple(P(_AXIS) if differs else P() for differs in per_trial)
+        specs = jax.tree.map(lambda differs: P(_AXIS) if differs else P(), per_trial)
         return jax.shard_map(mapped, mesh=self.mesh, in_specs=specs, out_specs=P(_AXIS), check_vma=False)
 
     def split_rows(self, batch: PyTree) -> PyTree:
@@ -85,9 +87,14 @@ class Placement:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def init(placement: Placement, learner: Learner, params: PyTree, carry: PyTree) -> State:
-    """`epoch.init` for every trial."""
-    return placement.over_trials(epoch.init, True, True, True)(learner, params, carry)
+def init(placement: Placement, learner: Learner, params: PyTree, carry: PyTree) -> tuple[State, Best]:
+    """`epoch.init` for every trial, and the start as the best so far."""
+
+    def one(learner: Learner, params: PyTree, carry: PyTree) -> tuple[State, Best]:
+        best = Best(jax.tree.map(jnp.copy, params), jnp.array(jnp.inf, float), jnp.array(True))
+        return epoch.init(learner, params, carry), best
+
+    return placement.over_trials(one, True, True, True)(learner, params, carry)
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnames="state")
@@ -97,28 +104,27 @@ def scan(
     """`epoch.scan` for every trial, on the same data and with the same noise."""
 
     def one(key_data: Array, learner: Learner, state: State, blocks: tuple[Block, ...]) -> tuple[State, Array]:
-        key: PRNGKeyArray = jax.random.wrap_key_data(key_data, impl="threefry2x32")
-        return epoch.scan(key, learner, state, blocks, placement.split_rows)
+        return epoch.scan(_key(key_data), learner, state, blocks, placement.split_rows)
 
     return placement.over_trials(one, False, True, True, False)(key_data, learner, state, blocks)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def assess(placement: Placement, validate: Callable[[PyTree], Any] | None, model: PyTree) -> tuple[Array, Any]:
-    """`epoch.assess` for every trial."""
-    return placement.over_trials(epoch.assess, False, True)(validate, model)
+@functools.partial(jax.jit, static_argnums=0, donate_argnames=("state", "best"))
+def epochs(
+    placement: Placement, key_data: Array, learner: Learner, state: State, best: Best, blocks: Any, *rest: Any
+) -> tuple[State, Best, Any]:
+    """`epoch.epochs` for every trial."""
+
+    def one(key_data: Array, *given: Any) -> tuple[State, Best, Any]:
+        return epoch.epochs(_key(key_data), *given, spread=placement.split_rows)  # type: ignore[misc]
+
+    own = placement.apart
+    per_trial = own, True, True, True, blocks is not None and (False, own), Judge(own, True, True), False, False  # type: ignore[arg-type]
+    return placement.over_trials(one, *per_trial)(key_data, learner, state, best, blocks, *rest)
 
 
-def available_bytes() -> int | None:
-    """The accelerator's memory, or else the host's within any container limit; None if unknown."""
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return int(limit)
-    limits = []
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with contextlib.suppress(ValueError, OSError):
-        limits.append(int(pathlib.Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits, default=None)
+def _key(data: Array) -> PRNGKeyArray:
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
 def _identity(tree: PyTree) -> PyTree:

@@ -7,27 +7,23 @@ the plan is replayed and the results of finished jobs are read back.
 """
 
 import contextlib
-import math
+import itertools
 import os
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from drbm_gp.engine.fingerprints import Fingerprints, digest
+from drbm_gp.engine.grouping import groups
 from drbm_gp.engine.job import Job, Plan, Result, T, as_pytree, learner_of
 from drbm_gp.engine.loop import train_together
-from drbm_gp.engine.placement import available_bytes
-from drbm_gp.storage.checkpoints import Stage, open_run
-
-# Parameters, optimiser moments, their average, the gradient, and the compiler's working copies of them.
-_COPIES_OF_PARAMS = 12
+from drbm_gp.storage.checkpoints import Stage, format_version, open_run
 
 
 def train(job: Job, *, checkpoint_dir: str | os.PathLike[str] | None = None) -> Result:
-    """Trains a job, each epoch one compiled scan. A run that was killed resumes from its `checkpoint_dir`.
+    """Trains a job, many epochs to a compiled call. A run that was killed resumes from its `checkpoint_dir`.
 
     >>> import optax
     >>> from drbm_gp.engine import Loss
@@ -41,7 +37,7 @@ def train(job: Job, *, checkpoint_dir: str | os.PathLike[str] | None = None) -> 
 def train_many(
     jobs: Sequence[Job], *, checkpoint_dir: str | os.PathLike[str] | None = None, max_together: int | None = None
 ) -> list[Result]:
-    """`train` for each job. Those that share their key, data, functions and shapes run as one `vmap`, over all devices.
+    """`train` for each job. Those that share their functions and shapes run as one `vmap`, over all devices.
 
     A checkpoint is refused if the jobs' data, lengths or traced numbers have changed. What a function holds cannot be
     seen, and that includes the rate of `optax.adam(0.1)`: write `Partial(optax.adam, 0.1)`.
@@ -79,43 +75,65 @@ def run_together(
     plans: Sequence[Plan[T]], checkpoints: Iterator[Stage] | None = None, max_together: int | None = None
 ) -> list[T]:
     """Carries out plans side by side, and trains at most `max_together` jobs at once: by default, as many as fit."""
-    stores = checkpoints or iter(())
-    fingerprint = Fingerprints()
+    stores, ahead = itertools.tee(checkpoints or ())
+    # Runs from before version 3 trained each fold, and each seed, by itself, and their stages are in that order.
+    merge = not (stage := next(ahead, None)) or format_version(stage.path.parent) >= 3
+    plans, fingerprint = plans if merge else list(map(in_turn, plans)), Fingerprints()
     outcomes: dict[int, T] = {}
-    waiting: dict[int, Job] = {}
+    waiting: dict[tuple[int, int], Job] = {}
+    answers: dict[int, Any] = {}
 
     def resume(i: int, result: Any) -> None:
         try:
-            waiting[i] = plans[i].send(result)
+            jobs = plans[i].send(result)
         except StopIteration as stop:
             outcomes[i] = stop.value
+            return
+        answers[i] = [None] * len(jobs) if isinstance(jobs, list) else None
+        waiting.update({(i, j): job for j, job in enumerate(jobs if isinstance(jobs, list) else [jobs])})
+        if answers[i] == []:
+            resume(i, [])
+
+    def answer(i: int, j: int, result: Result) -> None:
+        del waiting[i, j]
+        if answers[i] is None:
+            return resume(i, result)
+        answers[i][j] = result
+        if all(answers[i]):
+            resume(i, answers[i])
 
     for i in range(len(plans)):
         resume(i, None)
     while waiting:
-        # Jobs of one kind can share a vmap. Identical ones, such as the same pretraining, are trained once.
-        groups: dict[Hashable, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for i, job in sorted(waiting.items()):
-            kind, identity = _describe(job, fingerprint) if len(plans) > 1 else (None, None)
-            groups[kind][identity].append(i)
-        for group in groups.values():
-            twins = list(group.values())
-            for chunk in _chunks(twins, max_together or _fit_in_memory(waiting[twins[0][0]])):
-                results = train_together([waiting[same[0]] for same in chunk], next(stores, None))
-                for same, result in zip(chunk, results, strict=True):
-                    for i in same:
-                        del waiting[i]
-                        resume(i, result)
+        for twins in groups(dict(sorted(waiting.items())), fingerprint, merge, max_together):
+            results = train_together([waiting[same[0]] for same in twins], next(stores, None))
+            for same, result in zip(twins, results, strict=True):
+                for i, j in same:
+                    answer(i, j, result)
     return [outcomes[i] for i in range(len(plans))]
+
+
+def in_turn(plan: Plan[T]) -> Plan[T]:
+    """`plan`, with the jobs that it yields together trained one after another."""
+    result: Any = None
+    while True:
+        try:
+            jobs = plan.send(result)
+        except StopIteration as stop:
+            return stop.value
+        found = []
+        for job in jobs if isinstance(jobs, list) else [jobs]:
+            found.append((yield job))
+        result = found if isinstance(jobs, list) else found[0]
 
 
 def within(context: Callable[[], contextlib.AbstractContextManager], plan: Plan[T]) -> Plan[T]:
     """`plan` inside a context. A `with` around a `yield` would leak it into the other plans."""
-    result: Result | None = None
+    result: Any = None
     while True:
         with context():
             try:
-                job = plan.send(result)  # type: ignore[arg-type]
+                job = plan.send(result)
             except StopIteration as stop:
                 return stop.value
         result = yield job
@@ -124,25 +142,3 @@ def within(context: Callable[[], contextlib.AbstractContextManager], plan: Plan[
 def _spell(value: Any) -> str:
     """The same text for the same setting, whether it came as a list, a tuple or NumPy numbers."""
     return ",".join(map(_spell, value)) if isinstance(value, list | tuple | np.ndarray) else str(value)
-
-
-def _describe(job: Job, fingerprint: Fingerprints) -> tuple[Hashable, Hashable]:
-    """What jobs must share to be trained together, and what else tells them apart."""
-    own, structure = jax.tree.flatten((learner_of(job), job.params, job.carry))
-    shared, shared_structure = jax.tree.flatten((jax.random.key_data(job.key), job.sources, as_pytree(job.validate)))
-    shapes = tuple((np.shape(leaf), np.asarray(leaf).dtype) for leaf in own)
-    kind = structure, shapes, shared_structure, tuple(map(fingerprint, shared)), job.batch_size, job.steps
-    return kind, (tuple(map(fingerprint, own)), job.epochs, job.patience, job.limit, job.after_epoch)
-
-
-def _fit_in_memory(job: Job) -> int:
-    """How many such jobs fit in half the memory of the devices."""
-    each = _COPIES_OF_PARAMS * sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves((job.params, job.carry)))
-    sharing = jax.process_count() if jax.default_backend() == "cpu" else jax.device_count()
-    return max(1, sharing * ((available_bytes() or 2**33) // 2 // (each + job.execution.workspace)))
-
-
-def _chunks(items: list[Any], most: int) -> list[list[Any]]:
-    """As few chunks as possible, of nearly equal sizes."""
-    size = math.ceil(len(items) / math.ceil(len(items) / most))
-    return [items[start : start + size] for start in range(0, len(items), size)]

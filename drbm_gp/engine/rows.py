@@ -139,7 +139,8 @@ def map_rows(function: Callable[[Any, Any], Any], given: PyTree, rows: Rows, blo
     compiled, given = _jit(function), jax.device_put(given)
     results = []
     for block in rows.blocks(block_rows):
-        size = min(block_rows, 8 ** ((len(block) - 1).bit_length() // 3 + 1))
+        size = next(size for size in (8, 512, 4096, block_rows) if size >= len(block))
+        size = min(size, block_rows)
         result = compiled(given, np.pad(block, ((0, size - len(block)), (0, 0))))
         results.append(jax.tree.map(operator.itemgetter(slice(len(block))), jax.device_get(result)))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)

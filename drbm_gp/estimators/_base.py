@@ -78,7 +78,8 @@ class Estimator(BaseEstimator):
     def _survey(self, rules: Rules, visible: Any, *parts: Any) -> tuple[Any, Kind]:
         """`rules.survey` of the matrices that are not None."""
         parts = tuple(part for part in parts if part is not None)
-        rows, kind = Rows(parts, dtype=np.float64), self.kind_of_data
+        kind: Any = self.kind_of_data
+        rows = Rows(parts, dtype=np.float64)
         if gaps := rows.has_gaps():
             check_known(self, *parts)
         if is_coded(visible):

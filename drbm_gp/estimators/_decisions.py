@@ -11,11 +11,12 @@ import pandas as pd
 from jaxtyping import Float, Int, UInt
 from sklearn.utils.validation import check_is_fitted
 
+from drbm_gp.engine.memory import padded
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.gp.acquisition import Covariance, to_learn, to_maximize
 
 GOALS = ("learn", "maximize", "minimize")
-_REFERENCE_ROWS = 500
+_REFERENCE_ROWS = 512
 
 
 class Labelled(NamedTuple):
@@ -107,12 +108,15 @@ class Decisions:
         if goal == "learn" and hasattr(self, "classes_"):
             p = np.sort(self.predict_proba(pool), axis=1)
             doubt = np.maximum(1 - p[:, -1] + p[:, -2], 1e-4)
+        # The pool is padded with rows that cannot be chosen and that nothing need be learnt about.
+        parts = tuple((w, kernel, padded(f), padded(e, 1)) for w, kernel, f, e in C.parts)
+        C = Covariance(parts, None if C.deviations is None else padded(C.deviations, 1))  # type: ignore[arg-type]
+        allowed, doubt = (padded(part, mode="constant") for part in (allowed, doubt))
+        reference = thin(np.arange(len(rows) if len(rows) > _REFERENCE_ROWS else len(doubt)), _REFERENCE_ROWS)
         with self._computing():
             if goal == "learn":
-                return np.array(
-                    _to_learn(C, noise, allowed, n, thin(np.arange(len(rows)), _REFERENCE_ROWS), doubt), int
-                )
-            return np.array(_to_maximize(C, noise, allowed, n, mean if goal == "maximize" else -mean), int)
+                return np.array(_to_learn(C, noise, allowed, n, reference, doubt), int)
+            return np.array(_to_maximize(C, noise, allowed, n, padded(mean if goal == "maximize" else -mean)), int)
 
 
 def _digests(x: Rows) -> UInt[np.ndarray, "rows 2"]:

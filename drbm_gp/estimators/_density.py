@@ -81,7 +81,8 @@ class Density:
             h, rng = expit(stack.layers[-1].c)[None], random_rng(random_state)
             h = h if self.chains_ is None else np.unpackbits(self.chains_, axis=1, count=h.shape[1])
             h = np.resize(rng.permutation(h), (int(start), h.shape[1])).astype(np.float32)
-            drawn = rbm.sample_from(key, stack, h, np.full(1, length, np.float32), k=steps, mean_field=mean_field)
+            states, like = jax.device_put((h, np.full(1, length, np.float32)))
+            drawn = rbm.sample_from(key, stack, states, like, k=steps, mean_field=mean_field)
         else:
             x = jax.device_put(self._filled(self._rows(start)).dense())
             drawn = rbm.sample(key, stack, x, k=steps, mean_field=mean_field)

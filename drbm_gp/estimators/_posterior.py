@@ -1,6 +1,7 @@
 """Using a fitted GP, plain or deep: predicting, and conditioning on more labels."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from drbm_gp import deep_kernel, gp
 from drbm_gp.deep_kernel import targets
-from drbm_gp.deep_kernel.conditioning import condition_rows, embed, explained, extended
+from drbm_gp.deep_kernel.conditioning import condition_rows, embed, explained, padded_fit
 from drbm_gp.deep_kernel.model import Then
+from drbm_gp.deep_kernel.padding import extended
 from drbm_gp.engine.rows import Rows, map_rows
 from drbm_gp.estimators._data.inputs import checked_rows
 from drbm_gp.estimators._decisions import Decisions, Labelled, Outlook
@@ -19,6 +21,8 @@ from drbm_gp.gp.likelihoods import Inference
 
 # A class says at most as much of its log odds as a number with this noise would.
 _CLASS_NOISE = 4.0
+# Kept beside the estimators and not in them, so that it is never saved, copied or compared.
+_RESIDENT: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
 class FittedGP(Decisions):
@@ -41,7 +45,16 @@ class FittedGP(Decisions):
         """What `predict` makes of each block of rows, for standardised targets, in float64 on the host."""
         rows = X if isinstance(X, Rows) else self._rows(X)
         with self._computing():
-            return jax.tree.map(lambda part: part.astype(float), map_rows(predict, self._fitted(), rows))
+            return jax.tree.map(lambda part: part.astype(float), map_rows(predict, self._on_device(), rows))
+
+    def _on_device(self) -> deep_kernel.Fitted:
+        """`_fitted`, which stays on the device for as long as the fitted attributes hold the same arrays."""
+        leaves, structure = jax.tree.flatten(fitted := self._fitted())
+        was, held, resident = _RESIDENT.get(self, (structure, (), None))
+        same = (a is b or (np.ndim(a) == np.ndim(b) == 0 and a == b) for a, b in zip(leaves, held, strict=True))
+        if resident is None or was != structure or not all(same):
+            _RESIDENT[self] = structure, leaves, (resident := jax.device_put(padded_fit(fitted)))
+        return resident  # type: ignore[return-value]
 
     def _outlook(self: Any, X: Any) -> Outlook:
         rows = self._rows(X)
@@ -77,9 +90,8 @@ class FittedGP(Decisions):
             if exact and type(likelihood) in (gp.likelihoods.Gaussian, gp.noise.KnownNoise):
                 values, known = gp.noise.split(y)
                 noise = known + float(likelihood.noise) + self.jitter_
-                log_evidence = self.log_evidence_ + float(_log_density(kernel, basis, posterior, f, noise, values))
-                posterior = jax.device_get(extended(kernel, basis, posterior, f, noise, values))
-                log_evidence -= targets.log_units(y, self.y_scale_)
+                posterior, gain = extended(kernel, basis, posterior, f, noise, values)
+                log_evidence = self.log_evidence_ + gain - targets.log_units(y, self.y_scale_)
             else:
                 posterior, inference = self._condition(after, np.r_[basis, f] if exact else basis, likelihood)
                 log_evidence = float(inference.log_evidence) - targets.log_units(after.y, getattr(self, "y_scale_", 1))
@@ -87,12 +99,6 @@ class FittedGP(Decisions):
             raise FloatingPointError("the new labels make the kernel matrix singular: fit the model again")
         self.features_, self.posterior_ = np.r_[basis, f] if exact else basis, posterior
         self.labelled_, self.likelihood_, self.log_evidence_ = after, likelihood, log_evidence
-
-
-@jax.jit
-def _log_density(kernel: gp.Kernel, basis: Any, posterior: gp.Posterior, f: Any, noise: Any, y: Any) -> Any:
-    mean, covariance = gp.predict_joint(posterior, kernel(basis, f), gp.linalg.add_diagonal(kernel(f), noise))
-    return gp.log_marginal(covariance, y - mean)
 
 
 @contextlib.contextmanager

@@ -81,7 +81,9 @@ def make_job(recipe: Bunch, data: Data, n_outputs: int, exact: bool | None, row_
         patience=recipe.patience,
         averaging=None if sampling else float(recipe.averaging) or None,
         carry=Chains._make(np.zeros((n, recipe.n_hidden), np.float32) if recipe.persistent else None for n in rows),
-        execution=Execution(workspace, ColumnSampling(recipe.sampled_columns) if sampling else None),
+        execution=Execution(
+            workspace, ColumnSampling(recipe.sampled_columns) if sampling else None, padded=not recipe.persistent
+        ),
         progress=Progress("RBM", "log loss", "validation error") if verbose else None,
     )
 

@@ -30,7 +30,7 @@ class Probabilities:
 
 
 class GPClassifier(Probabilities, ClassifierMixin, BaseGP, GPClassifierArguments):
-    __doc__ = GPClassifierArguments.__doc__
+    __doc__ = GPClassifierArguments.__doc__ or ""
 
     _migrate: ClassVar = without_noise
 

@@ -22,7 +22,7 @@ from drbm_gp.gp.noise import KnownNoise, StudentT
 
 
 class GPRegressor(RegressorMixin, BaseGP, Regression, GPRegressorArguments):
-    __doc__ = GPRegressorArguments.__doc__
+    __doc__ = GPRegressorArguments.__doc__ or ""
 
     __metadata_request__fit: ClassVar = {"groups": True, "X_unlabeled": True, "noise": True}
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -144,6 +145,9 @@ class LeastSquares(Gaussian):
     def loss(self, latent: Moments, y: Array) -> Vector:
         return super().loss(latent, y).sum(axis=1)
 
+    def log_alone(self, y: Array) -> Vector:
+        return jax.vmap(Gaussian(self.log_noise).log_alone, 1)(y).sum(axis=0)
+
     def log_evidence(self, K: Prior, y: Array, warm: None) -> tuple[Scalar, None]:
         return jax.vmap(lambda column: Gaussian.log_evidence(self, K, column, None)[0], 1)(y).sum(), None
 
@@ -167,6 +171,9 @@ class Bernoulli(Likelihood):
     def log_probabilities(self, latent: Moments) -> Float[Array, "n classes"]:
         """log p(y | x) for each class (Eq. 6)."""
         return jnp.stack([self.log_predictive(latent, y) for y in jnp.array([-1, 1])], axis=1)
+
+    def log_alone(self, y: Array) -> Vector:
+        return jnp.full(len(y), math.log(0.5) * y[0].size, y.dtype)
 
     def loss(self, latent: Moments, y: Array) -> Vector:
         return (1 - jnp.exp(self.log_predictive(latent, y))) ** 2

@@ -54,7 +54,7 @@ def tempered_chain(
         x = units.sample(down_key, units.mean(b, beta * jnp.where(swapped, field[partner], field), like))
         return x[0], sample_binary(up_key, jax.nn.sigmoid(beta * hidden_input(params, x, units)))
 
-    return repeat(key, step, (None, h), k)  # type: ignore[return-value]
+    return repeat(key, step, (None, h), k)  # type: ignore[return-value, arg-type]
 
 
 def tempered_gradient(

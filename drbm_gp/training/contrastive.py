@@ -67,20 +67,23 @@ class ContrastiveDivergence(Module):
     target: float = 0.1
     k: int = dataclasses.field(default=1, metadata={"static": True})
     mean_field: bool = dataclasses.field(default=True, metadata={"static": True})
-    mean: VisibleBias | None = None
-    fill: VisibleBias | None = None
+    mean: Float[Any, " visible"] | None = None
+    fill: Float[Any, " columns"] | None = None
     centred: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
-    def features(self) -> Callable[[VisibleRows], Array]:
+    def features(self) -> Any:
         """From the data to this layer's visible units."""
         return Filled(self.below, self.fill) if self.fill is not None and self.below.layers else self.below
 
-    def __call__(self, key: PRNGKeyArray, trained: Any, carry: Any, *batches: Batch) -> tuple[Any, Any, Array]:
-        ((x, weights),), learnt = batches, isinstance(trained, WithVariance)
-        x, weights = (x[0], weights * x[1]) if isinstance(x, tuple) else (x, weights)
-        params, units = (trained.params, trained.units) if learnt else (trained, self._units)
-        x, share = self.features(x), weights / weights.sum()
+    def __call__(self, key: PRNGKeyArray, params: Any, carry: Any, *batches: Batch) -> tuple[Any, Any, Array]:
+        ((x, weights),), learnt = batches, isinstance(params, WithVariance)
+        share = weights
+        if isinstance(x, tuple):
+            x, weights = x[0], weights * x[1]
+            share = weights / weights.sum()
+        params, units = (params.params, params.units) if learnt else (params, self._units)
+        x = self.features(x)
         if self.fill is not None and not self.below.layers:
             start = rbm.mean_field_fill(params, x, self.fill, units, k=4)
             x = rbm.conditional_chain(jax.random.fold_in(key, self.k + 1), params, x, start, units)

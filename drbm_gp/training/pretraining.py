@@ -10,11 +10,10 @@ import numpy as np
 import optax
 from jax.tree_util import Partial
 from jaxtyping import Float, PRNGKeyArray
-
 from scipy.special import logit
 
 from drbm_gp import rbm
-from drbm_gp.engine import batches
+from drbm_gp.engine import batches, memory
 from drbm_gp.engine.job import Execution, Job, Plan, Progress, Result, as_factory
 from drbm_gp.engine.plans import run
 from drbm_gp.engine.rows import Rows, call_on_rows, thin
@@ -108,7 +107,9 @@ def pretraining(
             carry=carry,
             limit=_DIVERGED,
             data_parallel=data_parallel,
-            execution=Execution(32 * chains[..., 0].size * (len(mean) + layer.n_hidden), alone=_with_activations),
+            execution=Execution(
+                32 * chains[..., 0].size * (len(mean) + layer.n_hidden), alone=_with_activations, padded=carry is None
+            ),
             progress=Progress(f"layer {i + 1}/{len(layers)}", metric) if verbose else None,
         )
         if result.diverged:
@@ -126,7 +127,9 @@ def pretraining(
 def data_mean(rows: Rows, weights: Any = None) -> Float[np.ndarray, " visible"]:
     """The mean of the known values of each column, in a sample of the rows unless that has none."""
     index = _probed(rows)
-    mean = np.ma.average(np.ma.masked_invalid(rows[index]), axis=0, weights=None if weights is None else weights[index])
+    mean: Any = np.ma.average(
+        np.ma.masked_invalid(rows[index]), axis=0, weights=None if weights is None else weights[index]
+    )
     if np.ma.is_masked(mean):
         mean = mean.filled(np.ma.vstack([np.ma.masked_invalid(b).mean(axis=0) for b in rows.blocks()]).mean(axis=0))
     return np.asarray(mean, np.float32)
@@ -147,7 +150,7 @@ def _sample(objective: ContrastiveDivergence, rows: Rows) -> Float[np.ndarray, "
 def _with_activations(job: Job) -> Job:
     """The job on activations computed once, if they fit on the device. Larger ones are never built."""
     objective, (source,) = cast(ContrastiveDivergence, job.objective), job.sources
-    if not objective.below.layers or 4 * batches.n_rows(source) * len(job.params.b) > batches.RESIDENT_BYTES:
+    if not objective.below.layers or 4 * batches.n_rows(source) * len(job.params.b) > memory.resident_bytes():
         return job
     source = jax.tree.map(lambda a: call_on_rows(objective.features, a, 4096) if isinstance(a, Rows) else a, source)
     return dataclasses.replace(

@@ -121,7 +121,7 @@ def test_a_pass_uses_every_row_once_in_even_batches(rows, batch_size, steps):
 
 def test_nothing_compiles_after_the_first_epoch_or_for_new_rates(compilations):
     train(job(epochs=1, batch_size=4, validate=distance_from_five))
-    assert any("scan" in name for name in compilations)
+    assert any("epochs" in name for name in compilations)
     compilations.clear()
     train(job(rate=0.1, epochs=5, batch_size=4, validate=distance_from_five))
     assert compilations == []
@@ -162,7 +162,7 @@ def test_streaming_from_disk_or_csr_gives_the_resident_network(tmp_path, monkeyp
     x, layers = tiny.prototypes(50)[0], [Layer(5, optax.sgd(0.1), 2), Layer(4, optax.sgd(0.1), 2)]
     np.save(tmp_path / "x.npy", x[:20])
     resident, _ = pretrain(KEY, x, layers, rbm.Bernoulli(), batch_size=8)
-    monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr("drbm_gp.engine.memory.resident_bytes", lambda: 0)
     monkeypatch.setattr(batches, "BLOCK_BYTES", 3 * 8 * 12 * 4)
     monkeypatch.setattr(Rows, "dense", lambda self: pytest.fail("the data was made dense"))
     rows = Rows((np.load(tmp_path / "x.npy", mmap_mode="r"), scipy.sparse.csr_array(x[20:])))
@@ -186,7 +186,7 @@ def squared_error(centre, key, params, batch):
 def test_a_plain_loss_trains_like_its_gradient_and_many_train_at_once(compilations):
     jobs = [dataclasses.replace(job(), objective=Loss(Partial(squared_error, centre))) for centre in (1.0, 0.5, 1.5)]
     results = train_many(jobs)
-    assert compilations.count("jit(scan)") == 1
+    assert compilations.count("jit(epochs)") == 1
     expected = [6 / c * (1 - (1 - c**2 / 2) ** 3) for c in (1.0, 0.5, 1.5)]
     np.testing.assert_allclose([result.params[0] for result in results], expected, rtol=1e-5)
 

@@ -49,15 +49,16 @@ def test_an_epoch_and_its_validation_lower_in_float32(name):
     plan = model._plan(rules=Rules(), **model._check_data(x, y=y, X_unlabeled=x))
     job = next(plan)
     if hasattr(model, "network"):
-        job = plan.send(Result(job.params))
+        job = plan.send(Result(job.params))[0]
     learner = learner_of(job)
     blocks = next(
         (learner.window.feed if learner.window else Feed)(job.sources, job.batch_size, 2, jax.device_put).epoch([0])
     )
 
     def run(key, learner, params, carry, blocks, validate):
-        state, metrics = epoch.scan(key, learner, epoch.init(learner, params, carry), blocks)
-        return state, metrics, epoch.assess(validate, state.model)
+        best, judge = epoch.Best(params, jnp.array(1.0), jnp.array(True)), epoch.Judge(validate, 1.0, jnp.array(0.0))
+        blocks = tuple(block.data for block in blocks), tuple(block.rows[None] for block in blocks)
+        return epoch.epochs(key, learner, epoch.init(learner, params, carry), best, blocks, judge, 1, jnp.array(1))
 
     for platform in ("cuda", "tpu"):
         text = lowered(run, platform, job.key, learner, job.params, job.carry, blocks, materialize(job.validate))

@@ -45,7 +45,7 @@ def test_persistent_training_beats_independent_units_in_likelihood(hidden):
 def test_streaming_from_disk_or_csr_equals_training_in_memory(model, tmp_path, monkeypatch):
     expected = clone(model).fit(X, Y).transform(X)
     np.save(tmp_path / "x.npy", X)
-    monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr("drbm_gp.engine.memory.resident_bytes", lambda: 0)
     monkeypatch.setattr(batches, "BLOCK_BYTES", 4000)
     for x in (np.load(tmp_path / "x.npy", mmap_mode="r"), scipy.sparse.csr_array(X)):
         np.testing.assert_allclose(clone(model).fit(x, Y).transform(x), expected, atol=1e-5)

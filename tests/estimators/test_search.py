@@ -50,7 +50,7 @@ def test_each_trial_equals_that_setting_run_alone(model, grid, y):
 def test_one_shape_compiles_once_and_chunks_change_nothing(compilations):
     grid = {"learning_rate": [0.01, 0.03, 0.1, 0.3], "n_hidden": [3, 7]}
     whole = sweep(CLASSIFIER, grid, X, Y, scoring=total)
-    assert compilations.count("jit(scan)") == 2 and len(whole.validation_rows) in (8, 9)
+    assert compilations.count("jit(epochs)") == 2 and len(whole.validation_rows) in (8, 9)
     chunked = sweep(CLASSIFIER, grid, X, Y, scoring=total, max_together=2)
     np.testing.assert_allclose(chunked.results.validation_score, whole.results.validation_score, rtol=1e-4)
 

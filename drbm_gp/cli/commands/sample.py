@@ -18,7 +18,7 @@ def run(values: flags.FlagValues) -> None:
     height, width = map(int, re.findall(r"\d+", values.image_shape)) if values.image_shape else (side, side)
     if values.figure and height * width != columns:
         raise UsageError(f"rows of {columns:,} values are not images of {height}x{width}; see --image_shape")
-    options = {name: values[name].value for name in ("mean_field", "length", "random_state")}
+    options: dict = {name: values[name].value for name in ("mean_field", "length", "random_state")}
     drawn = network.sample(values.n, values.steps, **options)
     if values.out or not values.figure:
         write_rows(schema, drawn, values.out)

@@ -33,7 +33,7 @@ class Coding(NamedTuple):
         gaussian, bernoulli, categorical = map(self._columns, _FAMILIES)
         sizes = tuple(len(self.levels[j]) for j in categorical)
         parts = rbm.Gaussian(np.ones(len(gaussian), np.float32)), rbm.Bernoulli(), rbm.Categorical(sizes)  # type: ignore[arg-type]
-        found = [pair for pair in zip(parts, (len(gaussian), len(bernoulli), sum(sizes)), strict=True) if pair[1]]
+        found: list = [pair for pair in zip(parts, (len(gaussian), len(bernoulli), sum(sizes)), strict=True) if pair[1]]
         return found[0][0] if len(found) == 1 else rbm.Mixed(*zip(*found, strict=True))
 
     def apply(self, x: Any) -> Float[np.ndarray, "rows units"]:

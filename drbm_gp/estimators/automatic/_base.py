@@ -22,7 +22,7 @@ from drbm_gp.auto.views import Rescale, Views
 from drbm_gp.deep_kernel.model import Then
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.splitting import arrange, equal_rows, partition
-from drbm_gp.engine.rows import Rows, as_dense, call_on_rows
+from drbm_gp.engine.rows import Rows, as_dense
 from drbm_gp.estimators._data import tables
 from drbm_gp.estimators._data.inputs import named, warn_of_ignored_columns
 from drbm_gp.estimators._data.rules import Rules
@@ -130,7 +130,7 @@ class BaseAuto(Decisions, BaseEstimator, AutoArguments):
 
         def predict(x: Any) -> gp.Moments:
             with computing_in(np.float64):
-                return call_on_rows(self.ensemble_, raw(x))
+                return self.ensemble_.predict(raw(x))
 
         doubt, lacking = np.zeros(X.shape[0]), _incomplete(X)
         if lacking.any():

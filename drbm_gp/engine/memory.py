@@ -1,0 +1,61 @@
+"""How much memory there is, and the sizes to which small arrays are padded."""
+
+import contextlib
+import os
+import pathlib
+from typing import Any
+
+import jax
+import numpy as np
+
+# Up to this many rows, compiling a program takes longer than running it on a few rows more.
+_STEP, _LARGEST_PADDED = 64, 2048
+
+
+def available_bytes() -> int | None:
+    """The accelerator's memory, or else the host's within any container limit; None if unknown."""
+    if limit := _device_bytes():
+        return limit
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with contextlib.suppress(ValueError, OSError):
+        limits.append(int(pathlib.Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits, default=None)
+
+
+def resident_bytes() -> int:
+    """Data up to this size is put on the device once. Larger data streams from the host in blocks.
+
+    That is a quarter of an accelerator's memory. On a CPU, where streaming costs little, it is a 32nd of the host's,
+    or a fixed size if there are several hosts, which must agree.
+    """
+    if limit := _device_bytes():
+        return limit // 4
+    return (available_bytes() or 2**34) // 32 if jax.process_count() == 1 else 2**29
+
+
+def bucket(rows: int) -> int:
+    """The size to pad this many rows to, so that nearby sizes share their compiled programs.
+
+    >>> [bucket(n) for n in (1, 100, 128, 130, 5001)]
+    [64, 128, 128, 192, 5001]
+    """
+    return rows if rows > _LARGEST_PADDED else rows + -rows % _STEP
+
+
+def padded(array: Any, *axes: int, mode: Any = "edge") -> np.ndarray:
+    """An array with these axes, by default the first, filled up to their `bucket`: by repeats, or by a NumPy `mode`."""
+    array = np.asarray(array)
+    chosen = {axis % array.ndim for axis in axes or (0,)}
+    widths = [(0, (bucket(n) - n) * (axis in chosen)) for axis, n in enumerate(array.shape)]
+    return np.pad(array, widths, mode) if np.any(widths) else array
+
+
+def real_rows(rows: int) -> np.ndarray:
+    """Which of the `padded` rows are no padding."""
+    return np.arange(bucket(rows)) < rows
+
+
+def _device_bytes() -> int:
+    return int((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0))
