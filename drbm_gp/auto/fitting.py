@@ -16,6 +16,7 @@ from drbm_gp.auto.members import Member, Problem, Trial, attempt
 from drbm_gp.auto.views import Views
 from drbm_gp.deep_kernel.model import Inputs
 from drbm_gp.deep_kernel.recipes import Recipe
+from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
 from drbm_gp.engine.rows import thin
 
@@ -82,6 +83,6 @@ def sensitivity(
     return np.mean(slopes**2, axis=0) * x.var(axis=0)
 
 
-@jax.jit
+@jit
 def _slopes(member: Member, bounds: tuple[float, float], x: Inputs, signs: Float[Array, "rows outputs"]) -> Inputs:
     return jax.grad(lambda x: jnp.sum(signs * member(x)[0].clip(*bounds)))(x)

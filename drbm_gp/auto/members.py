@@ -20,6 +20,7 @@ from drbm_gp.deep_kernel.model import DeepKernel, Features, Inputs, Then
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.scanning import started
 from drbm_gp.engine import plans
+from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.gp.likelihoods import LeastSquares
@@ -187,4 +188,4 @@ def _conditioned(model: DeepKernel, alpha: float, f: np.ndarray, problem: Proble
     return Trial(member, gp.Moments(alpha**0.5 * mean, alpha * variance[:, 0]), log_evidence)
 
 
-_prior, _profile, _condition = jax.jit(DeepKernel.prior), jax.jit(profile_evidence), jax.jit(padding.condition)
+_prior, _profile, _condition = jit(DeepKernel.prior), jit(profile_evidence), jit(padding.condition)

@@ -12,6 +12,7 @@ import scipy.special
 from jaxtyping import Array, Float, Int
 
 from drbm_gp import gp
+from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.lbfgs import minimize
 from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.engine.rows import thin
@@ -115,10 +116,10 @@ def fit_variance(error: Any, v: Any, narrow: bool = True) -> tuple[float, float]
     return size * (1 - share[best]) / mean_v, size * share[best]
 
 
-_losses = jax.jit(lambda likelihood, latent, y: likelihood.loss(latent, y))
+_losses = jit(lambda likelihood, latent, y: likelihood.loss(latent, y))
 
 
-@jax.jit
+@jit
 @jax.value_and_grad
 def _loss(logs: Float[Array, " 2"], likelihood: gp.Likelihood, latent: gp.Moments, y: Array, real: Array) -> Scalar:
     each = likelihood.log_predictive(Calibration(*jnp.exp(logs)).apply(latent), y)

@@ -11,6 +11,7 @@ from scipy.cluster.vq import kmeans2
 from drbm_gp import gp
 from drbm_gp.deep_kernel import padding
 from drbm_gp.deep_kernel.model import DeepKernel, Fitted
+from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import available_bytes, padded, real_rows
 from drbm_gp.engine.rows import Rows, call_on_rows, map_rows, thin
 from drbm_gp.gp import inducing
@@ -110,6 +111,6 @@ def _project(given: tuple[DeepKernel, Any, Any], x: Any) -> Any:
     return inducing.project(whitening, model.kernel(basis, f), model.kernel.diagonal(f))[:2]
 
 
-_condition = jax.jit(lambda kernel, likelihood, f, y, real: padding.condition(likelihood, kernel(f), y, real))
-_whiten = jax.jit(lambda kernel, basis: inducing.whiten(kernel(basis)))
-_infer = jax.jit(lambda likelihood, K, y: likelihood.condition(K, y))
+_condition = jit(lambda kernel, likelihood, f, y, real: padding.condition(likelihood, kernel(f), y, real))
+_whiten = jit(lambda kernel, basis: inducing.whiten(kernel(basis)))
+_infer = jit(lambda likelihood, K, y: likelihood.condition(K, y))

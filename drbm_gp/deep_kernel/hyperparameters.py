@@ -18,6 +18,7 @@ from drbm_gp.deep_kernel.objectives import log_prior
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.scanning import Points, Targets, ard_starts, spherical_starts, started
 from drbm_gp.deep_kernel.targets import plain
+from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.lbfgs import minimize
 from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.gp.linalg import Scalar
@@ -110,7 +111,7 @@ def _minimize_in_sigma(
     return decode(minimize(chained, encode(start), encode(lower), encode(upper), max_iter))
 
 
-_distances = jax.jit(gp.squared_distances)
+_distances = jit(gp.squared_distances)
 
 
 def _spherical(model: Any, distances: Float[Array, "n n"]) -> Array:
@@ -126,7 +127,7 @@ def _general(model: DeepKernel, inputs: tuple[Array, Array | None]) -> Any:
     return K
 
 
-@functools.partial(jax.jit, static_argnames="prior")
+@functools.partial(jit, static_argnums=1)
 @functools.partial(jax.value_and_grad, has_aux=True)
 def _loss(
     model: DeepKernel, prior: Callable, inputs: Any, y: Array, real: Any, warm: Any, spread: float

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from drbm_gp import gp
+from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
 from drbm_gp.gp.likelihoods import Inference
 from drbm_gp.gp.linalg import Scalar, Square
@@ -65,7 +66,7 @@ def extended(
     return gp.Posterior(weights[..., kept], root[np.ix_(kept, kept)]), float(log_density)
 
 
-@jax.jit
+@jit
 def _extended(kernel: gp.Kernel, basis: Any, posterior: gp.Posterior, f: Any, noise: Any, y: Any) -> Any:
     given = posterior, kernel(basis, f), gp.linalg.add_diagonal(kernel(f), noise)
     mean, covariance = gp.predict_joint(*given)

@@ -14,6 +14,7 @@ from scipy.spatial.distance import pdist, squareform
 from drbm_gp import gp
 from drbm_gp._pytrees import leaves_named, map_named
 from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.gp.profile import profile_evidence
 
@@ -103,7 +104,7 @@ def _amplified(kernel: Any, log_factor: float) -> gp.Kernel:
     return map_named(kernel, log_alpha=lambda a: a + log_factor)
 
 
-@jax.jit
+@jit
 def _price(
     kernel: gp.Kernel, x: Array, y: Array, real: Array, grid: Float[Array, "scales dims"]
 ) -> tuple[Array, Array]:

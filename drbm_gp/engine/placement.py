@@ -18,6 +18,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from drbm_gp.engine import epoch
 from drbm_gp.engine.batches import Block
+from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.epoch import Best, Judge, Learner, State
 
 _AXIS = "devices"
@@ -86,7 +87,7 @@ class Placement:
         return jax.lax.with_sharding_constraint(batch, NamedSharding(self.mesh, P(_AXIS)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit, static_argnums=0)
 def init(placement: Placement, learner: Learner, params: PyTree, carry: PyTree) -> tuple[State, Best]:
     """`epoch.init` for every trial, and the start as the best so far."""
 
@@ -109,7 +110,6 @@ def scan(
     return placement.over_trials(one, False, True, True, False)(key_data, learner, state, blocks)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnames=("state", "best"))
 def epochs(
     placement: Placement, key_data: Array, learner: Learner, state: State, best: Best, blocks: Any, *rest: Any
 ) -> tuple[State, Best, Any]:

@@ -1,5 +1,6 @@
 """Trials while they train: their data and state stay on the devices, and the host reads only what it asks for."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from drbm_gp.engine import placement as on
-from drbm_gp.engine.batches import Feed, Table, fits
+from drbm_gp.engine.batches import Feed, Table, fits, layout, nbytes
+from drbm_gp.engine.compiling import compiled, is_small, jit
 from drbm_gp.engine.epoch import Best, Judge
 from drbm_gp.engine.fingerprints import Fingerprints
 from drbm_gp.engine.job import Job, Result, as_pytree, learner_of, shared_by
@@ -17,6 +19,8 @@ from drbm_gp.engine.rows import materialize
 
 # A call runs as many whole epochs as make this many steps. Each validation has its place in the call's results.
 _CPU_STEPS, _ACCELERATOR_STEPS, _MOST_VALIDATIONS = 256, 2048, 32
+# The rows of all the steps, times the bytes of the parameters, below which optimising the program does not pay.
+_LITTLE_WORK = 2**30
 
 # For each trial and epoch: the metric, NaN if the parameters are not finite, and what `validate` gave.
 Logs = list[list[tuple[float, Any]]]
@@ -40,6 +44,9 @@ class Resident:
         inputs = [(learner_of(job), job.params, job.carry, np.float32(job.limit)) for job in jobs]
         self._learner, params, carry, self._limit = where.put(where.stack(inputs), per_trial=True)
         self._state, self._best = on.init(where, self._learner, params, carry)
+        work = sum(job.epochs for job in jobs) * math.prod(layout(lead.sources, lead.batch_size, lead.steps, False)[:2])
+        quickly = work * nbytes(lead.params) <= _LITTLE_WORK and is_small((lead.params, lead.validate))
+        self._program = compiled(on.epochs, quickly, static_argnums=0, donate_argnames=("state", "best"))
         self._feed: Any
         if window := lead.execution.window:
             self._feed, self.capacity = window.feed(lead.sources, lead.batch_size, lead.steps, where.put), 1
@@ -99,7 +106,7 @@ class Resident:
         metric = np.zeros(self._limit.shape, np.float32) if metric is None else metric.astype(np.float32)
         judge = Judge(self._validate, self._limit, where.put(metric, per_trial=True))
         given = self._key, self._learner, self._state, self._best, blocks, judge
-        self._state, self._best, log = on.epochs(where, *given, np.int32(count), np.int32(trains))
+        self._state, self._best, log = self._program(where, *given, np.int32(count), np.int32(trains))
         return [
             [(float(metrics[e]), jax.tree.map(lambda leaf, e=e: np.array(leaf[e]), validation)) for e in range(count)]
             for metrics, validation in self._each(log)
@@ -110,4 +117,4 @@ class Resident:
         return [self._where.unstack(host, i) for i in self._trials]
 
 
-_bits = jax.jit(lambda key: jax.random.bits(key, (2, 2), np.uint32))
+_bits = jit(lambda key: jax.random.bits(key, (2, 2), np.uint32))

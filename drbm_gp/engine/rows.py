@@ -1,7 +1,6 @@
 """Lazy views of data on the host, so that nothing larger than a block is ever dense."""
 
 import dataclasses
-import functools
 import hashlib
 import operator
 from collections.abc import Callable, Iterator
@@ -12,8 +11,11 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int, PyTree, UInt
 
+from drbm_gp.engine.compiling import compiled, is_small
+
 BLOCK_BYTES = 2**25
-_jit = functools.cache(jax.jit)
+# More rows repay the time that an optimised program takes to compile.
+_FEW_ROWS = 20_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -136,12 +138,12 @@ def map_rows(function: Callable[[Any, Any], Any], given: PyTree, rows: Rows, blo
 
     Short blocks are padded to one of a few sizes, so that new numbers of rows seldom compile anything.
     """
-    compiled, given = _jit(function), jax.device_put(given)
-    results = []
+    given, results = jax.device_put(given), []
+    program = compiled(function, len(rows) <= _FEW_ROWS and is_small(given))
     for block in rows.blocks(block_rows):
         size = next(size for size in (8, 512, 4096, block_rows) if size >= len(block))
         size = min(size, block_rows)
-        result = compiled(given, np.pad(block, ((0, size - len(block)), (0, 0))))
+        result = program(given, np.pad(block, ((0, size - len(block)), (0, 0))))
         results.append(jax.tree.map(operator.itemgetter(slice(len(block))), jax.device_get(result)))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)
 

@@ -4,13 +4,13 @@ import numbers
 import warnings
 from typing import Any, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, UInt
 from sklearn.utils.validation import check_is_fitted
 
+from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.gp.acquisition import Covariance, to_learn, to_maximize
@@ -129,5 +129,5 @@ def whole(C: Covariance) -> Float[np.ndarray, "rows rows"]:
     return (found + found.T) / 2
 
 
-_to_learn, _to_maximize = (jax.jit(choose, static_argnums=3) for choose in (to_learn, to_maximize))
-_whole = jax.jit(lambda C: C(jnp.arange(len(C.parts[0][2]))))
+_to_learn, _to_maximize = (jit(choose, static_argnums=3) for choose in (to_learn, to_maximize))
+_whole = jit(lambda C: C(jnp.arange(len(C.parts[0][2]))))

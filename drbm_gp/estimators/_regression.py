@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from drbm_gp import gp
 from drbm_gp.deep_kernel.calibration import half_width
+from drbm_gp.engine.compiling import jit
 from drbm_gp.estimators._settings import random_key
 
 Predictions = Float[np.ndarray, "rows *targets"]
@@ -75,4 +75,4 @@ class Regression:
         return self.y_mean_ + self.y_scale_ * latent.mean, self.y_scale_ * np.sqrt(variance)
 
 
-_sample = jax.jit(gp.sample, static_argnums=3)
+_sample = jit(gp.sample, static_argnums=3)
