@@ -36,6 +36,8 @@ class DBNArguments:
         or σ is learnt.
       monitor: What progress bars and `history_` show. "pseudo_likelihood" applies to layers with binary inputs.
       data_parallel: With several devices, split each mini-batch between them.
+      bfloat16: Train with matrix products in bfloat16, which is faster where the hardware has them. The weights and
+        their sums stay in float32.
       random_state: The seed.
       checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
       verbose: Show progress on stderr.
@@ -72,6 +74,7 @@ class DBNArguments:
     mean_field: bool | None = None
     monitor: Literal["reconstruction", "pseudo_likelihood"] = "reconstruction"
     data_parallel: bool = True
+    bfloat16: bool = False
     random_state: int | None = 0
     checkpoint_dir: str | None = None
     verbose: bool = False
@@ -126,6 +129,8 @@ class RBMClassifierArguments:
         given others.
       calibrate: Fit `temperature_` on the validation labels.
       patience: Stop after this many epochs without a lower validation error. None runs them all.
+      bfloat16: Train with matrix products in bfloat16, which is faster where the hardware has them. The weights and
+        their sums stay in float32.
       random_state: The seed.
       checkpoint_dir: A folder for checkpoints. Fitting the same data with the same settings resumes from them.
       verbose: Show progress on stderr.
@@ -174,6 +179,7 @@ class RBMClassifierArguments:
     validation_fraction: Fraction = 0.1
     calibrate: bool = True
     patience: Count | None = None
+    bfloat16: bool = False
     random_state: int | None = 0
     checkpoint_dir: str | None = None
     verbose: bool = False

@@ -40,7 +40,7 @@ def marginals(
     params: Params, x: VisibleRows, known: LabelSets | None = None, units: Units = BERNOULLI, *, exact: bool = True
 ) -> Marginals:
     """p(yₗ = 1 | x, known) and p(hⱼ = 1 | x, known). Labels that are NaN in `known`, or all by default, are free."""
-    return infer(params, x, known, jnp.ones(len(x), params.W.dtype), units, exact)[1]
+    return infer(params, x, known, jnp.ones(len(x), params.U.dtype), units, exact)[1]
 
 
 def log_likelihood(params: Params, x: VisibleRows, y: LabelSets, units: Units = BERNOULLI) -> Float[Array, " rows"]:
@@ -153,7 +153,7 @@ def _sets_as_classes(params: Params) -> tuple[Float[Array, "sets labels"], Param
     """Every set of labels, and the classification RBM that has a class for each."""
     if (n := len(params.d)) > 16:
         raise ValueError(f"{n} labels have too many sets for exact inference; use mean field")
-    sets = binary_states(jnp.arange(2**n), n).astype(params.W.dtype)
+    sets = binary_states(jnp.arange(2**n), n).astype(params.U.dtype)
     return sets, params._replace(U=params.U @ sets.T, d=sets @ params.d)
 
 

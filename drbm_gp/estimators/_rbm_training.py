@@ -128,6 +128,7 @@ def _objective(recipe: Bunch, data: Data, exact: bool | None) -> ClassifierObjec
         k=recipe.cd_steps,
         mean_field=bool(recipe.mean_field),
         exact=exact,
+        bfloat16=recipe.bfloat16,
     )
 
 

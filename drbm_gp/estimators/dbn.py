@@ -110,6 +110,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density, Network, D
                 bool(recipe.centred),
                 recipe.temperatures,
                 bool(recipe.learn_variance),
+                recipe.bfloat16,
             )
             for size, rate, epochs, sparsity in zip(*(per_layer(recipe[name], n, name) for name in names), strict=True)
         ]

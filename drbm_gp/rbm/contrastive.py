@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp.rbm.checks import check_shapes
-from drbm_gp.rbm.model import Hidden, Params, free_energy, hidden_mean, visible_mean
+from drbm_gp.rbm.model import Hidden, Params, free_energy, hidden_mean, product, visible_mean
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
@@ -89,24 +89,23 @@ def as_rows(x: Visible, weights: RowWeights | None) -> tuple[VisibleRows, RowWei
     return x, jnp.full(len(x), 1 / len(x), jnp.result_type(x, 1.0)) if weights is None else weights
 
 
-def statistics(params: Params, x: Visible, h: Hidden, weights: Float[Array, "*batch"], units: Units) -> Params:
+def statistics(params: Params, x: VisibleRows, h: HiddenRows, weights: RowWeights, units: Units) -> Params:
     """Σ weight · (−∂E/∂θ) over the rows, for an h that is already multiplied by the weights."""
-    rows = tuple(range(weights.ndim))
-    W, b = (
-        jnp.tensordot(*pair, (rows, rows))
-        for pair in ((h, units.statistic(x)), (weights, units.bias_gradient(params.b, x)))
-    )
-    return Params(W, b, h.sum(axis=rows))
+    W = product(params, h.T, units.statistic(x))
+    return Params(W, b=weights @ units.bias_gradient(params.b, x), c=h.sum(axis=0))
 
 
 def contrast(
     params: Params, data: VisibleRows, recon: VisibleRows, weights: RowWeights, units: Units = BERNOULLI
 ) -> Params:
     """⟨−∂F/∂θ⟩_data − ⟨−∂F/∂θ⟩_recon, which for W is ⟨h zᵀ⟩_data − ⟨h zᵀ⟩_recon (Eqs. 10, 11 and 14)."""
-    # Stacked, not joined, so that rows that are spread over devices stay where they are.
-    signed, x = jnp.stack([weights, -weights]), jnp.stack([data, recon])
-    h = signed[..., None] * jnp.stack([hidden_mean(params, v, units) for v in (data, recon)])
-    return statistics(params, x, h, signed, units)
+
+    def paired(first: Array, second: Array) -> Array:
+        """Interleaved, so that rows that are spread over devices stay where they are."""
+        return jnp.stack([first, second], axis=1).reshape(-1, *first.shape[1:])
+
+    signed, h = paired(weights, -weights), paired(*(hidden_mean(params, v, units) for v in (data, recon)))
+    return statistics(params, paired(data, recon), signed[:, None] * h, signed, units)
 
 
 def variance_gradient(

@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine: its energy and its two conditionals."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -28,10 +29,19 @@ def init(key: PRNGKeyArray, data_mean: Float[Array, " visible"], n_hidden: int, 
     return Params(W, b, jnp.zeros(n_hidden, b.dtype))
 
 
+def product(params: Params, a: Array, b: Array, multiply: Callable[..., Array] = jnp.matmul) -> Array:
+    """a b. Where W alone is in bfloat16, both factors are rounded to that, and the sum is kept in the biases' dtype."""
+    if jnp.result_type(params.W) != jnp.bfloat16:
+        return multiply(a, b)
+    # The barrier keeps a transposition out of the product, which on a CPU would fall back to float32.
+    factors = jax.lax.optimization_barrier(jnp.asarray(a, jnp.bfloat16)), jnp.asarray(b, jnp.bfloat16)
+    return multiply(*factors, preferred_element_type=params.c.dtype)
+
+
 def hidden_input(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden:
     """c + W z(x)."""
     check_shapes("hidden visible, ... hidden?, ... visible", W=params.W, c=params.c, x=x)
-    return params.c + jnp.inner(units.statistic(x), params.W)
+    return params.c + product(params, units.statistic(x), params.W, jnp.inner)
 
 
 def energy(params: Params, x: Visible, h: Hidden, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
@@ -54,4 +64,4 @@ def visible_mean(params: Params, h: Hidden, units: Units = BERNOULLI, like: Visi
     """E[x | h] (Eqs. 7 and 12). Poisson rates sum to the length of the document `like`, or else to 1."""
     check_shapes("hidden visible, ... visible?, ... hidden", W=params.W, b=params.b, h=h)
     like = jnp.ones(1, params.b.dtype) if like is None else like
-    return units.mean(params.b, h @ params.W, like)
+    return units.mean(params.b, product(params, h, params.W), like)

@@ -23,7 +23,13 @@ _SINCE_VERSION_1 = {"kernel": "gaussian", "kind_of_data": "auto", "recipe": "aut
 # Those that version 2 did not have, at their defaults. A run keeps the meaning that they had when it began.
 _SINCE_VERSION_2 = {"semi_supervised": "True", "semi_supervised_steps": "None"}
 # Those that it did not have either, and under whose defaults it ran.
-_IMPLIED = {"likelihood": "gaussian", "centred": "None", "temperatures": "1", "learn_variance": "None"}
+_IMPLIED = {
+    "likelihood": "gaussian",
+    "centred": "None",
+    "temperatures": "1",
+    "learn_variance": "None",
+    "bfloat16": "False",
+}
 
 
 class Stage:

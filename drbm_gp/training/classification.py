@@ -14,10 +14,11 @@ from drbm_gp import classrbm, rbm
 from drbm_gp._pytrees import Module
 from drbm_gp.classrbm import multilabel
 from drbm_gp.classrbm.gradients import discriminative, marginal
-from drbm_gp.classrbm.model import Params, PerClass
+from drbm_gp.classrbm.model import Params, PerClass, input_rbm
 from drbm_gp.engine import Batch
 from drbm_gp.engine.optimizers import Rate, annealed
 from drbm_gp.rbm.contrastive import HiddenRows, RowWeights, VisibleRows
+from drbm_gp.rbm.model import product
 from drbm_gp.rbm.perturbations import perturb
 from drbm_gp.training.column_sampling import transposed
 
@@ -56,11 +57,13 @@ class ClassifierObjective(Module):
     k: int = dataclasses.field(default=1, metadata={"static": True})
     mean_field: bool = dataclasses.field(default=False, metadata={"static": True})
     exact: bool | None = dataclasses.field(default=None, metadata={"static": True})
+    bfloat16: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def __call__(
         self, key: PRNGKeyArray, params: Params, carry: Chains, *batches: Batch
     ) -> tuple[Params, Chains, Float[Array, ""]]:
         dropout_key, gen_key, unsup_key, guess_key = jax.random.split(key, 4)
+        params = params._replace(W=params.W.astype(jnp.bfloat16)) if self.bfloat16 else params
         (gen_chains, unsup_chains), ascents = carry, []
         (x, y), weights = batches[0].first(_METRIC_ROWS if self.disc is None else None)
         if self.disc is None:
@@ -110,8 +113,10 @@ class ClassifierObjective(Module):
         def slope(x: VisibleRows) -> VisibleRows:
             """−∂ log p(y | x)/∂x = Wᵀ(E[h | x] − E[h | x, y])."""
             if self.exact is None:
-                return discriminative(params, x, y, -weights, self.units)[0].h @ params.W
-            return multilabel.discriminative(params, x, y, -weights, self.units, self.exact)[0].h @ params.W
+                h = discriminative(params, x, y, -weights, self.units)[0].h
+            else:
+                h = multilabel.discriminative(params, x, y, -weights, self.units, self.exact)[0].h
+            return product(input_rbm(params), h, params.W)
 
         return perturb(key, x, slope, self.dropout, self.adversarial)
 

@@ -70,6 +70,7 @@ class ContrastiveDivergence(Module):
     mean: Float[Any, " visible"] | None = None
     fill: Float[Any, " columns"] | None = None
     centred: bool = dataclasses.field(default=False, metadata={"static": True})
+    bfloat16: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def features(self) -> Any:
@@ -83,7 +84,7 @@ class ContrastiveDivergence(Module):
             x, weights = x[0], weights * x[1]
             share = weights / weights.sum()
         params, units = (params.params, params.units) if learnt else (params, self._units)
-        x = self.features(x)
+        x, params = self.features(x), params._replace(W=params.W.astype(jnp.bfloat16)) if self.bfloat16 else params
         if self.fill is not None and not self.below.layers:
             start = rbm.mean_field_fill(params, x, self.fill, units, k=4)
             x = rbm.conditional_chain(jax.random.fold_in(key, self.k + 1), params, x, start, units)

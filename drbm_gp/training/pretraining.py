@@ -44,6 +44,7 @@ class Layer(NamedTuple):
     centred: bool = False
     temperatures: int = 1
     learn_variance: bool = False
+    bfloat16: bool = False
 
 
 def pretrain(
@@ -82,7 +83,15 @@ def pretraining(
     for i, layer in enumerate(layers):
         init_key, train_key = jax.random.split(jax.random.fold_in(key, i))
         objective = ContrastiveDivergence(
-            stack, None, layer.sparsity, layer.target, layer.k, layer.mean_field, fill=fill, centred=layer.centred
+            stack,
+            None,
+            layer.sparsity,
+            layer.target,
+            layer.k,
+            layer.mean_field,
+            fill=fill,
+            centred=layer.centred,
+            bfloat16=layer.bfloat16,
         )
         x, family = _sample(objective, rows), stack.units_of(i)
         mean = np.average(x, axis=0, weights=None if weights is None else weights[_probed(rows)])

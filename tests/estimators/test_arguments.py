@@ -37,6 +37,10 @@ CHANGES = {
     "averaging": 0.01,
     "batch_size": 20,
     "beta": 1.0,
+    "bfloat16": True,
+    "centred": True,
+    "learn_variance": (True, {"visible": "gaussian", "mean_field": False}),
+    "temperatures": (3, {"persistent": True}),
     "calibrate": (False, {"validation_fraction": 0.25}),
     "cd_steps": 2,
     "kernel": "matern12",
@@ -102,6 +106,8 @@ def test_an_argument_changes_the_fit(cls, name):
         needs = needs | PLAIN
     if name == "recipe" and cls in (GPRegressor, GPClassifier):
         needs = {"ard": True}
+    if name == "likelihood" and cls is GPRegressor:
+        value = "student_t"
     before = outcome(cls, **needs) if needs else usual(cls)
     assert not np.array_equal(outcome(cls, **needs | {name: value}), before)
 
