@@ -116,9 +116,9 @@ def test_a_huge_pre_activation():
 @pytest.mark.parametrize("rows", [13, 3])
 def test_every_row_is_used_once_and_padding_has_no_weight(rows):
     ((block,),) = Feed([np.arange(rows)], 10).epoch([0])
-    batches = [block.batch(step) for step in range(len(block.rows))]
+    batches = [(block.take(step), block.weights[step]) for step in range(len(block.rows))]
     assert sorted(np.concatenate([data[weights > 0] for data, weights in batches])) == list(range(rows))
-    np.testing.assert_allclose([batch.weights.sum() for batch in batches], 1, rtol=1e-6)
+    np.testing.assert_allclose(block.weights.sum(axis=1), 1, rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("error")

@@ -39,11 +39,14 @@ class Block(NamedTuple):
         """The block whose `data` already holds the rows of `index`, one after another."""
         return cls(data, np.where(index >= 0, np.arange(index.size, dtype=np.int32).reshape(index.shape), -1))
 
-    def batch(self, step: Int[Array, ""]) -> Batch:
-        index = self.rows[step]
-        real = (index >= 0).astype(jnp.float32)
-        data = jax.tree.map(lambda column: column[jnp.maximum(index, 0)], self.data)
-        return Batch(data, real / jnp.maximum(real.sum(), 1))
+    @property
+    def weights(self) -> Float[Array, "steps rows"]:
+        real = (self.rows >= 0).astype(jnp.float32)
+        return real / jnp.maximum(real.sum(axis=1, keepdims=True), 1)
+
+    def take(self, step: Int[Array, ""]) -> PyTree:
+        """The data of a mini-batch."""
+        return jax.tree.map(lambda column: column[jnp.maximum(self.rows[step], 0)], self.data)
 
 
 def n_rows(source: PyTree) -> int:

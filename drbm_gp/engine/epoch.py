@@ -123,8 +123,11 @@ def scan(
 
     def body(state: State, i: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
         update = step if learner.window is None else learner.window.step
-        return update(key, learner, state, *(spread(block.batch(i)) for block in blocks))
+        return update(
+            key, learner, state, *(spread(Batch(b.take(i), w[i])) for b, w in zip(blocks, weights, strict=True))
+        )
 
+    weights = [block.weights for block in blocks]  # Within a step, their totals would be one more sum over devices.
     return jax.lax.scan(body, state, jnp.arange(len(blocks[0].rows)))
 
 

@@ -84,8 +84,6 @@ class Placement:
         """In a data-parallel run, spreads a mini-batch's rows over the devices; the compiler sums the gradient."""
         if self.mesh is None or self.slots is not None:
             return batch
-        # Each device works out all the weights, which would otherwise cost a sum over devices of their own.
-        batch = batch._replace(weights=jax.lax.with_sharding_constraint(batch.weights, NamedSharding(self.mesh, P())))
         return jax.lax.with_sharding_constraint(batch, NamedSharding(self.mesh, P(_AXIS)))
 
 
