@@ -1,4 +1,4 @@
-"""How good a density an RBM is on binarised MNIST, after CD-1 and after persistent CD."""
+"""How good a density an RBM is on binarised MNIST, by the way that it is trained; and how well its features classify."""
 
 import functools
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from absl import flags
+from sklearn.linear_model import LogisticRegression
 
 from drbm_gp import plots, rbm
 from drbm_gp.estimators import DBN
@@ -14,29 +15,46 @@ from experiments.common import program
 from experiments.common.networks import cached_fit
 from experiments.common.program import FLAGS, Record, overrides
 
-_METHODS = {"CD-1": False, "PCD": True}
+# `density` is our best. The others have 6 epochs, to show what each choice does.
+METHODS: dict[str, dict[str, Any]] = {
+    "cd": {},
+    "cd_sparse": {"sparsity": None},
+    "uncentred": {"persistent": True, "centred": False},
+    "uncentred_sparse": {"persistent": True, "centred": False, "sparsity": None},
+    "centred": {"persistent": True},
+    "centred_sparse": {"persistent": True, "sparsity": None},
+    "density": {"persistent": True, "cd_steps": 10, "epochs": 50, "learning_rate": 0.003, "bfloat16": True},
+}
+_LABELS = 1000
 
 
 def main() -> None:
     record, rng = Record("likelihood"), np.random.default_rng(FLAGS.seed)
-    x, _, x_test, _ = datasets.mnist()
+    x, y, x_test, y_test = datasets.mnist()
     x, x_test = ((rng.random(part.shape, np.float32) < part).astype(np.float32) for part in (x, x_test))
 
-    def network(n_hidden: int, persistent: bool) -> DBN:
-        settings = {"epochs": 15, "sparsity": 0.0, "mean_field": False, "random_state": FLAGS.seed} | overrides(DBN)
-        return DBN().set_params(**settings | {"hidden_sizes": (n_hidden,), "persistent": persistent})
+    def network(**settings: Any) -> DBN:
+        usual = {"epochs": 6, "sparsity": 0.0, "mean_field": False, "random_state": FLAGS.seed}
+        return DBN((500,)).set_params(**usual | settings | overrides(DBN))
 
-    def likelihood(dbn: DBN) -> dict[str, float]:
-        return cached_fit(dbn, x).log_likelihood(x_test, steps=FLAGS.steps, random_state=FLAGS.seed)._asdict()
+    def judge(dbn: DBN, steps: int) -> dict[str, float]:
+        features = (dbn := cached_fit(dbn, x)).transform(x[:_LABELS])
+        error = 1 - LogisticRegression(max_iter=300).fit(features, y[:_LABELS]).score(dbn.transform(x_test), y_test)
+        found = dbn.log_likelihood(x_test, steps=steps, random_state=FLAGS.seed)._asdict()
+        return found | {"error": error, "activity": features.mean(), "training": dbn.fit_seconds_}
 
-    small = network(20, persistent=True)
-    record.cell("small", [small, FLAGS.steps], lambda: _against_exact(cached_fit(small, x).stack_.layers[0], x))
-    samples = [x_test[:12]]
-    for name, persistent in _METHODS.items():
-        dbn = network(500, persistent)
-        record.cell(name, [dbn, FLAGS.steps], functools.partial(likelihood, dbn))
-        samples.append(cached_fit(dbn, x).sample(samples[0], 5000, mean_field=True, random_state=FLAGS.seed))
-    record.figure("mnist_samples", plots.image_grid(np.concatenate(samples), (28, 28), 12, ["start", *_METHODS]))
+    for name in FLAGS.methods:
+        if name == "small":
+            small = network(hidden_sizes=(20,), persistent=True)
+            record.cell(
+                name, [small, FLAGS.steps], lambda s=small: _against_exact(cached_fit(s, x).stack_.layers[0], x)
+            )  # type: ignore[misc]
+            continue
+        dbn, steps = network(**METHODS[name]), FLAGS.steps if name == "density" else FLAGS.steps // 5
+        record.cell(name, [dbn, steps], functools.partial(judge, dbn, steps))
+        if name == "density":
+            samples = cached_fit(dbn, x).sample(60, 5000, mean_field=True, random_state=FLAGS.seed)
+            record.figure("mnist_samples", plots.image_grid(samples, (28, 28), 12))
 
 
 def _against_exact(params: rbm.Params, x: np.ndarray) -> dict[str, Any]:
@@ -56,6 +74,7 @@ def _against_exact(params: rbm.Params, x: np.ndarray) -> dict[str, Any]:
 
 
 def define_flags() -> None:
+    program.define_subset("methods", ("small", *METHODS), "The models; `small` checks annealing against the exact sum.")
     flags.DEFINE_integer("steps", 10_000, "The temperatures of annealed importance sampling.", lower_bound=1)
 
 

@@ -34,7 +34,8 @@ _RBM: dict[str, Any] = {
     "learning_rate": 0.02,
     "weight_decay": 0.005,
     "sparsity": 0.0,
-    "persistent": True,
+    "centred": True,
+    "mean_field": False,
 }
 
 

@@ -4,11 +4,11 @@ The choice follows sizes alone, never a clock, so that a fit rounds the same way
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 _QUICK = {
     "xla_backend_optimization_level": 0,
@@ -37,7 +37,8 @@ def jit(function: Callable, **options: Any) -> Callable[..., Any]:
 def is_small(tree: Any) -> bool:
     """Whether a GP on these arrays would be."""
     leaves = jax.tree.leaves(tree)
-    sized = (np.size(a) <= _MOST_VALUES and np.shape(a)[:1] <= (_MOST_ROWS,) for a in leaves if np.ndim(a) > 1)
+    shapes = [leaf.shape for leaf in leaves if len(getattr(leaf, "shape", ())) > 1]
+    sized = (math.prod(shape) <= _MOST_VALUES and shape[0] <= _MOST_ROWS for shape in shapes)
     return all(sized) and not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 

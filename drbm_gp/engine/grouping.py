@@ -6,7 +6,6 @@ from collections.abc import Hashable, Mapping
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 
 from drbm_gp.engine.batches import fits, layout, nbytes
 from drbm_gp.engine.fingerprints import Fingerprints
@@ -50,7 +49,9 @@ def groups(
 
 def _shapes(tree: Any, first_axis: int = 0) -> Any:
     leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple((np.shape(leaf)[first_axis:], getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
+    return structure, tuple(
+        (getattr(leaf, "shape", ())[first_axis:], getattr(leaf, "dtype", type(leaf))) for leaf in leaves
+    )
 
 
 def _data_shapes(job: Job) -> Hashable:

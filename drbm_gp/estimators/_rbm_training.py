@@ -48,7 +48,7 @@ def hold_out(recipe: Bunch, rules: Rules, data: Data) -> Data:
     if data.validation or n_held < _FEWEST_TO_VALIDATE:
         return data
     strata = y if y.ndim == 1 else np.zeros(len(y))
-    held, kept = split(random_rng(recipe.random_state), strata, n_held, rules.repeats(*x.parts))
+    held, kept = split(random_rng(recipe.random_state), strata, n_held, rules.held_together(x.parts[0], n_held))
     return data._replace(labelled=(x.select(kept), y[kept]), validation=(x.select(held), y[held]))
 
 

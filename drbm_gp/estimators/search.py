@@ -134,7 +134,9 @@ def _hold_out(estimator: Estimator, rules: Rules, data: dict[str, Any], share: f
     elif not isinstance(estimator, DBN):
         values = check_targets(estimator, data["y"], rows)
         data["y"] = data["y"] if values.ndim == 2 and isinstance(data["y"], pd.DataFrame) else values
-    held = folds(random_rng(random_state), strata, share, data["groups"], rules.repeats(data["X"]))[0]
+    held = folds(random_rng(random_state), strata, share, data["groups"], rules.held_together(data["X"], share * rows))[
+        0
+    ]
     kept = np.setdiff1d(np.arange(rows), held)
     data["X_val"], data["X"] = data["X"][held], data["X"][kept]
     if data["y"] is not None:

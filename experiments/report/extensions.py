@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from experiments.few_labels import METHODS, RECORDS
-from experiments.report.cells import ABSENT, UNSIGNED, cells, show, table, values
+from experiments.report.cells import ABSENT, cells, show, table, values
 
 _TITLES = {
     "error": ("Test error", ".2%"),
@@ -82,23 +82,6 @@ def inducing() -> str:
     return _rows("inducing", titles, metrics)
 
 
-def likelihood() -> str:
-    def estimate(name: str, way: str) -> str:
-        cell = cells("likelihood").get(name)
-        return f"{cell[way]:.2f} ± {cell[f'{way}_error']:.2f}{'†' * (UNSIGNED in cell)}" if cell else ABSENT
-
-    titles = {
-        "small": "log Z, 784×20",
-        "CD-1": "Test log p(x), 784×500, CD-1",
-        "PCD": "Test log p(x), 784×500, persistent CD",
-    }
-    rows = [
-        [title, show(values("likelihood", name, "exact"), ".2f"), estimate(name, "forward"), estimate(name, "reverse")]
-        for name, title in titles.items()
-    ]
-    return table(["Nats", "Exact", "Forward AIS", "Reverse AIS"], rows)
-
-
 def multilabel() -> str:
     models = {
         "exact": "One RBM, exact",
@@ -132,6 +115,5 @@ def vocabulary() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make
-    for make in (few_labels, few_labels_tasks, multiclass, inducing, likelihood, multilabel, vocabulary)
+    make.__name__: make for make in (few_labels, few_labels_tasks, multiclass, inducing, multilabel, vocabulary)
 }

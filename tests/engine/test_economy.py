@@ -83,6 +83,10 @@ def test_resident_data_follows_the_memory_of_the_device(monkeypatch):
     assert memory.resident_bytes() == 20 << 30
 
 
+def distance(aim, params):
+    return abs(params - aim)
+
+
 def noisy(key, params, batch):
     return batch.weights @ (batch.data[:, 0] + jax.random.normal(key) - params) ** 2
 
@@ -94,7 +98,7 @@ def test_jobs_with_other_keys_and_data_share_a_run_and_equal_lone_ones(trials):
             first,
             key=jax.random.key(i),
             sources=(X[i // 2 : 20],),
-            validate=Partial(lambda aim, p: abs(p - aim), i / 9),
+            validate=Partial(distance, i / 9),
         )
         for i in range(3)
     ]
@@ -111,7 +115,7 @@ def test_seeds_share_a_run_and_so_do_folds(trials):
     tiny.assert_trees_close(found.best_estimator.params_, alone.params_, atol=1e-5)
     trials.clear()
     GPRegressor(DBN((4,), epochs=1), fine_tune_steps=10).fit(X[:43], Y[:43])
-    assert trials == [1, 5, 1]
+    assert trials == [1, 4, 1]
 
 
 def test_bfloat16_products_give_nearly_the_same_model_in_float32():

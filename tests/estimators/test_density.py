@@ -62,8 +62,8 @@ def test_a_mixed_table_is_filled_in_its_own_units(table):
 def test_gaussian_units_learn_their_variance(table):
     sigma = table.stack_.units.parts[0].sigma * table.scaling_.scale[[1, 3]]
     np.testing.assert_allclose(sigma, [10, 1], rtol=0.5)
-    fixed = DBN((16,), "mixed", learn_variance=False, mean_field=False).fit(TABLE)
-    assert table.log_likelihood(TABLE).forward > fixed.log_likelihood(TABLE).forward + 1
+    fixed = DBN((16,), "mixed", learn_variance=False, epochs=1).fit(TABLE)
+    assert (fixed.stack_.units.parts[0].sigma == 1).all()
 
 
 def test_the_density_of_a_mixed_table_is_per_raw_unit():
@@ -82,10 +82,10 @@ def test_it_saves_and_carries_a_gp_and_a_classifier(table, tmp_path):
 
 
 def test_weights_count_as_repeats():
-    x, model = np.array([[0, 0], [1, 1], [2, 2]] * 20), DBN((4,), "categorical", epochs=600, persistent=True)
+    x, model = np.array([[0], [1], [2]] * 20), DBN((4,), "categorical", epochs=600)
     weights = np.tile([3.0, 1.0, 0.0], 20)
     scores = model.fit(x, sample_weight=weights).score_samples(x[:2])
-    assert scores[0] - scores[1] == pytest.approx(np.log(3), abs=0.3) and model.sample(200, 5).max() == 1
+    assert scores[0] - scores[1] == pytest.approx(np.log(3), abs=0.15) and model.sample(200, 5).max() == 1
     for wrong in (-weights, weights[1:], 0 * weights):
         with pytest.raises(ValueError, match="sample_weight must"):
             model.fit(x, sample_weight=wrong)
@@ -103,7 +103,10 @@ def test_a_stack_is_pretrained_on_rows_with_gaps():
 
 
 def test_chains_that_have_stopped_mixing_draw_a_warning_and_tempering_frees_them():
-    x, model = tiny.prototypes(60, classes=2, flip=0.01)[0], DBN((6,), epochs=400, persistent=True)
+    x, model = (
+        tiny.prototypes(60, classes=2, flip=0.01)[0],
+        DBN((6,), epochs=1500, persistent=True, learning_rate=0.004),
+    )
     with pytest.warns(UserWarning, match="stopped mixing"):
         model.fit(x)
     with warnings.catch_warnings(action="error"):

@@ -82,6 +82,13 @@ class Rules:
         """A number for each row, equal for rows that must be held out together; None if there are no such."""
         return equal_rows(X)
 
+    def held_together(self, X: Any, n_held: float) -> Int[np.ndarray, " rows"] | None:
+        """`repeats`, apart from rows so common that they would fill the held-out part, and be missed in training."""
+        if (repeats := self.repeats(X)) is None:
+            return None
+        common = np.bincount(repeats)[repeats] > max(n_held / 2, 4)
+        return np.unique(np.where(common, len(repeats) + np.arange(len(repeats)), repeats), return_inverse=True)[1]
+
 
 def _margin(x: Rows, y: np.ndarray, quantile: float) -> float:
     """A quantile of the rows' `margins` over their mean length, or 0 if that is negative.

@@ -17,6 +17,9 @@ from drbm_gp.estimators._data.scaling import Columns, Scaling, ranges, standard,
 class SecondRules(Rules):
     teaches = centres = False
 
+    def held_together(self, X: Any, n_held: float) -> np.ndarray | None:
+        return self.repeats(X)
+
 
 class FirstRules(SecondRules):
     def survey(self, rows: Rows, visible: str, kind: str) -> tuple[Scaling, Kind]:

@@ -1,0 +1,61 @@
+"""The tables of `experiments.likelihood`, `experiments.imputation` and `experiments.proteins`."""
+
+from collections.abc import Callable
+
+from experiments.report.cells import ABSENT, cells, show, table, values
+
+_METHODS = {
+    "cd": "CD-1",
+    "cd_sparse": "CD-1, sparse",
+    "uncentred": "Persistent",
+    "uncentred_sparse": "Persistent, sparse",
+    "centred": "Persistent, centred",
+    "centred_sparse": "Persistent, centred, sparse",
+    "density": "Persistent, centred, 10 steps, 50 epochs",
+}
+_TABLES = {"mnist": "MNIST", "elevators": "Elevators", "pole": "Pole", "gas_kind": "Gas sensors"}
+
+
+def _estimates(cell: dict) -> list[str]:
+    return [f"{cell[way]:.2f} ± {cell[f'{way}_error']:.2f}" for way in ("forward", "reverse")]
+
+
+def likelihood() -> str:
+    rows = [
+        [title, *_estimates(cell), f"{cell['activity']:.2f}", f"{cell['error']:.1%}"]
+        for name, title in _METHODS.items()
+        if (cell := cells("likelihood").get(name))
+    ]
+    return table(["Training", "Test log p(x), forward", "Reverse", "Mean activity", "Error on its features"], rows)
+
+
+def annealing() -> str:
+    cell = cells("likelihood")["small"]
+    return table(
+        ["Nats", "Exact", "Forward", "Reverse"], [["log Z, 784×20", f"{cell['exact']:.2f}", *_estimates(cell)]]
+    )
+
+
+def imputation() -> str:
+    ways = "rbm", "neighbours", "iterative"
+    rows = [
+        [t, *(show(values("imputation", f"{name}/{w}", "rmse"), ".3f") for w in ways)] for name, t in _TABLES.items()
+    ]
+    return table(["RMSE of the hidden values", "`DBN.impute`", "`KNNImputer`", "`IterativeImputer`"], rows)
+
+
+def proteins() -> str:
+    def spearman(name: str) -> str:
+        return show(values("proteins", name, "spearman"), ".3f")
+
+    unlabelled = {"independent": "Independent sites", "rbm": "The RBM's score"}
+    labelled = {"ridge": "Ridge on one-hot sequences and that score", "gp": "A GP on the RBM's scores and features"}
+    rows = [
+        [title, show(values("proteins", name, "all_mutants"), ".3f"), spearman(name), ABSENT, ABSENT]
+        for name, title in unlabelled.items()
+    ]
+    rows += [[t, ABSENT, ABSENT, spearman(f"{name}/100"), spearman(f"{name}/500")] for name, t in labelled.items()]
+    return table(["Spearman correlation", "No labels, all mutants", "No labels", "100 labels", "500 labels"], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {f.__name__: f for f in (likelihood, annealing, imputation, proteins)}
