@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow lint wheel-check peers clean
+.PHONY: demo test test-slow lint wheel-check peers accelerator clean
 
 demo: $(VENV)/.installed
 	$(BIN)/drbm-gp demo
@@ -22,6 +22,16 @@ lint: $(VENV)/.installed-dev
 
 wheel-check: $(VENV)/.installed
 	bash .ci/wheel $(BIN)/python
+
+# First install ".[dev,cuda]" or ".[dev,tpu]" into $(VENV). RUN is the Python to use, and WORKERS its test processes.
+RUN ?= $(BIN)/python
+WORKERS ?= 0
+accelerator:
+	$(RUN) -c "import jax; assert jax.default_backend() != 'cpu', 'JAX sees no accelerator'"
+	XLA_PYTHON_CLIENT_PREALLOCATE=false XLA_FLAGS= $(RUN) -m pytest -q -n $(WORKERS) -m "not slow" \
+		tests/rbm tests/classrbm tests/gp tests/engine tests/deep_kernel tests/estimators
+	$(RUN) -m experiments.benchmarks --accelerator --out=experiments/results
+	$(RUN) -m experiments.report
 
 peers:
 	$(PYTHON) -m venv .peers

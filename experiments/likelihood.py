@@ -1,4 +1,4 @@
-"""How good a density an RBM is on binarised MNIST, by the way that it is trained; and how well its features classify."""
+"""How good a density an RBM is on binarised MNIST, by its training; and how well its features classify."""
 
 import functools
 from typing import Any

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from typing import Any
 
+import jax
 from absl import flags
 from matplotlib.figure import Figure
 
@@ -17,7 +18,9 @@ from experiments.common.program import FLAGS, Record
 
 
 def define_flags() -> None:
-    program.define_subset("suites", ("peers", "sweep", "streaming", "growth", "bits", "reading"), "The benchmarks.")
+    program.define_subset(
+        "suites", ("peers", "small", "sweep", "streaming", "growth", "bits", "reading"), "The benchmarks."
+    )
     program.define_subset("races", tuple(races.RACES), "The races against peers.")
     flags.DEFINE_string("peer_python", ".peers/bin/python", "The Python that has the peers installed.")
     flags.DEFINE_bool("accelerator", False, "Run only the races, into a record of their own, without CPU peers.")
@@ -36,6 +39,9 @@ def main() -> None:
             for contestant, figures in record.cell(f"peers/{name}", races.RACES[name].contestants, race).items():
                 print(" ", contestant, figures)
         record.figure("benchmarks", _draw(record))
+    for name, small in races.SMALL.items() if "small" in FLAGS.suites else ():
+        race = functools.partial(races.run, small, sys.executable, FLAGS.repeats)
+        print(" ", record.cell(f"small/{name}", small.contestants, race))
     if "sweep" in FLAGS.suites:
         for columns in (784, 64):
             ways = {"ours": True, "one by one": False}
@@ -67,10 +73,12 @@ def main() -> None:
 def _on_accelerator() -> None:
     """Of the peers, only GPyTorch is raced on a GPU."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contestants share the device.
+    if jax.default_backend() == "cpu":
+        raise ValueError('JAX sees no accelerator: install ".[cuda]" or ".[tpu]"')
     record = Record("accelerator", local_flags=["peer_python"])
     for name in FLAGS.races:
         race = races.RACES[name]
-        contestants = {"ours": race.contestants["ours"]}
+        contestants = {who: race.contestants[who] for who in ("ours", "ours, bfloat16") if who in race.contestants}
         if os.path.exists(FLAGS.peer_python) and (peer := race.contestants.get("GPyTorch")):
             contestants["GPyTorch"] = peer[0], peer[1] | {"device": "cuda"}
         python = os.path.abspath(FLAGS.peer_python)

@@ -46,8 +46,10 @@ def batch_products(x: np.ndarray, epochs: int) -> Work:
     return work
 
 
-def cd(x: np.ndarray, epochs: int, defaults: bool = False) -> Work:
-    model = DBN((1000,), "bernoulli", epochs).set_params(**({} if defaults else _PLAIN_SGD | {"sparsity": 0.0}))
+def cd(x: np.ndarray, epochs: int, defaults: bool = False, bfloat16: bool = False) -> Work:
+    model = DBN((1000,), "bernoulli", epochs, bfloat16=bfloat16).set_params(
+        **({} if defaults else _PLAIN_SGD | {"sparsity": 0.0})
+    )
     return lambda: {"unexplained": model.fit(x).history_[0][-1]}
 
 
@@ -59,13 +61,15 @@ def sampled_cd(x: np.ndarray, own_bits: bool) -> Work:
     return lambda: {"check": float(model.fit(x).history_[0][-1])}
 
 
-def classifier(x: np.ndarray, y: np.ndarray, W: np.ndarray, U: np.ndarray, epochs: int, objective: str) -> Work:
+def classifier(
+    x: np.ndarray, y: np.ndarray, W: np.ndarray, U: np.ndarray, epochs: int, objective: str, bfloat16: bool = False
+) -> Work:
     """The poster's objective by plain SGD. The check is the log loss of the parameters W and U."""
     params = classrbm.Params(*jax.device_put((W, U)), *(jnp.zeros(n, W.dtype) for n in (W.shape[1], *U.shape)))
     check = float(-classrbm.log_posterior(params, jnp.array(x[:100]))[np.arange(100), y[:100]].mean())
     plain = {"dropout": 0.0, "adversarial": 0.0, "averaging": 0.0, "generative_share": 1.0, "validation_fraction": 0.0}
     settings = {"objective": objective, "epochs": epochs, "batch_size": 100, "learning_rate": 0.1, "hidden_bias": 0.0}
-    model = RBMClassifier(len(W)).set_params(**settings | plain | _PLAIN_SGD)
+    model = RBMClassifier(len(W), bfloat16=bfloat16).set_params(**settings | plain | _PLAIN_SGD)
     return lambda: {"check": check, "log_loss": model.fit(x, y).history_["log_loss"][-1]}
 
 

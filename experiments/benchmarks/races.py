@@ -52,7 +52,11 @@ def _classifier(n_hidden: int, objective: str, epochs: int) -> Race:
         return _images(10_000) | weights
 
     settings = {"objective": objective, "epochs": epochs}
-    contestants = {"ours": ("ours.classifier", settings), "learnergy": ("peers.learnergy", settings)}
+    contestants = {
+        "ours": ("ours.classifier", settings),
+        "ours, bfloat16": ("ours.classifier", settings | {"bfloat16": True}),
+        "learnergy": ("peers.learnergy", settings),
+    }
     return Race(data, contestants, title=f"{'H' * (objective == 'hybrid')}DRBM, {n_hidden:,} units")
 
 
@@ -84,6 +88,7 @@ RACES = {
         {
             "ours": ("ours.cd", {"epochs": 8}),
             "ours, defaults": ("ours.cd", {"epochs": 8, "defaults": True}),
+            "ours, bfloat16": ("ours.cd", {"epochs": 8, "bfloat16": True}),
             "matrix products": ("ours.products", {"epochs": 8}),
             "CD's products alone": ("ours.batch_products", {"epochs": 8}),
             "scikit-learn": ("peers.sklearn_cd", {"epochs": 8}),
@@ -118,6 +123,32 @@ RACES = {
         },
         cold=True,
     ),
+}
+
+
+# Against scikit-learn or NumPy in our own environment.
+SMALL = {
+    "process": Race(
+        dict,
+        {"ours": ("latency.process", {"program": "fit"}), "peer": ("latency.process", {"program": "peer_fit"})},
+        title="New process: import, fit on 300 × 10, predict",
+    ),
+    "help": Race(
+        dict,
+        {"ours": ("latency.process", {"program": "help"}), "peer": ("latency.process", {"program": "numpy"})},
+        title="`drbm-gp fit --help`",
+    ),
+    "sizes": Race(
+        dict,
+        {who: ("latency.sizes", {"ours": who == "ours"}) for who in ("ours", "peer")},
+        title="GP fits on 100, 101, …, 130 rows",
+    ),
+    "flowers": Race(
+        dict,
+        {who: ("latency.flowers", {"ours": who == "ours"}) for who in ("ours", "peer")},
+        title="`RBMClassifier()` on 150 × 4",
+    ),
+    "reads": Race(dict, {"ours": ("latency.reads", {})}, cold=True, title="`DBN()` on 100 × 64"),
 }
 
 

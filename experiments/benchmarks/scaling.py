@@ -3,7 +3,6 @@
 import time
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.sparse
 from sklearn.base import clone
@@ -11,6 +10,7 @@ from sklearn.model_selection import ParameterGrid
 
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, sweep
 from drbm_gp.io import datasets
+from experiments.benchmarks.latency import compilations
 from experiments.benchmarks.worker import Work
 
 # For each estimator: its usual size, and the dimensions to grow with the power that the mathematics asks for.
@@ -61,20 +61,14 @@ def stream(rows: int) -> Work:
 
 
 def trials(together: bool, columns: int) -> Work:
-    """16 small classification RBMs, on MNIST at every pixel or at a few."""
+    """16 small classification RBMs over 4 seeds, on MNIST at every pixel or at a few."""
     x, y, *_ = datasets.mnist()
     x = x[:, np.sort(np.argsort(-x[:2000].var(axis=0))[:columns])]
     train = x[:5000], y[:5000]
     validation: dict[str, Any] = {"X_val": x[5000:6000], "y_val": y[5000:6000]}
     model = RBMClassifier(n_hidden=32, epochs=10, batch_size=50)
-    grid = {"learning_rate": [0.001, 0.003, 0.01, 0.03], "alpha": [0.0, 0.003, 0.01, 0.1]}
-    compiled = []
-
-    def listen(event: str, duration_secs: float, **kwargs: str | int) -> None:
-        if event.endswith("backend_compile_duration"):
-            compiled.append(kwargs["fun_name"])
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
+    grid = {"learning_rate": [0.001, 0.003, 0.01, 0.03], "random_state": [0, 1, 2, 3]}
+    compiled = compilations()
 
     def work() -> dict[str, Any]:
         if together:
@@ -82,6 +76,6 @@ def trials(together: bool, columns: int) -> Work:
         else:
             fits = (clone(model).set_params(**settings).fit(*train, **validation) for settings in ParameterGrid(grid))
             scores = [fitted.score(*validation.values()) for fitted in fits]
-        return {"best": max(scores), "epoch_compilations": compiled.count("jit(scan)")}
+        return {"best": max(scores), "epoch_compilations": compiled.count("jit(epochs)")}
 
     return work

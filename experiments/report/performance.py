@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from experiments.benchmarks.races import RACES
+from experiments.benchmarks.races import RACES, SMALL
 from experiments.benchmarks.scaling import GROWTH
-from experiments.report.cells import cells, show, table
+from experiments.report.cells import ABSENT, cells, show, table
 
 
 def _seconds(seconds: float) -> str:
@@ -51,15 +51,44 @@ def contestants() -> str:
     )
 
 
+def small() -> str:
+    rows, counts = [], {"sets": "{} of them compile", "reads": "{} blocking reads"}
+    for name, race in SMALL.items():
+        if cell := cells("benchmarks").get(f"small/{name}"):
+            ours, peer = cell["ours"], cell.get("peer")
+            # A new process is cold every time.
+            cold = ours["seconds"] + ours["warm_up"] * (name not in ("process", "help"))
+            warm = _seconds(ours["seconds"]) if name in ("sizes", "flowers") else ABSENT
+            beside = [_seconds(peer["seconds"]), f"{cold / peer['seconds']:.2f}"] if peer else [ABSENT] * 2
+            counted = "".join(text.format(ours[key]) for key, text in counts.items() if key in ours)
+            rows.append([race.title, _seconds(cold), warm, *beside, counted])
+    return table(["Work", "Cold, s", "Warm, s", "Peer, s", "Cold over the peer", "Counted"], rows)
+
+
+def accelerator() -> str:
+    rows = [
+        [f"`{name}`", who, _seconds(found["seconds"]), "included" if RACES[name].cold else f"{found['warm_up']:.1f}"]
+        for name, cell in cells("accelerator").items()
+        for who, found in cell.items()
+        if isinstance(found, dict)
+    ]
+    return table(["Race", "Contestant", "Seconds", "Warm-up, s"], rows) if rows else "None has been measured.\n"
+
+
 def sweep() -> str:
     rows = []
     for name, cell in cells("benchmarks").items():
         if name.startswith("sweep/"):
             together, apart = cell["ours"], cell["one by one"]
-            ratio = show(np.array([apart["seconds"] / together["seconds"]]), ".2f")
+            ratios = (
+                (apart["seconds"] + cold * apart["warm_up"]) / (together["seconds"] + cold * together["warm_up"])
+                for cold in (1, 0)
+            )
             times = (f"{way['seconds']:.2f} + {way['warm_up']:.1f}" for way in (apart, together))
-            rows.append([name.partition("/")[2], *times, ratio, together["epoch_compilations"]])
-    return table(["Inputs", "One by one, s", "As a sweep, s", "Times as fast", "Compilations of the epoch"], rows)
+            rows.append([name.partition("/")[2], *times, *(f"{r:.2f}" for r in ratios), together["epoch_compilations"]])
+    return table(
+        ["Inputs", "One by one, s", "As a sweep, s", "Times as fast, cold", "Warm", "Compilations of the epoch"], rows
+    )
 
 
 def streaming() -> str:
@@ -112,5 +141,6 @@ def random_bits() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (peers, contestants, sweep, streaming, reading, growth, random_bits)
+    make.__name__: make
+    for make in (peers, contestants, small, accelerator, sweep, streaming, reading, growth, random_bits)
 }
