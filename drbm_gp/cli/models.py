@@ -53,8 +53,8 @@ def _with_families(settings: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """An RBM's settings, with the categorical units that the codes of a file call for."""
     if schema.coded and schema.sequences:
         return settings | {"visible": "categorical"}
-    if schema.coded and schema.categories and settings.get("visible") == "mixed":
-        text = (i in schema.categories for i in range(len(schema.positions)))
+    if schema.coded and schema.categories and settings.get("visible") in ("mixed", "categorical"):
+        text = (settings["visible"] == "categorical" or i in schema.categories for i in range(len(schema.positions)))
         return settings | {"visible": ["categorical" if is_text else "auto" for is_text in text]}
     return settings
 

@@ -89,7 +89,11 @@ class Resident:
     def restore(self, state: list[list[np.ndarray]], results: Sequence[Result]) -> None:
         states = [jax.tree.unflatten(jax.tree.structure(self._state), leaves) for leaves in state]
         best: list = [
-            Best(r.params, self._best.loss.dtype.type(min(r.validation, default=np.inf)), np.bool_(not r.diverged))  # type: ignore[arg-type]
+            Best(
+                r.params,
+                self._best.loss.dtype.type(r.validation[r.epoch] if r.validation else np.inf),
+                np.bool_(not r.diverged),
+            )  # type: ignore[arg-type]
             for r in results
         ]
         # Copies, since these arrays are to be donated.

@@ -25,6 +25,7 @@ from drbm_gp.estimators._data.gaps import stand_in
 from drbm_gp.estimators._data.inputs import check_extra, check_known, check_matrix, check_support, checked_rows
 from drbm_gp.estimators._data.kinds import Kind
 from drbm_gp.estimators._data.rules import Rules
+from drbm_gp.estimators._data.scaling import ranges, standard
 from drbm_gp.estimators._data.versions import FirstRules, SecondRules
 from drbm_gp.storage.checkpoints import Stage, format_version
 
@@ -87,11 +88,12 @@ class Estimator(BaseEstimator):
             check_support(self, coded, *parts, slack=1e-6)
             self._say(f"kind_of_data={kind}", *(f"{n} {name} columns" for name, n in Counter(coded.families).items()))
             return coded, kind
-        scaling, kind = rules.survey(rows := stand_in(rows) if gaps else rows, visible, kind)
-        if gaps and scaling.visible == "poisson":
+        scaling, kind = rules.survey(stand_in(rows) if gaps else rows, visible, kind)
+        if gaps and scaling.visible != "bernoulli":
             if visible == "poisson":
                 raise ValueError("counts are modelled given their total, which a row with gaps lacks: see `visible`")
-            scaling, kind = rules.survey(rows, "gaussian", kind)
+            low, high = ranges(*parts)
+            scaling = standard(rows, ~(fixed := np.isinf(scaling.scale) | (low == high))).ignoring(fixed, low)
         if visible in ("bernoulli", "poisson"):
             check_support(self, scaling, *parts, slack=1e-6)
         ignored = int(np.isinf(scaling.scale).sum())

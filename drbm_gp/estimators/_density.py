@@ -11,21 +11,27 @@ from scipy.special import expit
 
 from drbm_gp import rbm
 from drbm_gp.engine.rows import Rows, as_dense, map_rows
+from drbm_gp.estimators._data.coding import Coding
 from drbm_gp.estimators._data.inputs import checked_rows
 from drbm_gp.estimators._settings import random_key, random_rng
 from drbm_gp.training.annealing import LogLikelihood, log_likelihood
 from drbm_gp.training.contrastive import Filled
-from drbm_gp.training.density import imputed
+from drbm_gp.training.density import imputed, log_densities
 
 
 class Density:
     """The methods that read only fitted attributes."""
 
     def score_samples(self: Any, X: Any) -> Float[np.ndarray, " rows"]:
-        """−F(x): log p(x) under the lowest RBM, up to a constant. For counts, that depends on the document's length."""
-        stack = self._stack()
-        lowest = stack._replace(layers=stack.layers[:1])
-        return map_rows(_log_density, lowest, self._filled(self._rows(X))).astype(float)
+        """−F(x): log p(x) under the lowest RBM, up to a constant. For counts, that depends on the document's length.
+
+        A row with gaps gets its mean over draws of them, and one with a category that training did not have gets −∞.
+        """
+        stack, X = self._stack(), checked_rows(self, X)
+        scores = log_densities(random_key(0), stack, self._mean, self.scaling_.rows(X)).astype(float)
+        if isinstance(self.scaling_, Coding):
+            scores[self.scaling_.unseen(X)[:, 0]] = -np.inf
+        return scores
 
     def impute(self: Any, X: Any, steps: int = 200, *, random_state: int | None = 0) -> Any:
         """X with each NaN replaced by its mean given the rest of its row, or by the most probable category.
@@ -52,8 +58,8 @@ class Density:
         For Bernoulli units, a value between 0 and 1 is the probability with which its bit is drawn.
         """
         layer, rows = self._stack().layers[0], self._rows(X)
-        if rows.has_gaps():
-            raise ValueError("the log-likelihood needs complete rows, and X has NaN")
+        if rows.has_gaps() or np.isinf(self.score_samples(X)).any():
+            raise ValueError("the log-likelihood needs complete rows, with no NaN and no new category")
         found = log_likelihood(random_key(random_state), layer, self.stack_.units, rows, chains, steps)
         # The density of a real value is per unit of the raw input.
         real = np.array(getattr(self.scaling_, "families", self.scaling_.visible)) == "gaussian"
@@ -100,7 +106,3 @@ class Density:
         if self.data_mean_ is not None:
             return self.data_mean_
         return np.asarray(rbm.visible_mean(params := self.stack_.layers[0], expit(params.c), self.stack_.units))
-
-
-def _log_density(stack: rbm.Stack, x: jax.Array) -> jax.Array:
-    return -rbm.free_energy(stack.layers[0], x, stack.units)

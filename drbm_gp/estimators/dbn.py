@@ -116,7 +116,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density, Network, D
         ]
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows features"]:
-        """The top layer's hidden probabilities. Here and in the scores, the model first fills any gaps."""
+        """The top layer's hidden probabilities. The model first fills any gaps."""
         return call_on_rows(self._stack(), self._filled(self._rows(X)))
 
     def score(self, X: Any, y: Any = None) -> float:

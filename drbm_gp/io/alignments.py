@@ -18,9 +18,9 @@ __all__ = ["ALPHABET", "Alignment", "read_alignment", "sequence_weights"]
 # A residue's code is its place here. Nucleotides come first, so that their alignments need few states.
 ALPHABET = "-ACGTUDEFHIKLMNPQRSVWY"
 _SUFFIXES = "fasta", "fas", "fa", "faa", "fna", "afa", "mfa", "a2m", "a3m"
-_RECORD = re.compile(rb"\s*(^[#;].*\s+)*>.*\s+[A-Za-z.*~-][A-Za-z.*~ -]+\r?$", re.MULTILINE)
+_RECORD = re.compile(rb"\s*+(?:[#;][^\n]*+\s++)*+>[^\n]*+\s++[A-Za-z.*~-][A-Za-z.*~ -]++\r?$", re.MULTILINE)
 # HH-suite keeps these annotations among the sequences.
-_ANNOTATIONS = "ss_pred", "ss_conf", "ss_dssp", "sa_dssp"
+_ANNOTATIONS = "ss_pred", "ss_conf", "ss_dssp", "sa_dssp", "aa_dssp", "aa_pred"
 
 Codes = Float[np.ndarray, "sequences sites"]
 
@@ -68,25 +68,22 @@ def is_fasta(head: bytes, suffix: str) -> bool:
 
 
 def parse_alignment(lines: Iterable[str], path: Path) -> Alignment:
-    """Lower case marks insertions unless the sequences line up only with it, as when a tool writes nothing else."""
+    """The records in the lines of a file."""
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
     text = io.StringIO("".join(line for line in lines if not line.startswith(("#", ";"))))
-    records = [
-        (title, "".join(s.split())) for title, s in SimpleFastaParser(text) if not title.startswith(_ANNOTATIONS)
-    ]
+    records = [(title, "".join(s.split())) for title, s in SimpleFastaParser(text) if not _annotates(title)]
     if not records:
         raise ValueError(f"{path} has no record, which would begin with '>'")
     titles, whole = [title for title, _ in records], [sequence for _, sequence in records]
     whole = [s.removesuffix("*") for s in whole] if len(set(map(len, whole))) > 1 or whole[0][-1:] == "*" else whole
-    matched = [re.sub("[a-z.]", "", sequence) for sequence in whole]
-    sequences = next((found for found in (matched, whole) if len(set(map(len, found))) == 1 and found[0]), None)
-    if sequences is None:
-        sizes = list(map(len, matched if matched[0] else whole))
-        odd = next((i for i, size in enumerate(sizes) if size != sizes[0]), 0)
-        raise ValueError(
-            f"{path}: record {titles[odd]!r} has {sizes[odd]} sites and the first has {sizes[0]}; align the sequences"
-        )
+    sequences = [re.sub("[a-z.]", "", sequence) for sequence in whole] if _has_insertions(whole, path) else whole
+    for title, sequence in zip(titles, sequences, strict=True):
+        if not 0 < len(sequence) == len(sequences[0]):
+            raise ValueError(
+                f"{path}: record {title!r} has {len(sequence)} sites and the first has {len(sequences[0])}; "
+                "align the sequences"
+            )
     letters = np.array([sequence.upper() for sequence in sequences]).view(np.uint32).reshape(len(titles), -1)
     residues = letters[~np.isin(letters, list(b"-.~"))]
     nucleotides = np.isin(residues, list(b"ACGTUN")).sum() >= 0.95 * len(residues)
@@ -97,6 +94,18 @@ def parse_alignment(lines: Iterable[str], path: Path) -> Alignment:
         raise ValueError(f"{path}: record {titles[np.argmax((letters == ord(letter)).any(axis=1))]!r} holds {letter!r}")
     codes = np.array([np.nan if letter in unknown else table[letter] for letter in map(chr, found)], np.float32)
     return Alignment(titles, codes[places].reshape(letters.shape))
+
+
+def _annotates(title: str) -> bool:
+    return title.startswith(_ANNOTATIONS) or title.partition(" ")[0].endswith("_consensus")
+
+
+def _has_insertions(sequences: list[str], path: Path) -> bool:
+    """Whether lower case and dots are insertions. Other tools write them for masked residues and gaps, or for all."""
+    marks = {re.sub("[^.]", "-", re.sub("[a-z]", ".", sequence)) for sequence in sequences}
+    named = not {".a2m", ".a3m"}.isdisjoint(map(str.lower, path.suffixes))
+    ragged = len(set(map(len, marks))) > 1
+    return any(re.search("[A-Z]", sequence) for sequence in sequences) and (named or ragged or len(marks) == 1)
 
 
 def write_fasta(titles: Sequence[str], codes: Codes, file: TextIO) -> None:

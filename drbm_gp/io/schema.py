@@ -161,15 +161,17 @@ def encode(schema: Schema, source: Source, columns: Sequence[int], allow_missing
         if source.titles and not allow_missing:
             for row, site in np.argwhere(np.isnan(source.values[:, columns]))[:1]:
                 where = f"{source.path}, record {source.titles[row]!r}, site {columns[site] + 1}"
-                raise ValueError(f"{where}: the residue is unknown; `drbm-gp impute` can fill it in")
+                raise ValueError(
+                    f"{where}: the residue is unknown; `drbm-gp pretrain` takes that, and `impute` fills it in"
+                )
         return _select(source, list(columns), allow_missing)
     blocks, names = [], []
     for i, j in enumerate(columns):
         name = schema.names[i] if schema.names else str(schema.positions[i])
         if i in schema.categories and schema.coded:
             block = _one_hot(source, j, schema.categories[i], allow_missing)
-            blocks.append(np.where(block.sum(axis=1) == 1, block.argmax(axis=1), np.nan))
-            names.append(name)
+            blocks.append((1 + block.argmax(axis=1)) * block.sum(axis=1) - 1)
+            names.append(name)  # Its code is −1 for a new value, and NaN for none.
         elif i in schema.categories:
             blocks.append(_one_hot(source, j, schema.categories[i], allow_missing))
             names += [f"{name}={value}" for value in schema.categories[i]]

@@ -15,7 +15,7 @@ from drbm_gp.rbm.contrastive import VisibleRows
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import VisibleBias
 
-_LAG, _STUCK = 200, 0.8
+_LAG, _STUCK, _DRAWS = 200, 0.8, 50
 
 
 class _Imputer(Module):
@@ -27,10 +27,30 @@ class _Imputer(Module):
     def __call__(self, x: VisibleRows) -> VisibleRows:
         return rbm.impute(self.key, self.stack.layers[0], x, self.mean, self.stack.units, k=self.steps)
 
+    def log_density(self, x: VisibleRows) -> jax.Array:
+        def draw(v: VisibleRows, key: PRNGKeyArray) -> tuple[VisibleRows, jax.Array]:
+            v = rbm.conditional_chain(key, params, x, v, units)
+            return v, _log_density(self.stack, v)
+
+        params, units = self.stack.layers[0], self.stack.units
+        start = rbm.mean_field_fill(params, x, self.mean, units)
+        return jax.lax.scan(draw, start, jax.random.split(self.key, _DRAWS))[1].mean(axis=0)
+
 
 def imputed(key: PRNGKeyArray, stack: rbm.Stack, mean: Any, rows: Rows, steps: int) -> Float[np.ndarray, "rows units"]:
     """`rbm.impute` under the lowest RBM, a block at a time."""
     return map_rows(_Imputer.__call__, _Imputer(key, stack, mean, steps), rows)
+
+
+def log_densities(key: PRNGKeyArray, stack: rbm.Stack, mean: Any, rows: Rows) -> Float[np.ndarray, " rows"]:
+    """−F(x) under the lowest RBM; for a row with gaps, its mean over draws of them."""
+    if rows.has_gaps():
+        return map_rows(_Imputer.log_density, _Imputer(key, stack, mean, _DRAWS), rows)
+    return map_rows(_log_density, stack._replace(layers=stack.layers[:1]), rows)
+
+
+def _log_density(stack: rbm.Stack, x: VisibleRows) -> jax.Array:
+    return -rbm.free_energy(stack.layers[0], x, stack.units)
 
 
 def warn_if_stuck(

@@ -81,6 +81,19 @@ def test_it_saves_and_carries_a_gp_and_a_classifier(table, tmp_path):
     assert classifier.score(CODES, KIND) > 0.95 and (classifier.sample([2] * 50, 20) == 2).mean() > 0.7
 
 
+def test_a_new_category_draws_a_warning_and_is_impossible(table):
+    with pytest.warns(UserWarning, match="column 'dose' holds 30, which counts as none"):
+        assert np.isinf(table.score_samples(TABLE[:2].assign(dose=[30, 10]))).tolist() == [True, False]
+
+
+def test_gaps_change_neither_the_scaling_nor_the_usual_score():
+    x = np.random.default_rng(0).lognormal(size=(3000, 4))
+    holed = np.where(np.arange(3000)[:, None] % 100 < [0, 0, 50, 99], np.nan, x)
+    model = DBN((2,), epochs=0).fit(holed)
+    np.testing.assert_allclose(model.scaling_[1:], [np.nanmean(holed, axis=0), np.nanstd(holed, axis=0)])
+    assert model.score_samples(np.full((50, 4), np.nan)).mean() == pytest.approx(-2 + 2 * np.log(2), abs=0.2)
+
+
 def test_weights_count_as_repeats():
     x, model = np.array([[0], [1], [2]] * 20), DBN((4,), "categorical", epochs=600)
     weights = np.tile([3.0, 1.0, 0.0], 20)
@@ -117,7 +130,7 @@ def test_chains_that_have_stopped_mixing_draw_a_warning_and_tempering_frees_them
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m: m.transform(TABLE.assign(dose=30)), "column 'dose' holds 30, which is not among its 3 categories"),
+        (lambda m: DBN((2,), "mixed").fit(TABLE.assign(sex="f")), "column 'sex' of X holds text, such as 'f'"),
         (lambda m: m.log_likelihood(TABLE.assign(age=np.nan)), "complete rows"),
         (lambda m: m.impute(TABLE.assign(age=np.inf)), "inf in row 0"),
         (lambda m: m.sample(0), "at least 1"),

@@ -17,7 +17,7 @@ TWINS = {
     "utf-16": CLEAN.encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode()),
     "a2m": b">a one\nhpMK..V-LW\n>b\n..MRggVALW\n",
-    "a3m": b"#6\t1\n>ss_pred\nCCHHHC\n>ss_conf\n987789\n>a one\nMKV-LW\n>b\nMRggVALW\n",
+    "a3m": b"#6\t1\n>ss_pred\nCCHHHC\n>a_consensus\nMkvxlW\n>ss_conf\n987789\n>a one\nMKV-LW\n>b\nMRggVALW\n",
     "lower case": b">a one\nmkv-lw\n>b\nmrvalw\n",
     "masked": b">a one\nMKV-LW\n>b\nMRvaLW\n",
     "dots": b">a one\nMKV.LW\n>b\nMRVALW\n",
@@ -31,6 +31,18 @@ def test_an_alignment_as_its_tools_write_it(tmp_path, twin):
     titles, codes = read_alignment(path)
     assert titles == ["a one", "b"] and codes.tolist() == CODES
     assert Reader(coded=None).unlabeled(path)[0].tolist() == CODES
+
+
+@pytest.mark.parametrize("sequences", [("ac-tg", "acg-g"), ("MK.LVE", "MKAL.E"), ("ACgtAC", "ACGTac")])
+def test_lower_case_and_dots_that_differ_between_aligned_records_are_no_insertions(tmp_path, sequences):
+    (path := tmp_path / "a.fa").write_text("".join(f">s\n{sequence}\n" for sequence in sequences))
+    expected = [[ALPHABET.index(letter) for letter in s.upper().replace(".", "-")] for s in sequences]
+    assert read_alignment(path).codes.tolist() == expected
+
+
+def test_a_table_below_many_comments_is_told_from_an_alignment(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b"# a comment  \r\n" * 60 + b"year,co2\r\n1,2.5\r\n2,3.5\r\n")
+    assert Reader().unlabeled(path)[0].shape == (2, 2)
 
 
 def test_n_is_unknown_among_nucleotides_and_x_among_amino_acids(tmp_path):

@@ -18,6 +18,8 @@ def run(values: flags.FlagValues) -> None:
     if values.drop_incomplete or values.keep:
         raise UsageError("--drop_incomplete and --keep do not apply: impute writes every row and column")
     network, schema = load_dbn(values.model_file)
+    if schema.sequences and not schema.coded:
+        raise UsageError(f"{values.model_file} cannot fill in residues: pretrain it without --visible")
     with console.unless_it_fails():
         X, source, places = make_reader(values).with_gaps(values.data, schema)
     filled = np.asarray(network.impute(X, values.steps, random_state=values.random_state))
@@ -30,4 +32,5 @@ def run(values: flags.FlagValues) -> None:
         gaps = source.text(j) == "" if i in schema.categories else np.isnan(source.numbers(j, allow_missing=True))
         text = found if i in schema.categories else [f"{v:.7g}".replace(".", source.decimal or ".") for v in found]
         cells[j] = np.where(gaps, text, cells[j])
-    write({}, {source.title(j): spread(column, source.filled, "") for j, column in enumerate(cells)}, values.out)
+    columns = {source.title(j): spread(column, source.filled, "") for j, column in enumerate(cells)}
+    write({}, columns, values.out)

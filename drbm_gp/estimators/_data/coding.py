@@ -60,6 +60,15 @@ class Coding(NamedTuple):
             raw[:, j] = self.levels[j][x[:, start : (start := start + len(self.levels[j]))].argmax(axis=1)]
         return raw
 
+    def unseen(self, *parts: Any) -> Int[np.ndarray, "values 2"]:
+        """The row and column of each raw value that is none of its column's levels, and is coded as all zeros."""
+
+        def marks(block: np.ndarray) -> np.ndarray:
+            each = zip(block.T, self.levels, strict=True)
+            return ~np.isnan(block) & ~np.transpose([np.isin(x, x if known is None else known) for x, known in each])
+
+        return np.argwhere(np.vstack(list(map(marks, Rows(parts, dtype=np.float64).blocks()))))
+
     def _columns(self, family: str) -> Int[np.ndarray, " some"]:
         return np.flatnonzero(np.array(self.families) == family)
 

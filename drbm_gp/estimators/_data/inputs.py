@@ -20,6 +20,14 @@ _NAMED_COLUMNS = 3
 
 def check_matrix(estimator: BaseEstimator, X: Any, *, reset: bool = False, name: str = "X") -> Any:
     """X as an array or CSR matrix with the estimator's columns: finite, or NaN if it takes that. Maps stay on disk."""
+    for title, column in (
+        X.select_dtypes(["object", "string", "category"]).items() if isinstance(X, pd.DataFrame) else ()
+    ):
+        for text in column[pd.to_numeric(column, errors="coerce").isna()].dropna().iloc[:1]:
+            raise ValueError(
+                f"column {title!r} of {name} holds text, such as {text!r}: one-hot encode it, or for categorical units "
+                "give its codes. The automatic GPs take text as it is"
+            )
     X = validate_data(estimator, named(estimator, X, reset), reset=reset, accept_sparse="csr", ensure_all_finite=False)
     values = X.data if scipy.sparse.issparse(X) else X
     # A sum is finite only if its terms are, and needs no copy; a sum that overflows finds nothing below.
@@ -72,7 +80,13 @@ def check_support(estimator: BaseEstimator, scaling: Scaling | Coding, *parts: A
         return
     (low, high), (bottom, top) = ranges(*parts), (scaling.shift, scaling.shift + scaling.scale)
     if isinstance(scaling, Coding):
-        _check_levels(estimator, scaling, Rows(parts, dtype=np.float64))
+        for row, j in (unseen := scaling.unseen(*parts))[:1]:
+            warnings.warn(
+                f"{_column(estimator, j)} holds {Rows(parts, dtype=np.float64)[np.array([row])][0, j]:g}, which counts "
+                f"as none of its categories in training (values like it: {len(unseen):,}); if the column is a number, "
+                "name its family in `visible`",
+                stacklevel=5,
+            )
     if scaling.visible != "poisson":
         binary = np.array(scaling.families) == "bernoulli" if isinstance(scaling, Coding) else True
         for j in np.flatnonzero(binary & (np.maximum(bottom - low, high - top) > slack * scaling.scale))[:1]:
@@ -92,16 +106,6 @@ def check_known(estimator: BaseEstimator, *parts: Any) -> None:
     """Refuses a column without a single value."""
     for j in np.flatnonzero(np.isnan(ranges(*parts)[0]))[:1]:
         raise ValueError(f"{_column(estimator, j)} has no known value: leave it out")
-
-
-def _check_levels(estimator: BaseEstimator, coding: Coding, rows: Rows) -> None:
-    for block, (j, levels) in ((block, column) for block in rows.blocks() for column in enumerate(coding.levels)):
-        for value in () if levels is None else np.setdiff1d(block[:, j], levels)[:1]:
-            if not np.isnan(value):
-                raise ValueError(
-                    f"{_column(estimator, j)} holds {value:g}, which is not among its {len(levels)} categories in "
-                    "training: write NaN for it, or name the column's family in `visible` if it is a number"
-                )
 
 
 def warn_of_ignored_columns(estimator: BaseEstimator, scaling: Scaling, X: Any) -> None:

@@ -55,8 +55,9 @@ def uniform(visible: str, columns: int, shift: float = 0.0, scale: float = 1.0) 
 
 def standard(rows: Rows, varies: Bool[np.ndarray, " columns"]) -> Scaling:
     """Gaussian units, on columns of zero mean and, where they vary, unit variance."""
-    mean = sum(block.sum(axis=0) for block in rows.blocks()) / np.full(rows.shape[1], len(rows))
-    variance = sum(((block - mean) ** 2).sum(axis=0) for block in rows.blocks()) / len(rows)
+    known = sum(np.sum(~np.isnan(block), axis=0) for block in rows.blocks())
+    mean: Any = sum(np.nansum(block, axis=0) for block in rows.blocks()) / known
+    variance = sum(np.nansum((block - mean) ** 2, axis=0) for block in rows.blocks()) / known
     return Scaling("gaussian", mean, np.where(varies, np.sqrt(variance), 1))
 
 
