@@ -72,8 +72,8 @@ def test_the_scale_of_the_target_carries_through():
 def test_many_test_rows_are_predicted_in_blocks(monkeypatch):
     from drbm_gp.engine import rows
 
-    model, seen, compiled = GPRegressor().fit(X[:5], Y[:5]), [], rows._jit
-    monkeypatch.setattr(rows, "_jit", lambda f: lambda *a: seen.append(len(a[-1])) or compiled(f)(*a))
+    model, seen, compiled = GPRegressor().fit(X[:5], Y[:5]), [], rows.compiled
+    monkeypatch.setattr(rows, "compiled", lambda *f: lambda *a: seen.append(len(a[-1])) or compiled(*f)(*a))
     assert model.predict(np.tile(X, (5000, 1)), return_std=True)[1].shape == (100_000,)
     assert max(seen) <= 512
 
@@ -146,7 +146,7 @@ def test_a_constant_column_with_gaussian_units():
 )
 def test_a_value_outside_the_support_is_named(estimator, visible, value, remedy):
     table = pd.DataFrame(BITS).add_prefix("pixel")
-    table.loc[4, "pixel7"] = value
+    table.loc[4, "pixel7"] = np.inf if estimator is DBN and np.isnan(value) else value  # A DBN takes NaN for a gap.
     with pytest.raises(ValueError, match=f"column 'pixel7'.*{remedy}"):
         estimator(visible=visible).fit(table, CLASSES)
 

@@ -32,8 +32,8 @@ class DBNArguments:
       temperatures: More than 1 is parallel tempering: persistent chains that swap with this many flatter models.
       centred: Take each step about the means of the units. None does so if the chains are persistent.
       learn_variance: Gaussian units learn their σ. None does so for "mixed" columns.
-      mean_field: Reconstruct with E[x | h] rather than with a sample. None does so unless the chains are persistent
-        or σ is learnt.
+      mean_field: Reconstruct with E[x | h] rather than with a sample. None does so unless the chains are persistent,
+        σ is learnt or there are categories.
       monitor: What progress bars and `history_` show. "pseudo_likelihood" applies to layers with binary inputs.
       data_parallel: With several devices, split each mini-batch between them.
       bfloat16: Train with matrix products in bfloat16, which is faster where the hardware has them. The weights and

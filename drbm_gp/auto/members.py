@@ -170,10 +170,11 @@ def _conditioned(model: DeepKernel, alpha: float, f: np.ndarray, problem: Proble
     (n, outputs), noise, z = problem.y.shape, float(np.exp(model.likelihood.log_noise)), None  # type: ignore[attr-defined]
     if n > _MOST_EXACT:
         z = choose_inducing(np.random.default_rng(0), None, Rows((f,), dtype=np.float64), _INDUCING).dense()
-    K, y = _prior(DeepKernel(kernel=model.kernel), padded(f), z), padded(problem.y / alpha**0.5)
+    pad: Any = padded if z is None else np.asarray
+    K, y = _prior(DeepKernel(kernel=model.kernel), pad(f), z), pad(problem.y / alpha**0.5)
 
     def infer(held: np.ndarray) -> Any:
-        likelihood = LeastSquares(np.log(np.where(padded(held), _UNHEARD, noise)))  # type: ignore[arg-type]
+        likelihood = LeastSquares(np.log(np.where(pad(held), _UNHEARD, noise)))  # type: ignore[arg-type]
         if z is not None:
             return jax.device_get(_condition(likelihood, K, y, None))
         return padding.trimmed(_condition(likelihood, K, y, real_rows(n)), n)

@@ -180,8 +180,10 @@ def fitting(
 
     if labels.folds and not tuned.steps and (recipe.ard or (labels.grouped and not held_out)):
         held_out = _cross_fit(model if recipe.ard else final, x, y, z, recipe, labels.folds, inference.left_out)
-    # The evidence of an exact regression with a few hyperparameters is its own calibration.
-    exact = regression and not held_out and len(fitted.basis) == len(y)
+    # The evidence of an exact regression with a few hyperparameters is its own calibration, unless wild
+    # labels have widened the noise.
+    robust = isinstance(final.likelihood, gp.noise.StudentT)
+    exact = regression and not (held_out or robust) and len(fitted.basis) == len(y)
     held_out = held_out or HeldOut(np.arange(len(y)), inference.left_out)
     calibration = Calibration(noise=targets.usual_noise(final.likelihood, y) + float(inference.jitter))
     if recipe.validation_fraction and len(y) >= FEWEST_TO_HOLD_OUT and not exact:
@@ -196,7 +198,7 @@ def fitting(
     if not tuned.steps:
         start = started(map_named(model._replace(network=None), log_period=lambda _: 0.0), np.asarray(fitted.basis), y)
         diagnosis.warn_of_bounds(final, box(start, y.dtype), loss)
-    if regression and y.ndim == 1 and not isinstance(final.likelihood, gp.noise.StudentT):
+    if regression and y.ndim == 1 and not robust:
         error = y - (np.median(y) if tuned.steps else inference.left_out.mean)
         diagnosis.warn_of_wild_targets(raw, y_scale * error, labels.rows)
     log_evidence = float(inference.log_evidence) - targets.log_units(y, y_scale)

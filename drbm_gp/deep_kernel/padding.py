@@ -29,6 +29,7 @@ def log_evidence(likelihood: gp.Likelihood, K: Any, y: Array, warm: Any, real: R
     """`likelihood.log_evidence` of the real rows; with None, of all."""
     if real is None:
         return likelihood.log_evidence(K, y, warm)
+    y = _silenced(likelihood, y, real)
     value, warm = likelihood.log_evidence(isolated(K, real), y, warm)
     return value - likelihood.log_alone(y).sum(where=~real), warm
 
@@ -37,9 +38,15 @@ def condition(likelihood: gp.Likelihood, K: Any, y: Array, real: Real | None) ->
     """`likelihood.condition` on the real rows. The posterior gives the others no weight."""
     if real is None:
         return likelihood.condition(K, y)
+    y = _silenced(likelihood, y, real)
     (weights, root), inference = likelihood.condition(isolated(K, real), y)
     evidence = inference.log_evidence - likelihood.log_alone(y).sum(where=~real)
     return gp.Posterior(weights * real, root * real), inference._replace(log_evidence=evidence)
+
+
+def _silenced(likelihood: gp.Likelihood, y: Array, real: Real) -> Array:
+    """Several targets can be singular within one row, and jitter would then upset what is taken off. They take NaN."""
+    return jnp.where(real[:, None], y, jnp.nan) if isinstance(likelihood, gp.multitarget.Correlated) else y
 
 
 def trimmed(conditioned: tuple[gp.Posterior, Inference], n: int) -> tuple[gp.Posterior, Inference]:

@@ -58,7 +58,7 @@ def make_job(recipe: Bunch, data: Data, n_outputs: int, exact: bool | None, row_
     sources, steps = data.sources, steps_per_epoch(data.sources, recipe.batch_size)
     inputs, units, sampling = data.unlabelled or data.labelled[0], data.scaling.units, bool(recipe.sampled_columns)
     if sampling and data.scaling.visible not in ("bernoulli", "poisson"):
-        raise ValueError("sampled_columns is for sparse binary data or counts, not for other units")
+        raise ValueError("sampled_columns is for sparse binary data or counts, not for Gaussian or categorical units")
     sample = inputs.sparse(thin(np.arange(len(inputs)), 10_000)) if sampling else inputs.spread(10_000)
     schedule = float(recipe.anneal), float(recipe.epochs * steps)
     objective = _objective(recipe, data, exact)

@@ -89,7 +89,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density, Network, D
             "sparsity": (penalties * (visible != "poisson")).round(6).tolist(),
             "epochs": enough_epochs(steps, 30),
             "weight_decay": decay,
-            "mean_field": not (recipe.persistent or recipe.learn_variance),
+            "mean_field": not (recipe.persistent or recipe.learn_variance or visible in ("categorical", "mixed")),
         }
         self._settle(recipe, usual)
         names = "hidden_sizes", "learning_rate", "epochs", "sparsity"

@@ -48,10 +48,10 @@ def test_an_alignment(cli, folder):
     assert "takes aligned sequences" in cli("score --model_file=family --data=train.csv", 1).err
 
     (folder / "fitness.txt").write_text("".join(f"{1.5 * (sequence[1] == 'K')}\n" for sequence in family))
-    cli("fit --train=family.a2m --labels=fitness.txt --model=gp_regressor --network=family --nofine_tune --out=gp")
-    found = read(cli("predict --model_file=gp --data=family.a2m").out)
+    cli("fit --train=family.a2m --labels=fitness.txt --model=gp_regressor --network=family --nofine_tune --out=fitness")
+    found = read(cli("predict --model_file=fitness --data=family.a2m").out)
     assert found.id[0] == "s0" and found.prediction[:2].tolist() == pytest.approx([1.5, 0], abs=0.1)
-    assert "takes a DBN" in cli("sample --model_file=gp", 2).err
+    assert "takes a DBN" in cli("sample --model_file=fitness", 2).err
 
 
 def test_a_sheet_of_images_and_weights_from_a_column(cli, folder):
