@@ -38,12 +38,16 @@ def main() -> None:
         return DBN((500,)).set_params(**usual | settings | overrides(DBN))
 
     def judge(dbn: DBN, steps: int) -> dict[str, float]:
-        features = (dbn := cached_fit(dbn, x)).transform(x[:_LABELS])
-        error = 1 - LogisticRegression(max_iter=300).fit(features, y[:_LABELS]).score(dbn.transform(x_test), y_test)
-        found = dbn.log_likelihood(x_test, steps=steps, random_state=FLAGS.seed)._asdict()
-        return found | {"error": error, "activity": features.mean(), "training": dbn.fit_seconds_}
+        fitted = cached_fit(dbn, x)
+        found = fitted.log_likelihood(x_test, steps=steps, random_state=FLAGS.seed)._asdict()
+        return found | _classify(dbn, x, y, x_test, y_test) | {"training": fitted.fit_seconds_}
 
     for name in FLAGS.methods:
+        if name == "stacks":
+            for way in ("cd", "uncentred", "centred"):
+                dbn = DBN((500,) * 3, epochs=15, random_state=FLAGS.seed).set_params(**METHODS[way] | overrides(DBN))
+                record.cell(f"stacks/{way}", dbn, functools.partial(_classify, dbn, *datasets.mnist(), rows=10_000))
+            continue
         if name == "small":
             small = network(hidden_sizes=(20,), persistent=True)
             record.cell(
@@ -55,6 +59,13 @@ def main() -> None:
         if name == "density":
             samples = cached_fit(dbn, x).sample(60, 5000, mean_field=True, random_state=FLAGS.seed)
             record.figure("mnist_samples", plots.image_grid(samples, (28, 28), 12))
+
+
+def _classify(dbn: DBN, x: Any, y: Any, x_test: Any, y_test: Any, rows: int | None = None) -> dict[str, float]:
+    """The error of a logistic regression on the top layer, and that layer's mean activity."""
+    features = (dbn := cached_fit(dbn, x[:rows])).transform(x[:_LABELS])
+    error = 1 - LogisticRegression(max_iter=300).fit(features, y[:_LABELS]).score(dbn.transform(x_test), y_test)
+    return {"error": error, "activity": features.mean()}
 
 
 def _against_exact(params: rbm.Params, x: np.ndarray) -> dict[str, Any]:
@@ -74,7 +85,9 @@ def _against_exact(params: rbm.Params, x: np.ndarray) -> dict[str, Any]:
 
 
 def define_flags() -> None:
-    program.define_subset("methods", ("small", *METHODS), "The models; `small` checks annealing against the exact sum.")
+    program.define_subset(
+        "methods", ("small", "stacks", *METHODS), "The models; `small` checks annealing, and `stacks` has three layers."
+    )
     flags.DEFINE_integer("steps", 10_000, "The temperatures of annealed importance sampling.", lower_bound=1)
 
 

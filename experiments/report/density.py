@@ -29,6 +29,12 @@ def likelihood() -> str:
     return table(["Training", "Test log p(x), forward", "Reverse", "Mean activity", "Error on its features"], rows)
 
 
+def stacks() -> str:
+    ways = "cd", "uncentred", "centred"
+    errors = (show(values("likelihood", f"stacks/{way}", "error"), ".1%") for way in ways)
+    return table(["Three layers", *(_METHODS[way] for way in ways)], [["Error on the top one", *errors]])
+
+
 def annealing() -> str:
     cell = cells("likelihood")["small"]
     return table(
@@ -58,4 +64,4 @@ def proteins() -> str:
     return table(["Spearman correlation", "No labels, all mutants", "No labels", "100 labels", "500 labels"], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {f.__name__: f for f in (likelihood, annealing, imputation, proteins)}
+TABLES: dict[str, Callable[[], str]] = {f.__name__: f for f in (likelihood, stacks, annealing, imputation, proteins)}
