@@ -7,6 +7,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from drbm_gp import plots
+from drbm_gp.deep_kernel.calibration import half_width
 from drbm_gp.estimators import DBN, GPRegressor, metrics
 
 _LABELS = 100
@@ -26,8 +27,10 @@ def run(out: pathlib.Path) -> None:
     }
     print(f"The value of a handwritten digit, from {len(X)} labelled images and {len(U):,} unlabelled ones")
     print(f"{'':28}{'RMSE':>6}{'inside the 95% interval':>26}")
-    predictions: dict[str, Any] = {name: model.predict(X_test, return_std=True) for name, model in models.items()}
+    predictions: dict[str, Any] = {}
     for name, model in models.items():
+        lower, upper = model.predict_interval(X_test)
+        predictions[name] = (lower + upper) / 2, (upper - lower) / (2 * half_width(0.95))  # Drawn as these intervals.
         scores = metrics.evaluate(model, X_test, y_test)
         print(f"{name:28}{scores['rmse']:6.2f}{scores['coverage']:26.0%}")
     plots.save_figure(plots.predictions(y_test, predictions, label="digit"), out)
