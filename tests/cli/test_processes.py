@@ -23,10 +23,16 @@ pytestmark = pytest.mark.slow
 
 # A job in a shell's background would otherwise ignore Ctrl-C, and Gloo would listen on the host's own address.
 LAUNCH = """
-import functools, signal, sys
+import functools, signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from jax._src.xla_bridge import _jax
 _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+from drbm_gp.storage.checkpoints import Stage
+def save_and_wait(stage, content, save=Stage.save):  # These stages are short, and a signal must arrive within one.
+    first = not stage.path.exists()
+    save(stage, content)
+    time.sleep(0.5 * first)
+Stage.save = save_and_wait
 from drbm_gp.cli import main
 status = main(sys.argv[1:])
 if "--num_processes=2" in sys.argv:
@@ -46,7 +52,7 @@ RUNS = {
     "fine-tuning": (
         "fit --model=gp_regressor --train=partial.csv --target=y --ignore=kind --hidden_sizes=4 --epochs=300 "
         "--persistent --validation_fraction=0.5 --fine_tune_steps=3000",
-        [0, 2],
+        [0, 1],
         "",
     ),
     "classification": (f"fit {CLASSIFY} --epochs=400 --validation=train.csv", [0], ""),

@@ -27,7 +27,11 @@ FRAME = pd.DataFrame(X).add_prefix("column ")
         *(cls(candidates=[Candidate("scaled")]) for cls in (AutoGPRegressor, AutoGPClassifier)),
         GPClassifier(max_iter=1, likelihood="probit"),
         RBMClassifier(8, "discriminative", epochs=20, learning_rate=0.1, validation_fraction=0),
-    ]
+    ],
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "each copy of a row has its own random chain"
+        for kind in ("dense", "sparse")
+    },
 )
 def test_estimator(estimator, check):
     check(estimator)

@@ -76,7 +76,9 @@ def test_the_classification_rbm_learns_from_them_too():
 
 
 @pytest.mark.slow
-def test_a_student_resumes(network, tmp_path):
+def test_a_student_resumes(network, tmp_path, monkeypatch):
+    monkeypatch.setattr("drbm_gp.engine.loop._WATCHED_SECONDS", 0)
+
     def fit(folder):
         return GPRegressor(network, semi_supervised_steps=200, checkpoint_dir=folder, **QUICK).fit(X, Y, X_unlabeled=U)
 
