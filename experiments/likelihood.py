@@ -50,9 +50,7 @@ def main() -> None:
             continue
         if name == "small":
             small = network(hidden_sizes=(20,), persistent=True)
-            record.cell(
-                name, [small, FLAGS.steps], lambda s=small: _against_exact(cached_fit(s, x).stack_.layers[0], x)
-            )  # type: ignore[misc]
+            record.cell(name, [small, FLAGS.steps], functools.partial(_against_exact, small, x))
             continue
         dbn, steps = network(**METHODS[name]), FLAGS.steps if name == "density" else FLAGS.steps // 5
         record.cell(name, [dbn, steps], functools.partial(judge, dbn, steps))
@@ -68,7 +66,8 @@ def _classify(dbn: DBN, x: Any, y: Any, x_test: Any, y_test: Any, rows: int | No
     return {"error": error, "activity": features.mean()}
 
 
-def _against_exact(params: rbm.Params, x: np.ndarray) -> dict[str, Any]:
+def _against_exact(dbn: DBN, x: np.ndarray) -> dict[str, Any]:
+    params = cached_fit(dbn, x).stack_.layers[0]
     forward_key, burn_key, reverse_key = jax.random.split(jax.random.key(FLAGS.seed), 3)
     base, start = (
         rbm.Bernoulli().bias_for(x.mean(axis=0)),

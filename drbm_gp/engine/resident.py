@@ -88,14 +88,9 @@ class Resident:
 
     def restore(self, state: list[list[np.ndarray]], results: Sequence[Result]) -> None:
         states = [jax.tree.unflatten(jax.tree.structure(self._state), leaves) for leaves in state]
-        best: list = [
-            Best(
-                r.params,
-                self._best.loss.dtype.type(r.validation[r.epoch] if r.validation else np.inf),
-                np.bool_(not r.diverged),
-            )  # type: ignore[arg-type]
-            for r in results
-        ]
+        losses = np.array([r.validation[r.epoch] if r.validation else np.inf for r in results], self._best.loss.dtype)
+        sound: Any = np.array([not r.diverged for r in results])
+        best = [Best(r.params, losses[i], sound[i]) for i, r in enumerate(results)]
         # Copies, since these arrays are to be donated.
         copies = jax.tree.map(np.array, (self._where.stack(states), self._where.stack(best)))
         self._state, self._best = self._where.put(copies, per_trial=True)

@@ -78,7 +78,7 @@ def _on_accelerator() -> None:
     record = Record("accelerator", local_flags=["peer_python"])
     for name in FLAGS.races:
         race = races.RACES[name]
-        contestants = {who: race.contestants[who] for who in ("ours", "ours, bfloat16") if who in race.contestants}
+        contestants = {who: entry for who, entry in race.contestants.items() if who in ("ours", "ours, bfloat16")}
         if os.path.exists(FLAGS.peer_python) and (peer := race.contestants.get("GPyTorch")):
             contestants["GPyTorch"] = peer[0], peer[1] | {"device": "cuda"}
         python = os.path.abspath(FLAGS.peer_python)
