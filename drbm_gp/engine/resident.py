@@ -1,6 +1,5 @@
 """Trials while they train: their data and state stay on the devices, and the host reads only what it asks for."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,8 +18,9 @@ from drbm_gp.engine.rows import materialize
 
 # A call runs as many whole epochs as make this many steps. Each validation has its place in the call's results.
 _CPU_STEPS, _ACCELERATOR_STEPS, _MOST_VALIDATIONS = 256, 2048, 32
-# The rows of all the steps, times the bytes of the parameters, below which optimising the program does not pay.
-_LITTLE_WORK = 2**30
+# A step reads the parameters for each row, and passes over its workspace some tens of times. If all the steps come to
+# fewer bytes than this, optimising their program does not pay.
+_PASSES, _LITTLE_WORK = 30, 2**30
 
 # For each trial and epoch: the metric, NaN if the parameters are not finite, and what `validate` gave.
 Logs = list[list[tuple[float, Any]]]
@@ -44,8 +44,11 @@ class Resident:
         inputs = [(learner_of(job), job.params, job.carry, np.float32(job.limit)) for job in jobs]
         self._learner, params, carry, self._limit = where.put(where.stack(inputs), per_trial=True)
         self._state, self._best = on.init(where, self._learner, params, carry)
-        work = sum(job.epochs for job in jobs) * math.prod(layout(lead.sources, lead.batch_size, lead.steps, False)[:2])
-        quickly = work * nbytes(lead.params) <= _LITTLE_WORK and is_small((lead.params, lead.validate))
+        steps, rows, *_ = layout(lead.sources, lead.batch_size, lead.steps, False)
+        each = rows * nbytes(lead.params) + _PASSES * lead.execution.workspace
+        quickly = each * steps * sum(job.epochs for job in jobs) <= _LITTLE_WORK and is_small(
+            (lead.params, lead.validate)
+        )
         self._program = compiled(on.epochs, quickly, static_argnums=0, donate_argnames=("state", "best"))
         self._feed: Any
         if window := lead.execution.window:
