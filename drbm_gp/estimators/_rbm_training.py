@@ -138,7 +138,8 @@ def usual_choices(recipe: Bunch, rules: Rules, data: Data) -> dict[str, Any]:
     steps = steps_per_epoch(data.sources, recipe.batch_size)
     # Words past the commonest few thousand add little to a unit's input, so they call for no smaller rate.
     rate = min(0.17 / math.sqrt(min(x.shape[1], 5000) if words else x.shape[1]), 0.01)
-    return rules.classifier_perturbation(data.kind, x, y, recipe.n_hidden)._asdict() | {
+    wanted = None in (recipe.dropout, recipe.adversarial)  # Finding the margins takes as long as a small fit.
+    return (rules.classifier_perturbation(data.kind, x, y, recipe.n_hidden)._asdict() if wanted else {}) | {
         # Longer training on text memorises rare words, such as names, which later documents no longer use.
         "epochs": enough_epochs(steps, 12, 700) if words else enough_epochs(steps, 20),
         "learning_rate": rate if recipe.optimizer == "adam" else 0.05,
