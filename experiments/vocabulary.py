@@ -19,7 +19,7 @@ def main() -> None:
         """The time between two ticks of the progress bar, which leaves out setting up and compiling."""
         ends: list[float] = []
         settings = {"sampled_columns": sampled_columns, "epochs": 2, "averaging": 0.0, "validation_fraction": 0.0}
-        with mock.patch("tqdm.tqdm.update", lambda _: ends.append(time.perf_counter())):
+        with mock.patch("tqdm.tqdm.update", lambda *_: ends.append(time.perf_counter())):
             clone(model).set_params(**settings).fit(split.x, split.y)
         return {"seconds": ends[1] - ends[0]}
 

@@ -114,6 +114,31 @@ def cd_gradient(
     return total(params, units, clamped(params, x, y, weights, units), clamped(params, *end, -weights, units))
 
 
+def hybrid_gradient(
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    y: Labels,
+    units: Units = BERNOULLI,
+    *,
+    alpha: float | Float[Array, ""],
+    k: int = 1,
+    mean_field: bool = False,
+    weights: RowWeights | None = None,
+    with_value: bool = False,
+) -> Any:
+    """∂(log p(y | x) + α log p(y, x))/∂θ ≈ `exact_gradient` + α·`cd_gradient`, in five products where those take six.
+
+    `with_value` gives a pair: the gradient, and log p(y | x) for each row.
+    """
+    x, y, weights = _labeled_rows(params, x, y, weights)
+    end = gibbs_chain(key, params, x, y, units, k=k, mean_field=mean_field)
+    free, log_p = marginal(params, x, -weights, units)
+    positive = clamped(params, x, y, (1 + alpha) * weights, units).plus(free)
+    gradient = total(params, units, positive, clamped(params, *end, -alpha * weights, units))
+    return (gradient, jnp.take_along_axis(log_p, y[:, None], axis=1)[:, 0]) if with_value else gradient
+
+
 def unlabeled_gradient(
     key: PRNGKeyArray,
     params: Params,

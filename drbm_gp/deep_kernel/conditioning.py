@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.cluster.vq import kmeans2
 
 from drbm_gp import gp
 from drbm_gp.deep_kernel import padding
@@ -48,7 +48,9 @@ def choose_inducing(rng: np.random.Generator, network: Any, x: Rows, n: int) -> 
     if network is not None:
         return x_few.select(np.unique(seeds))
     with warnings.catch_warnings(action="ignore"):  # A centre that loses its rows stays where it is.
-        return Rows((kmeans2(x.spread(10 * n), x_few[np.unique(seeds)], 5, minit="matrix")[0],), dtype=x.dtype)
+        return Rows(
+            (scipy.cluster.vq.kmeans2(x.spread(10 * n), x_few[np.unique(seeds)], 5, minit="matrix")[0],), dtype=x.dtype
+        )
 
 
 def condition_rows(model: DeepKernel, x: Rows, y: np.ndarray, z: Rows | None) -> tuple[Fitted, Inference]:

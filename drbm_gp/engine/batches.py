@@ -29,7 +29,10 @@ class Batch(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A run of consecutive mini-batches from one source: which rows of `data` each takes, −1 for padding."""
+    """A run of consecutive mini-batches from one source: which rows of `data` each takes.
+
+    Padding is negative: −1 − i repeats row i, which belongs to the same trial, with no weight.
+    """
 
     data: PyTree
     rows: Int[Array | np.ndarray, "steps rows"]
@@ -46,7 +49,8 @@ class Block(NamedTuple):
 
     def take(self, step: Int[Array, ""]) -> PyTree:
         """The data of a mini-batch."""
-        return jax.tree.map(lambda column: column[jnp.maximum(self.rows[step], 0)], self.data)
+        rows = self.rows[step]
+        return jax.tree.map(lambda column: column[jnp.maximum(rows, ~rows)], self.data)
 
 
 def n_rows(source: PyTree) -> int:
@@ -123,12 +127,13 @@ class Table:
         self.data = put(tuple(data))
 
     def rows(self, trial: int, seed: Sequence[int], first: int, count: int, size: int) -> tuple[np.ndarray, ...]:
-        """For each source, the rows of `count` epochs from `first` on, in an array of `size` epochs; −1 is padding."""
-        found = tuple(np.full((size, self.steps, width), -1, np.int32) for width in self._widths)
+        """For each source, the rows of `count` epochs from `first` on, in a padded array of `size` epochs."""
+        starts = [each[trial] for each in self._starts]
+        found = tuple(np.full((size, self.steps, w), ~s, np.int32) for w, s in zip(self._widths, starts, strict=True))
         for e in range(count):
             plans = epoch_plans([*seed, first + e], self._trials[trial], self._batch_size, self.steps)
-            for rows, index, starts in zip(found, plans, self._starts, strict=True):
-                rows[e, :, : index.shape[1]] = np.where(index < 0, -1, index + starts[trial])
+            for rows, index, start in zip(found, plans, starts, strict=True):
+                rows[e, :, : index.shape[1]] = np.where(index < 0, ~start, index + start)
         return found
 
 

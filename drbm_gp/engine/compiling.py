@@ -5,31 +5,42 @@ The choice follows sizes alone, never a clock, so that a fit rounds the same way
 
 import functools
 import math
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
-_QUICK = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_parallel_codegen_split_count": 1,
-    "xla_cpu_use_fusion_emitters": False,
+# XLA's options for each effort. A training step runs as fast after "some" as after "full", and compiles a third sooner.
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "least": {
+        "xla_backend_optimization_level": 0,
+        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_cpu_use_fusion_emitters": False,
+    },
+    "some": {"xla_backend_optimization_level": 1},
+    "full": {},
 }
 _MOST_ROWS, _MOST_VALUES = 512, 2**18
 
 
 @functools.cache
-def compiled(function: Callable, quickly: bool, **options: Any) -> Any:
-    """`jax.jit(function, **options)`, which on a CPU may spend less on the program."""
-    spare = _quick_options() if quickly and jax.default_backend() == "cpu" else None
+def compiled(function: Callable, effort: Literal["least", "some", "full"], **options: Any) -> Any:
+    """`jax.jit(function, **options)`, which on a CPU spends this effort on the program. Only "full" can be nested."""
+    spare = _known_options(effort) if jax.default_backend() == "cpu" else None
     return jax.jit(function, compiler_options=spare, **options)
 
 
+def initialiser(function: Callable, size: int, **options: Any) -> Any:
+    """`compiled` for a function that is called once, to draw this many parameters."""
+    return compiled(function, "least" if size <= _MOST_VALUES else "some", **options)
+
+
 def jit(function: Callable, **options: Any) -> Callable[..., Any]:
-    """`jax.jit` for calls from the host, with positional arguments. It compiles `quickly` if every array is small."""
+    """`jax.jit` for calls from the host, with positional arguments. Small arrays get the least effort."""
 
     def call(*arguments: Any) -> Any:
-        return compiled(function, is_small(arguments), **options)(*arguments)
+        return compiled(function, "least" if is_small(arguments) else "full", **options)(*arguments)
 
     return call
 
@@ -43,12 +54,13 @@ def is_small(tree: Any) -> bool:
 
 
 @functools.cache
-def _quick_options() -> dict[str, Any] | None:
-    """XLA's options come and go between its releases, and it refuses one that it does not know."""
-    for count in range(len(_QUICK), 0, -1):
+def _known_options(effort: str) -> dict[str, Any] | None:
+    """XLA's options come and go between its releases, and it refuses one that it does not know. XLA_FLAGS wins."""
+    wanted = [option for option in _OPTIONS[effort].items() if option[0] not in os.environ.get("XLA_FLAGS", "")]
+    for count in range(len(wanted), 0, -1):
         try:
-            jax.jit(lambda: 0, compiler_options=(options := dict(list(_QUICK.items())[:count]))).lower().compile()
+            jax.jit(lambda: 0, compiler_options=dict(wanted[:count])).lower().compile()
         except jax.errors.JaxRuntimeError:
             continue
-        return options
+        return dict(wanted[:count])
     return None

@@ -18,8 +18,11 @@ from drbm_gp.storage.checkpoints import Stage
 _WATCHED_SECONDS = 1.0
 
 
-def train_together(jobs: Sequence[Job], checkpoint: Stage | None = None) -> list[Result]:
-    """Trains jobs that share their functions and shapes as one `vmap`. Each stops, or diverges, by itself."""
+def train_together(jobs: Sequence[Job], checkpoint: Stage | None = None, names: str = "") -> list[Result]:
+    """Trains jobs that share their functions and shapes as one `vmap`. Each stops, or diverges, by itself.
+
+    `names` tells these jobs from the others of their run, whose checkpoints they must not take.
+    """
     wide = any(np.asarray(leaf).dtype == np.float64 for leaf in jax.tree.leaves(jobs[0].params))
     with jax.enable_x64(True) if wide else contextlib.nullcontext():
         saved = checkpoint.load() if checkpoint else None
@@ -28,14 +31,18 @@ def train_together(jobs: Sequence[Job], checkpoint: Stage | None = None) -> list
                 f"the checkpoint trained {len(saved['results'])} trials together, and this run would train "
                 f"{len(jobs)}: resume with as much memory, or delete it and set max_together"
             )
+        if saved and saved.get("names", names) != names:
+            raise ValueError(
+                "the checkpoint trained its trials in another order: resume on as many devices, of the same kind"
+            )
         if saved and saved["state"] is None:
             return _restore(jobs, saved)
         if len(jobs) == 1 and (alone := jobs[0].execution.alone):
             jobs = [alone(jobs[0])]
-        return _train(jobs, checkpoint, saved)
+        return _train(jobs, checkpoint, saved, names)
 
 
-def _train(jobs: Sequence[Job], checkpoint: Stage | None, saved: Any) -> list[Result]:
+def _train(jobs: Sequence[Job], checkpoint: Stage | None, saved: Any, names: str) -> list[Result]:
     """A result's parameters are read from the device only when it is finished, or is to be saved or shown."""
     lead, run, epoch = jobs[0], Resident(jobs, saved["keys"] if saved else None), 0
     results = _restore(jobs, saved) if saved else [Result(jax.device_get(job.params)) for job in jobs]
@@ -53,7 +60,7 @@ def _train(jobs: Sequence[Job], checkpoint: Stage | None, saved: Any) -> list[Re
         if checkpoint:
             listed = [r._replace(params=jax.tree.leaves(r.params))._asdict() for r in results]
             state = run.state() if with_state else None
-            checkpoint.save({"epoch": epoch, "keys": run.keys, "results": listed, "state": state})
+            checkpoint.save({"epoch": epoch, "keys": run.keys, "results": listed, "state": state, "names": names})
 
     words, hooked = lead.progress or Progress(), any(job.after_epoch for job in jobs)
     title = words.title if len(jobs) == 1 else f"{words.title} ×{len(jobs)}"

@@ -106,7 +106,7 @@ def run_together(
         resume(i, None)
     while waiting:
         for twins in groups(dict(sorted(waiting.items())), fingerprint, merge, max_together):
-            results = train_together([waiting[same[0]] for same in twins], next(stores, None))
+            results = train_together([waiting[same[0]] for same in twins], next(stores, None), str(twins))
             for same, result in zip(twins, results, strict=True):
                 for i, j in same:
                     answer(i, j, result)

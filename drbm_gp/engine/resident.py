@@ -49,7 +49,9 @@ class Resident:
         quickly = each * steps * sum(job.epochs for job in jobs) <= _LITTLE_WORK and is_small(
             (lead.params, lead.validate)
         )
-        self._program = compiled(on.epochs, quickly, static_argnums=0, donate_argnames=("state", "best"))
+        self._program = compiled(
+            on.epochs, "least" if quickly else "some", static_argnums=0, donate_argnames=("state", "best")
+        )
         self._feed: Any
         if window := lead.execution.window:
             self._feed, self.capacity = window.feed(lead.sources, lead.batch_size, lead.steps, where.put), 1

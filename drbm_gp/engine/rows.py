@@ -139,7 +139,7 @@ def map_rows(function: Callable[[Any, Any], Any], given: PyTree, rows: Rows, blo
     Short blocks are padded to one of a few sizes, so that new numbers of rows seldom compile anything.
     """
     given, results = jax.device_put(given), []
-    program = compiled(function, len(rows) <= _FEW_ROWS and is_small(given))
+    program = compiled(function, "least" if len(rows) <= _FEW_ROWS and is_small(given) else "full")
     for block in rows.blocks(block_rows):
         size = next(size for size in (8, 512, 4096, block_rows) if size >= len(block))
         size = min(size, block_rows)

@@ -12,6 +12,7 @@ from sklearn.utils import Bunch
 from drbm_gp import classrbm
 from drbm_gp.deep_kernel.splitting import partition, split
 from drbm_gp.engine.batches import batch_rows, steps_per_epoch
+from drbm_gp.engine.compiling import initialiser
 from drbm_gp.engine.job import Execution, Job, Plan, Progress, Result
 from drbm_gp.engine.optimizers import OPTIMIZERS
 from drbm_gp.engine.rows import Rows, thin
@@ -65,7 +66,8 @@ def make_job(recipe: Bunch, data: Data, n_outputs: int, exact: bool | None, row_
     optimizer = Partial(
         OPTIMIZERS[recipe.optimizer], float(recipe.learning_rate), float(recipe.weight_decay), *schedule
     )
-    params = classrbm.init(init_key, sample.mean(axis=0), recipe.n_hidden, n_outputs, units, float(recipe.hidden_bias))
+    init = initialiser(classrbm.init, recipe.n_hidden * inputs.shape[1], static_argnums=(2, 3))
+    params = init(init_key, sample.mean(axis=0), recipe.n_hidden, n_outputs, units, float(recipe.hidden_bias))
     rows = [batch_rows(source, recipe.batch_size) for source in (sources[0], sources[-1])]
     rows[0] = min(rows[0], objective.gen_rows or rows[0])
     workspace = 16 * max(recipe.batch_size, 250) * (row_size + 2 * inputs.shape[1])

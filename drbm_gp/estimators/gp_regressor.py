@@ -3,8 +3,8 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import sklearn
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from drbm_gp import deep_kernel, gp
@@ -81,7 +81,7 @@ class GPRegressor(RegressorMixin, BaseGP, Regression, GPRegressorArguments):
         y = check_targets(self, y, len(mean), self.target_names_)
         weights = ~np.isnan(y.T) * np.asarray(1.0 if sample_weight is None else sample_weight)
         each = zip(np.nan_to_num(y.T), mean.T, weights, strict=True)
-        return float(np.mean([r2_score(a, b, sample_weight=w) for a, b, w in each if w.any()]))
+        return float(np.mean([sklearn.metrics.r2_score(a, b, sample_weight=w) for a, b, w in each if w.any()]))
 
     def _latent(self, X: Any) -> gp.Moments:
         return self._predict(X, _without_noise)

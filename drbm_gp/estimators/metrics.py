@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import scipy.stats
+import sklearn
 from jaxtyping import Float, Int
 from sklearn.base import is_classifier, is_regressor
-from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 from drbm_gp.deep_kernel.calibration import half_width
 from drbm_gp.estimators._data.targets import check_label_sets, check_targets, class_indices
@@ -38,7 +38,7 @@ def evaluate(model: Any, X: Any, y: Any) -> dict[str, float]:
 def regression(y: Column, mean: Column, std: Column) -> dict[str, float]:
     """The RMSE, the share of targets inside the 95% intervals, and the mean log predictive density."""
     return {
-        "rmse": float(root_mean_squared_error(y, mean)),
+        "rmse": float(sklearn.metrics.root_mean_squared_error(y, mean)),
         "coverage": float(np.mean(np.abs(y - mean) <= scipy.stats.norm.ppf(0.975) * std)),
         "log_density": float(np.mean(scipy.stats.norm.logpdf(y, mean, std))),
     }
@@ -55,7 +55,7 @@ def classification(y: Int[np.ndarray, " rows"], p: Float[np.ndarray, "rows class
     if p.shape[1] == 2 == len(np.unique(y)):
         # The log odds keep apart the predictions that round to 1.
         log_p = np.log(np.maximum(p, 1e-300))
-        metrics["one_minus_auroc"] = float(1 - roc_auc_score(y, log_p[:, 1] - log_p[:, 0]))
+        metrics["one_minus_auroc"] = float(1 - sklearn.metrics.roc_auc_score(y, log_p[:, 1] - log_p[:, 0]))
     return metrics
 
 

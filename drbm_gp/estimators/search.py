@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import sklearn
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.utils import _safe_indexing
 
 from drbm_gp.deep_kernel.splitting import folds
@@ -76,8 +76,15 @@ def sweep(
       max_together: the most trials in one `vmap`. The default is as many as fit in memory.
       random_state: the seed for the split and for a random search.
     """
+    if not hasattr(estimator, "_check_settings"):
+        raise TypeError(
+            f"sweep takes a DBN, RBMClassifier, GPRegressor or GPClassifier: for {type(estimator).__name__}, "
+            "use scikit-learn's GridSearchCV"
+        )
     candidates = list(
-        ParameterGrid(settings) if n_trials is None else ParameterSampler(settings, n_trials, random_state=random_state)
+        sklearn.model_selection.ParameterGrid(settings)
+        if n_trials is None
+        else sklearn.model_selection.ParameterSampler(settings, n_trials, random_state=random_state)
     )
     trials: list[Any] = [clone(estimator) for _ in candidates]
     for trial, candidate in zip(trials, candidates, strict=True):

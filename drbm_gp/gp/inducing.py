@@ -5,18 +5,34 @@ residuals e ~ N(0, diag r). Regression uses Titsias's variational bound; `ep` ta
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from drbm_gp.gp.linalg import Scalar, Vector, add_diagonal, cholesky, factor, invert_lower, lower_gram, matmul
+from drbm_gp.gp.linalg import (
+    Scalar,
+    Vector,
+    add_diagonal,
+    cholesky,
+    factor,
+    invert_lower,
+    lower_gram,
+    lower_product,
+    matmul,
+    symmetric_product,
+)
 from drbm_gp.gp.links import Moments
 from drbm_gp.gp.posterior import Posterior
 from drbm_gp.rbm.checks import check_shapes
 
 Inner: TypeAlias = Float[Array, "m m"]
 Noise: TypeAlias = float | Float[Array, " #n"]
+
+# Φ is read this many rows at a time, which bounds the working memory and keeps it in the cache.
+_ROWS = 1024
 
 
 class LowRank(NamedTuple):
@@ -73,8 +89,20 @@ def site_posterior(K: LowRank, tau: Vector, nu: Vector) -> tuple[Moments, Weight
     shrink = 1 / (1 + tau * K.residual)
     w = _weights(K, tau * shrink, nu * shrink)
     mean = shrink * (matmul(K.features, w.mean) + K.residual * nu)
-    variance = shrink * (K.residual + shrink * jnp.sum(matmul(K.features, w.root.T) ** 2, axis=1))
+    variance = shrink * (K.residual + shrink * _variances(K.features, w.root))
     return Moments(mean, variance), w, w.log_det - jnp.sum(jnp.log(shrink))
+
+
+def site_gradient(
+    K: LowRank, tau: Vector, nu: Vector, marginal: Moments, w: Weights
+) -> tuple[Float[Array, "n m"], Vector]:
+    """Eq. 16 for fixed sites, given their `site_posterior`, in one product with Φ. With α = ν − τμ,
+
+    ∂L/∂Φ = α E[w]ᵀ − diag(τ / (1 + τr)) Φ Cov[w] and ∂L/∂r = (α² − τ + τ²v) / 2.
+    """
+    alpha, spread = nu - tau * marginal.mean, matmul(K.features, lower_gram(w.root))
+    by_features = alpha[:, None] * w.mean - (tau / (1 + tau * K.residual))[:, None] * spread
+    return by_features, (alpha**2 - tau + tau**2 * marginal.variance) / 2
 
 
 def as_posterior(K: LowRank, w: Weights) -> Posterior:
@@ -89,8 +117,32 @@ def _regression_weights(K: LowRank, noise: Noise, y: Vector) -> Weights:
 
 
 def _weights(K: LowRank, tau: float | Array, nu: Vector) -> Weights:
-    """Precision B = I + Φᵀ diag(τ) Φ and mean B⁻¹Φᵀν. A scalar τ spares a copy of Φ."""
-    Phi = K.features
-    L = factor(add_diagonal(matmul(Phi.T * tau, Phi) if jnp.ndim(tau) else tau * matmul(Phi.T, Phi), 1))
+    """Precision B = I + Φᵀ diag(τ) Φ and mean B⁻¹Φᵀν."""
+    Phi, tau = K.features, jnp.broadcast_to(tau, len(K.features))
+
+    def add(B: Inner, start: Array, block: Array) -> Inner:
+        unseen = jnp.arange(len(block)) >= start + len(block) - len(Phi)
+        weights = unseen * jax.lax.dynamic_slice_in_dim(tau, start, len(block))
+        return B + symmetric_product(block.T * weights, block.T)
+
+    L = factor(_fold_rows(add, jnp.eye(Phi.shape[1], dtype=jnp.result_type(Phi, tau)), Phi))
     root = invert_lower(L)
     return Weights(matmul(matmul(root, matmul(nu, Phi)), root), root, 2 * jnp.sum(jnp.log(jnp.diagonal(L))))
+
+
+def _variances(Phi: Float[Array, "n m"], root: Inner) -> Vector:
+    """diag(Φ rootᵀroot Φᵀ), for a lower triangular root."""
+
+    def write(v: Vector, start: Array, block: Array) -> Vector:
+        return jax.lax.dynamic_update_slice_in_dim(v, jnp.sum(lower_product(root, block.T) ** 2, axis=0), start, 0)
+
+    return _fold_rows(write, jnp.zeros(len(Phi), jnp.result_type(Phi, root)), Phi)
+
+
+def _fold_rows(step: Callable[[Array, Array, Array], Array], total: Array, Phi: Float[Array, "n m"]) -> Array:
+    """total ← step(total, start, block) for equal blocks of rows. The last slides back from its `start` to fit."""
+    count = math.ceil(len(Phi) / _ROWS)
+    rows = math.ceil(len(Phi) / count)
+    return jax.lax.fori_loop(
+        0, count, lambda i, total: step(total, i * rows, jax.lax.dynamic_slice_in_dim(Phi, i * rows, rows)), total
+    )

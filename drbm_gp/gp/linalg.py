@@ -17,6 +17,8 @@ Scalar: TypeAlias = Float[Array, ""]
 # Matrices up to this size go to the backend whole; larger ones are halved, so that matrix products, which
 # run several times faster than triangular solves, do most of the work and skip the blocks of zeros.
 _BLOCK = 256
+# Products with a triangular factor or a symmetric result are taken in panels of at least this many rows.
+_PANEL, _MOST_PANELS = 240, 6
 
 
 def warn_if_narrowed(*arrays: PyTree) -> None:
@@ -98,23 +100,35 @@ def invert_lower(L: Square) -> Square:
     if n <= _BLOCK:
         return solve_triangular(L, jnp.eye(n, dtype=L.dtype), lower=True)
     A, D = invert_lower(L[:m, :m]), invert_lower(L[m:, m:])
-    return jnp.block([[A, jnp.zeros((m, n - m), L.dtype)], [-matmul(D, matmul(L[m:, :m], A)), D]])
+    CA = jnp.hstack([matmul(L[m:, i:m], A[i:, i:j]) for i, j in _panels(m)])
+    return jnp.block([[A, jnp.zeros((m, n - m), L.dtype)], [-lower_product(D, CA), D]])
+
+
+def lower_product(L: Square, b: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    """L b for a lower triangular L."""
+    return jnp.vstack([matmul(L[i:j, :j], b[:j]) for i, j in _panels(len(L))])
 
 
 def lower_gram(M: Square) -> Square:
-    """MᵀM of a lower triangular M, by blocks. With M = L⁻¹ it is (L Lᵀ)⁻¹."""
-    n, m = len(M), len(M) // 2
-    if n <= 2 * _BLOCK:
-        return matmul(M.T, M)
-    C, D = M[m:, :m], M[m:, m:]
-    corner = matmul(D.T, C)
-    return jnp.block([[lower_gram(M[:m, :m]) + matmul(C.T, C), corner.T], [corner, lower_gram(D)]])
+    """MᵀM of a lower triangular M. With M = L⁻¹ it is (L Lᵀ)⁻¹."""
+    U = jax.lax.optimization_barrier(M.T)  # On a CPU, a product that transposes its first factor is slower.
+    return _mirrored([matmul(U[i:j, i:], U[:j, i:].T) for i, j in _panels(len(M))])
 
 
 def symmetric_product(a: Float[Array, "n dims"], b: Float[Array, "n dims"]) -> Square:
-    """a bᵀ, which must be symmetric. If it is large, each block below the diagonal is computed once and mirrored."""
-    m = len(a) // 2
-    if len(a) <= 2 * _BLOCK or a.shape[1] <= _BLOCK:
+    """a bᵀ, which must be symmetric."""
+    if a.shape[1] <= _BLOCK:
         return matmul(a, b.T)
-    corner = matmul(a[m:], b[:m].T)
-    return jnp.block([[symmetric_product(a[:m], b[:m]), corner.T], [corner, symmetric_product(a[m:], b[m:])]])
+    return _mirrored([matmul(a[i:j], b[:j].T) for i, j in _panels(len(a))])
+
+
+def _panels(n: int) -> list[tuple[int, int]]:
+    """Ranges that cut n rows evenly. With k of them, a product over a triangle costs (k + 1) / 2k of the square's."""
+    k = min(max(n // _PANEL, 1), _MOST_PANELS)
+    return [(n * i // k, n * (i + 1) // k) for i in range(k)]
+
+
+def _mirrored(panels: list[Array]) -> Square:
+    """The symmetric matrix whose rows, as far as the diagonal, are in these panels."""
+    columns = [slice(panel.shape[1] - len(panel), panel.shape[1]) for panel in panels]
+    return jnp.block([[p, *(below[:, columns[i]].T for below in panels[i + 1 :])] for i, p in enumerate(panels)])

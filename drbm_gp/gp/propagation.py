@@ -6,7 +6,7 @@ well-conditioned B = I + S^½ K S^½, so K may be singular.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -138,14 +138,11 @@ def ep(
     if jax.tree.leaves(tilt):
         log_Z = tilt(cavity(Moments(result.mean, result.variance), result.sites), y)[0].sum()
         result = result._replace(log_evidence=result.log_evidence + (log_Z - jax.lax.stop_gradient(log_Z)))
+    result = result._replace(log_evidence=_attach_gradient(K, result))
     if isinstance(K, LowRank):
-        # With the sites fixed, these are the only terms of the evidence that depend on the prior.
-        marginal, weights, log_det_B = inducing.site_posterior(K, *result.sites)
-        varying = (jnp.sum(result.sites.nu * marginal.mean) - log_det_B) / 2
-        posterior = jax.lax.stop_gradient(inducing.as_posterior(K, weights))
-        log_evidence = result.log_evidence + (varying - jax.lax.stop_gradient(varying))
-        return result._replace(log_evidence=log_evidence, posterior=posterior)
-    return result._replace(log_evidence=_attach_gradient(K, result.log_evidence, result.posterior))
+        weights = cast(inducing.Weights, result.posterior)
+        return result._replace(posterior=inducing.as_posterior(jax.lax.stop_gradient(K), weights))
+    return result
 
 
 @functools.cache
@@ -191,10 +188,16 @@ def _iterate(
 
 
 @jax.custom_jvp
-def _attach_gradient(K: Square, log_evidence: Scalar, posterior: Posterior) -> Scalar:
-    return log_evidence
+def _attach_gradient(K: Square | LowRank, result: EPResult) -> Scalar:
+    return result.log_evidence
 
 
 @_attach_gradient.defjvp
 def _attach_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[Scalar, Scalar]:
-    return primals[1], jnp.sum(evidence_gradient(primals[2]) * tangents[0]) + tangents[1]
+    (K, result), (dK, dresult) = primals, tangents
+    if isinstance(K, LowRank):
+        slopes = inducing.site_gradient(K, *result.sites, Moments(result.mean, result.variance), result.posterior)
+        change = jnp.sum(slopes[0] * dK.features) + jnp.sum(slopes[1] * dK.residual)
+    else:
+        change = jnp.sum(evidence_gradient(result.posterior) * dK)
+    return result.log_evidence, change + dresult.log_evidence

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.decomposition import PCA
+import sklearn
 
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.gp.graphs import Projection
@@ -28,7 +28,9 @@ def projection(x: Rows, kind: str) -> Projection:
     start = Projection(None, None, weights, root, unit=True)  # type: ignore[arg-type]
     sample = prepared(start, x.select(rows))
     components = min(_WORD_COMPONENTS if words else _COMPONENTS, min(sample.shape) - 1)
-    found = PCA(components, svd_solver="arpack" if words else "randomized", random_state=0).fit(sample)
+    found = sklearn.decomposition.PCA(components, svd_solver="arpack" if words else "randomized", random_state=0).fit(
+        sample
+    )
     variances = np.maximum(found.explained_variance_, 1e-6 * found.explained_variance_[0] + 1e-30)
     axes = found.components_.T / variances**0.25
     return dataclasses.replace(start, mean=found.mean_.astype(np.float32), axes=axes.astype(np.float32))

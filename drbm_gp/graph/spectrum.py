@@ -7,10 +7,10 @@ import jax
 import numpy as np
 import scipy.linalg
 import scipy.sparse
+import sklearn
 from jaxtyping import Float
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, eigsh
-from sklearn.neighbors import NearestNeighbors
 
 from drbm_gp.engine.rows import Rows, call_on_rows, thin
 from drbm_gp.gp.graphs import Eigenmap, edge_weights
@@ -40,7 +40,7 @@ def eigenmap(x: Any, kind: str = "table", *, neighbours: int = 20, eigenvectors:
     x = x.select(thin(np.arange(len(x)), MOST_NODES))
     project = projection(x, kind)
     nodes, k = call_on_rows(project, x).astype(np.float32), min(neighbours, max(round(len(x) ** 0.5 / 2), 2))
-    distances, nearest = NearestNeighbors(n_neighbors=k).fit(nodes).kneighbors()
+    distances, nearest = sklearn.neighbors.NearestNeighbors(n_neighbors=k).fit(nodes).kneighbors()
     reach = distances[:, -1].astype(np.float32) ** 2
     weights = np.asarray(jax.jit(edge_weights)(distances.astype(np.float32) ** 2, reach[nearest]), float)
     W = scipy.sparse.csr_array((weights.ravel(), nearest.ravel(), np.arange(0, nearest.size + 1, k)), (len(x),) * 2)
@@ -65,6 +65,7 @@ def smoothest(
         values, vectors = np.ones(len(largest)), flat[:, largest].toarray()
         if count > len(largest):
             single, flat = walk.astype(np.float32), flat.astype(np.float32)
+            single.indices, single.indptr = scipy.sparse.safely_cast_index_arrays(single)  # A third faster in int32.
 
             def power(v: np.ndarray) -> np.ndarray:
                 return functools.reduce(lambda v, _: single @ v, range(_POWER), v - flat @ (flat.T @ v))

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import scipy.linalg
+import sklearn
 from jaxtyping import Float, Int
 from scipy.special import log_softmax
-from sklearn.metrics.pairwise import euclidean_distances
 
 from drbm_gp import gp
 from drbm_gp.deep_kernel.calibration import temperature
@@ -96,7 +96,7 @@ def held_out(values: Float[np.ndarray, "rows heads outputs"], fold: Int[np.ndarr
 def step_length(x: Rows) -> float:
     """An ε for which the step ε‖x‖ is a quarter of the way to a row's nearest neighbour among 5,000."""
     sample = x.spread(5000)
-    d = euclidean_distances(sample[thin(np.arange(len(sample)), 1000)], sample)
+    d = sklearn.metrics.euclidean_distances(sample[thin(np.arange(len(sample)), 1000)], sample)
     nearest = np.min(d, axis=1, where=d > 0.01 * d.mean(), initial=d.max())
     return float(np.median(nearest) / 4 / max(np.linalg.norm(sample, axis=1).mean(), 1e-12))
 

@@ -66,7 +66,15 @@ class ClassifierObjective(Module):
         params = params._replace(W=params.W.astype(jnp.bfloat16)) if self.bfloat16 else params
         (gen_chains, unsup_chains), ascents = carry, []
         (x, y), weights = batches[0].first(_METRIC_ROWS if self.disc is None else None)
-        if self.disc is None:
+        together = self._shares_rows(len(weights)) and gen_chains is None
+        if together:
+            disc: Any = self.disc
+            options: Any = {"alpha": self.gen / disc, "k": self.k, "mean_field": self.mean_field, "with_value": True}
+            ascent, log_likelihood = classrbm.hybrid_gradient(
+                gen_key, params, x, y, self.units, weights=disc * weights, **options
+            )
+            ascents.append(ascent)
+        elif self.disc is None:
             _, log_likelihood = self._discriminative(params, x, y, weights)
         else:
             x = self._perturbed(dropout_key, params, x, y, weights)
@@ -74,7 +82,7 @@ class ClassifierObjective(Module):
             ascents.append(ascent)
         log_loss = -weights @ log_likelihood
 
-        if self.gen is not None:
+        if self.gen is not None and not together:
             (x, y), weights = batches[0].first(self.gen_rows)
             ascent, gen_chains = self._generative(gen_key, params, x, y, self.gen * weights, gen_chains)
             ascents.append(ascent)
@@ -89,6 +97,11 @@ class ClassifierObjective(Module):
                 ascents.append(self._discriminative(params, x, y, self.self_training * weights)[0])
         gradient = optax.tree.scale(-1, functools.reduce(optax.tree.add, ascents))
         return gradient, Chains(gen_chains, unsup_chains), log_loss
+
+    def _shares_rows(self, rows: int) -> bool:
+        """Whether L_disc and L_gen are both taken on the same rows, with one class for each."""
+        plain = all(option is None for option in (self.dropout, self.adversarial, self.exact))
+        return plain and self.disc is not None and self.gen is not None and (self.gen_rows or rows) >= rows
 
     def _discriminative(self, params: Params, x: VisibleRows, y: Array, weights: RowWeights) -> tuple[Params, Array]:
         """The gradient of log p(y | x), and its value for each row."""

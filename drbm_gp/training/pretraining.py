@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.tree_util import Partial
@@ -14,6 +13,7 @@ from scipy.special import logit
 
 from drbm_gp import rbm
 from drbm_gp.engine import batches, memory
+from drbm_gp.engine.compiling import initialiser
 from drbm_gp.engine.job import Execution, Job, Plan, Progress, Result, as_factory
 from drbm_gp.engine.plans import run
 from drbm_gp.engine.rows import Rows, call_on_rows, thin
@@ -95,7 +95,8 @@ def pretraining(
         )
         x, family = _sample(objective, rows), stack.units_of(i)
         mean = np.average(x, axis=0, weights=None if weights is None else weights[_probed(rows)])
-        params: Any = rbm.init(init_key, jnp.asarray(mean), layer.n_hidden, family)
+        init = initialiser(rbm.init, layer.n_hidden * len(mean), static_argnums=2)
+        params = jax.device_get(init(init_key, mean, layer.n_hidden, family))
         if layer.centred:  # Its units keep the mean activity that they start with, unless the biases move it.
             params = params._replace(c=params.c + float(logit(max(layer.target, 0.01))))
         learns = layer.learn_variance and bool(jax.tree.leaves(family))

@@ -39,7 +39,7 @@ def source_fingerprint(*packages: pathlib.Path, without: Sequence[pathlib.Path] 
 
 
 # Taken on import, so that they describe the code that is running even if its files are edited meanwhile.
-_LIBRARY, _HERE = pathlib.Path(drbm_gp.__file__).parent, pathlib.Path(__file__).parent
+_LIBRARY, _HERE = pathlib.Path(drbm_gp.__file__).parent, pathlib.Path(__file__).parents[1]
 LIBRARY_SOURCE = source_fingerprint(_LIBRARY)
 SOURCE = source_fingerprint(_LIBRARY, _HERE, without=[_HERE / "report", _HERE / "results"])
 

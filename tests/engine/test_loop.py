@@ -9,7 +9,7 @@ import scipy.sparse
 from jax.tree_util import Partial
 
 from drbm_gp import rbm
-from drbm_gp.engine import Loss, batches, optimizers, train_many
+from drbm_gp.engine import Loss, batches, grouping, optimizers, train_many
 from drbm_gp.engine.loop import train_together
 from drbm_gp.engine.rows import Rows
 from drbm_gp.storage.checkpoints import Stage
@@ -206,3 +206,18 @@ def test_a_hook_sees_each_epoch_and_a_run_that_it_stopped_resumes(tmp_path, monk
     assert seen == [(1, 3), (2, 4.5), (2, 4.5), (3, 5.25)]
     with pytest.raises(ValueError, match="job 0 differs"):
         train(job(rate=0.4), checkpoint_dir=tmp_path)
+
+
+def test_padding_takes_no_row_of_another_job():
+    spoilt, clean = (dataclasses.replace(job(batch_size=10), sources=(x,)) for x in (np.where(X, X, np.nan), X + 1))
+    first, second = train_many([spoilt, clean])
+    assert first.diverged
+    np.testing.assert_allclose(second.params, train(clean).params, rtol=1e-6)
+
+
+def test_a_run_that_is_grouped_in_another_order_is_refused(tmp_path, monkeypatch):
+    jobs = [dataclasses.replace(job(batch_size=size), sources=(X + i,)) for i, size in enumerate([10, 5, 10])]
+    train_many(jobs, checkpoint_dir=tmp_path, max_together=1)
+    monkeypatch.setattr(grouping, "_gains", lambda job: False)
+    with pytest.raises(ValueError, match="another order"):
+        train_many(jobs, checkpoint_dir=tmp_path, max_together=1)

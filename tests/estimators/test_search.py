@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 from sklearn.base import clone
 
-from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, sweep
+from drbm_gp.estimators import DBN, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier, sweep
 from tests import tiny
 
 (X, Y), (X_VAL, Y_VAL) = tiny.prototypes(40, flip=0.25), tiny.prototypes(60, seed=1, flip=0.25)
@@ -67,3 +67,8 @@ def test_a_diverged_trial_is_marked_and_harms_no_other():
 def test_a_random_search_draws_from_distributions():
     results = sweep(CLASSIFIER, {"alpha": scipy.stats.loguniform(1e-3, 1), "n_hidden": [3]}, X, Y, n_trials=4).results
     assert results.alpha.nunique() == 4 and results.alpha.between(1e-3, 1).all()
+
+
+def test_an_automatic_gp_is_refused_by_name():
+    with pytest.raises(TypeError, match="AutoGPRegressor"):
+        sweep(AutoGPRegressor(), {"effort": ["low"]}, *tiny.curve(20))

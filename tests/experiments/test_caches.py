@@ -76,3 +76,7 @@ def test_a_network_depends_on_the_library_and_not_on_the_experiments(monkeypatch
     assert not is_trained()
     monkeypatch.setattr(program, "LIBRARY_SOURCE", "edited")
     assert is_trained()
+
+
+def test_the_source_of_a_cell_includes_the_programs():
+    assert (program._HERE / "faces.py").exists()

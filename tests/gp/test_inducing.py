@@ -5,6 +5,7 @@ import pytest
 import scipy.stats
 
 from drbm_gp import gp
+from drbm_gp.gp import inducing
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -62,6 +63,24 @@ def test_ep_through_inducing_points_is_ep_on_that_covariance():
     expected = gp.predict(dense.posterior, nystrom(X, NEW), 1)
     tiny.assert_trees_close(gp.predict(found.posterior, kernel(Z, NEW), 1), expected, atol=1e-7)
     np.testing.assert_allclose(sparse(2.0)[1], (sparse(2.001)[0] - sparse(1.999)[0]) / 0.002, rtol=1e-5)
+
+
+def test_blocks_of_rows_and_panels_give_the_dense_posterior_and_its_gradient():
+    rng, n, m = np.random.default_rng(0), 1027, 483
+    Phi, r, tau, nu = rng.normal(size=(n, m)) / 20, rng.random(n), rng.random(n), rng.normal(size=n)
+
+    @jax.jit
+    def sparse(K):
+        marginal, w, log_det = inducing.site_posterior(K, tau, nu)
+        return marginal, log_det, inducing.site_gradient(K, tau, nu, marginal, w)
+
+    K = Phi @ Phi.T + np.diag(r)
+    inverse = np.linalg.inv(K + np.diag(1 / tau))
+    covariance, alpha = K - K @ inverse @ K, inverse @ (nu / tau)
+    by_K = (np.outer(alpha, alpha) - inverse) / 2
+    marginal, log_det = gp.Moments(covariance @ nu, np.diag(covariance)), np.linalg.slogdet(np.eye(n) + K * tau)[1]
+    expected = marginal, log_det, (2 * by_K @ Phi, np.diag(by_K))
+    tiny.assert_trees_close(sparse(gp.LowRank(Phi, r, None)), expected, atol=1e-7)
 
 
 def test_class_probabilities_condition_independent_answers_on_one_yes():

@@ -70,7 +70,7 @@ def test_cholesky_derivative_matches_finite_differences():
 
 
 def test_blocked_inverse_matches_numpy():
-    K = np.asarray(gp.kernel(tiny.curve(601)[0])) + 0.1 * np.eye(601)
+    K = np.asarray(gp.kernel(tiny.curve(967)[0])) + 0.1 * np.eye(967)
     inverse = jax.jit(lambda K: linalg.lower_gram(linalg.invert_lower(gp.cholesky(K).L)))(K)
     np.testing.assert_allclose(inverse, np.linalg.inv(K), atol=1e-9)
 

@@ -30,6 +30,7 @@ def test_each_objective_is_its_weighted_sum_of_the_public_gradients():
         ({}, [(1, disc)]),
         ({"gen": 0.0}, [(1, disc)]),
         ({"gen": 0.3}, [(1, disc), (0.3, gen)]),
+        ({"disc": 2.0, "gen": 0.3, "gen_rows": 8}, [(2, disc), (0.3, gen)]),
         ({"gen": 0.3, "gen_rows": 3}, [(1, disc), (0.3, fewer)]),
         ({"disc": None, "gen": 1.0, "unsup": 0.5}, [(1, gen), (0.5, unsup)]),
         ({"gen": 0.3, "unsup": 0.5}, [(1, disc), (0.3, gen), (0.5, unsup)]),

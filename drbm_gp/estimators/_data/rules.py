@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Int
 
 from drbm_gp.deep_kernel.splitting import equal_rows
+from drbm_gp.engine.fingerprints import digest
 from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators._data import kinds
 from drbm_gp.estimators._data.kinds import Kind
@@ -29,6 +30,9 @@ class Rules:
     teaches = True
     # Whether persistent chains are centred unless told otherwise.
     centres = True
+
+    def __init__(self) -> None:
+        self._margins: dict[str, np.ndarray] = {}
 
     def survey(self, rows: Rows, visible: str, kind: str) -> tuple[Scaling, Kind]:
         """The scaling of raw rows, and their kind. Either argument may be "auto".
@@ -65,7 +69,7 @@ class Rules:
     def classifier_perturbation(self, kind: Kind, x: Rows, y: np.ndarray, n_hidden: int) -> Perturbation:
         """For the discriminative term of a classification RBM. A small one has little to spare for dropout."""
         if kind == "images":
-            step = min(0.75 * _margin(x, y, 0.25), 0.07)
+            step = min(0.75 * self._margin(x, y, 0.25), 0.07)
             return Perturbation(round(0.15 * min(n_hidden / 1500, 1) * step / 0.07, 3), round(step, 3))
         return Perturbation(0.5 * (kind == "words"), 0.0)
 
@@ -75,7 +79,7 @@ class Rules:
             return Perturbation(0.25 * (kind == "words"), 0.0)
         # Among a few labels the low quantiles say more of their sparseness than of the targets, so this is the median.
         most = 0.07 if kind == "images" else 0.03
-        step = min(2 / 3 * _margin(x, y, 0.5), most)
+        step = min(2 / 3 * self._margin(x, y, 0.5), most)
         return Perturbation(round(0.25 * step / most, 3), round(step, 3))
 
     def repeats(self, X: Any) -> Int[np.ndarray, " rows"] | None:
@@ -89,13 +93,14 @@ class Rules:
         common = np.bincount(repeats)[repeats] > max(n_held / 2, 4)
         return np.unique(np.where(common, len(repeats) + np.arange(len(repeats)), repeats), return_inverse=True)[1]
 
+    def _margin(self, x: Rows, y: np.ndarray, quantile: float) -> float:
+        """A quantile of the rows' `margins` over their mean length, or 0 if that is negative.
 
-def _margin(x: Rows, y: np.ndarray, quantile: float) -> float:
-    """A quantile of the rows' `margins` over their mean length, or 0 if that is negative.
-
-    Where classes overlap, a larger step teaches wrong labels. y holds class indices, or else numbers.
-    """
-    rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MARGIN_ROWS])
-    y = y[rows, None] == np.unique(y) if y.dtype.kind == "i" else np.nan_to_num(y[rows]).reshape(len(rows), -1)
-    found = margins(sample := x[rows], y)
-    return max(float(np.quantile(found, quantile) / np.linalg.norm(sample, axis=1).mean()), 0) if found.size else 0.0
+        Where classes overlap, a larger step teaches wrong labels. y holds class indices, or else numbers.
+        """
+        rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MARGIN_ROWS])
+        y = y[rows, None] == np.unique(y) if y.dtype.kind == "i" else np.nan_to_num(y[rows]).reshape(len(rows), -1)
+        if (name := digest((sample := x[rows], y))) not in self._margins:  # The trials of a sweep share their rules.
+            self._margins[name] = margins(sample, y)
+        found, length = self._margins[name], np.linalg.norm(sample, axis=1).mean()
+        return max(float(np.quantile(found, quantile) / length), 0) if found.size else 0.0
