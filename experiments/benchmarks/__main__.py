@@ -99,7 +99,7 @@ def _draw(record: Record) -> Figure:
         if race.title and (cell := record.cells.get(f"peers/{name}")):
             peer, ratio = race.lead(cell["metrics"])
             ratios[f"{race.title} ({peer})"] = ratio
-    figure = Figure(figsize=(8, 3), dpi=120, layout="constrained")
+    figure = Figure(figsize=(8, 4), dpi=120, layout="constrained")
     ax = figure.add_subplot(xlabel="times as fast as the fastest peer")
     ax.bar_label(ax.barh(list(ratios)[::-1], list(ratios.values())[::-1], color="#0072B2"), fmt="%.1f×", padding=3)
     ax.axvline(1, color="0.3", linestyle="--", linewidth=1)

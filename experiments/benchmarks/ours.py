@@ -7,10 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import threadpoolctl
 
-from drbm_gp import classrbm, gp
+from drbm_gp import classrbm, engine, gp, rbm
+from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators import DBN, GPRegressor, RBMClassifier
 from drbm_gp.gp.linalg import add_diagonal
+from drbm_gp.graph import eigenmap
 from drbm_gp.rbm import noise
+from drbm_gp.semi_supervised.lesson import Lesson
+from drbm_gp.semi_supervised.student import student_job
+from drbm_gp.semi_supervised.teacher import Teacher
 from experiments.benchmarks.worker import Work
 
 _PLAIN_SGD: dict[str, Any] = {"optimizer": "sgd", "anneal": 0.0, "weight_decay": 0.0}
@@ -122,3 +127,31 @@ def to_accuracy(x: np.ndarray, y: np.ndarray, x_val: np.ndarray, y_val: np.ndarr
     """The whole fit of a small HDRBM, compilation and validation included."""
     model = RBMClassifier(n_hidden=600, epochs=12)
     return lambda: {"validation_error": model.fit(x, y, X_val=x_val, y_val=y_val).history_["validation_error"].min()}
+
+
+def classes(x: np.ndarray, signs: np.ndarray, inducing: int, beta: float) -> Work:
+    """The evidence of each class against the rest by probit EP from a cold start, and its gradient in β."""
+    _prepare_gp(blas_threads=1)
+    likelihood = gp.likelihoods.OneAgainstRest("probit")
+
+    @jax.jit
+    @jax.value_and_grad
+    def log_evidence(beta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+        K = gp.low_rank(gp.kernel(x[:inducing], beta=beta), gp.kernel(x[:inducing], x, beta=beta), 1.0)
+        return likelihood.log_evidence(K, y, likelihood.cold_start(y))[0]
+
+    inputs = jax.device_put((beta, x, signs))
+    return lambda: {"log_evidence": float(log_evidence(*inputs)[0])}
+
+
+def graph(x: np.ndarray) -> Work:
+    return lambda: {"eigenvectors": len(eigenmap(x, "images").eigenvalues)}
+
+
+def student(x: np.ndarray, y: np.ndarray, steps: int) -> Work:
+    """A network of two layers of 500 units learns soft labels under an adversarial step, through the engine."""
+    key, log_p = jax.random.key(0), np.log(0.01 + 0.9 * np.eye(10, dtype=np.float32))[y, None]
+    network = rbm.Stack(tuple(rbm.init(key, jnp.full(n, 0.5), 500) for n in (x.shape[1], 500)), rbm.Bernoulli())
+    teacher = Teacher(log_p=log_p, shares=np.full(10, 0.1, np.float32), gain=np.inf)
+    job = student_job(key, network, Lesson(Rows((x,)), np.arange(0), teacher, None, 0.2, 0.5), steps, False)
+    return lambda: {"log_loss": engine.train(job).metrics[-1]}

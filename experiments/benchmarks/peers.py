@@ -165,3 +165,50 @@ def learnergy_to_accuracy(x: np.ndarray, y: np.ndarray, x_val: np.ndarray, y_val
         return {"seconds": seconds, "validation_error": min(errors)}
 
     return work
+
+
+def gpy_classes(x: np.ndarray, signs: np.ndarray, inducing: int, beta: float) -> Work:
+    """A sparse model for each class, with parallel updates. Making one computes its evidence and gradient."""
+    import GPy
+
+    def log_evidence(y: np.ndarray) -> float:
+        kernel = GPy.kern.RBF(x.shape[1], lengthscale=beta**0.5)
+        ep = GPy.inference.latent_function_inference.EPDTC(parallel_updates=True)
+        model = GPy.core.SparseGP(x, y[:, None], x[:inducing], kernel, GPy.likelihoods.Bernoulli(), inference_method=ep)
+        return float(np.sum(model.log_likelihood()))
+
+    return lambda: {"log_evidence": sum(map(log_evidence, (signs.T + 1) / 2))}
+
+
+def sklearn_graph(x: np.ndarray) -> Work:
+    """As many components, neighbours and eigenvectors as ours. LOBPCG is four times as fast here as its default."""
+    from sklearn.decomposition import PCA
+    from sklearn.manifold import SpectralEmbedding
+
+    pca = PCA(50, random_state=0)
+    embedding = SpectralEmbedding(100, n_neighbors=20, eigen_solver="lobpcg", eigen_tol=1e-3, random_state=0)
+    return lambda: {"eigenvectors": embedding.fit_transform(pca.fit_transform(x)).shape[1]}
+
+
+def torch_student(x: np.ndarray, y: np.ndarray, steps: int) -> Work:
+    """The same products as ours: the clean pass serves both the soft labels and the adversarial step."""
+    import torch
+    from torch import nn
+
+    inputs, teacher = torch.from_numpy(x), (0.01 + 0.9 * torch.eye(10))[torch.from_numpy(y).long()]
+
+    def work() -> dict[str, Any]:
+        layers = nn.Linear(x.shape[1], 500), nn.Sigmoid(), nn.Linear(500, 500), nn.Sigmoid(), nn.Linear(500, 10)
+        network = nn.Sequential(*layers)
+        optimizer = torch.optim.Adam(network.parameters(), 0.002, fused=True)
+        for rows in torch.randint(len(x), (steps, 200)):
+            scores = network(clean := inputs[rows].requires_grad_())
+            t = (teacher[rows] + (scores.detach() / 0.7).softmax(1)) / 2
+            (slope,) = torch.autograd.grad(nn.functional.cross_entropy(scores, t), clean)
+            moved = (clean + 0.2 * clean.norm(dim=1, keepdim=True) * nn.functional.normalize(slope)).detach()
+            optimizer.zero_grad()
+            (loss := nn.functional.cross_entropy(network(moved), t)).backward()
+            optimizer.step()
+        return {"log_loss": loss.item()}
+
+    return work

@@ -77,6 +77,15 @@ def _parity() -> dict[str, np.ndarray]:
     return {"K": 10 * rbf_kernel(x, gamma=0.01), "y": 2.0 * (y % 2) - 1}
 
 
+def _classes() -> dict[str, Any]:
+    x, y = _images(2000, np.float64).values()
+    return {"x": x, "signs": 2 * np.eye(10)[y] - 1}
+
+
+def _against(peer: str, functions: tuple[str, str], **settings: Any) -> dict[str, tuple[str, dict[str, Any]]]:
+    return {"ours": (f"ours.{functions[0]}", settings), peer: (f"peers.{functions[1]}", settings)}
+
+
 def _validated_images() -> dict[str, np.ndarray]:
     x, y = _images(60_000).values()
     return {"x": x[:50_000], "y": y[:50_000], "x_val": x[50_000:], "y_val": y[50_000:]}
@@ -107,6 +116,21 @@ RACES = {
             "GPy": ("peers.gpy_ep", {}),
         },
         title="Probit EP, N = 1,000",
+    ),
+    "classes": Race(
+        _classes,
+        _against("GPy", ("classes", "gpy_classes"), inducing=200, beta=50.0),
+        title="Ten classes, 2,000 rows, 200 inducing points",
+    ),
+    "graph": Race(
+        lambda: {"x": _images(10_000)["x"]},
+        _against("scikit-learn", ("graph", "sklearn_graph")),
+        title="A graph's 100 eigenvectors, 10,000 rows",
+    ),
+    "student": Race(
+        lambda: _images(10_000),
+        _against("PyTorch", ("student", "torch_student"), steps=100),
+        title="A student's steps, 784-500-500",
     ),
     "gp_fit": Race(
         lambda: _images(2000, np.float64),
