@@ -27,7 +27,7 @@ def headlines() -> str:
     ]
     lines = [[task, paper, show(values(*cell), style)] for task, paper, *cell, style in rows]
     lines.insert(0, ["Eight scientific tables: loss over that of the best tuned rival", ABSENT, f"{fields.lead():.2f}"])
-    return table(["Task", "Paper", "drbm_gp's defaults"], lines)
+    return table(["Task", "Paper", "drbm_gp"], lines)
 
 
 def refreshed(page: str) -> str:
