@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 from drbm_gp.engine import Job, Loss, memory, optimizers, train, train_many
 from drbm_gp.engine.placement import Placement
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, sweep
+from drbm_gp.estimators._data import rules
 from tests import tiny
 
 X, Y = tiny.curve(200)
@@ -146,3 +147,11 @@ def test_a_data_parallel_step_has_one_all_reduce(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     done = subprocess.run([sys.executable, "-c", COLLECTIVES], capture_output=True, text=True)
     assert [line for line in done.stdout.splitlines() if line != "all-reduce epoch"] == ["all-reduce step"], done.stderr
+
+
+def test_a_sweep_finds_its_margins_once(monkeypatch):
+    calls, margins = [], rules.margins
+    monkeypatch.setattr(rules, "margins", lambda *given: calls.append(1) or margins(*given))
+    model = RBMClassifier(n_hidden=4, epochs=1, kind_of_data="images")
+    sweep(model, {"learning_rate": [0.01, 0.03]}, BITS, CLASSES)
+    assert len(calls) == 1
