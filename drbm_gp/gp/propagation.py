@@ -196,7 +196,8 @@ def _attach_gradient(K: Square | LowRank, result: EPResult) -> Scalar:
 def _attach_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[Scalar, Scalar]:
     (K, result), (dK, dresult) = primals, tangents
     if isinstance(K, LowRank):
-        slopes = inducing.site_gradient(K, *result.sites, Moments(result.mean, result.variance), result.posterior)
+        tau, nu = result.sites
+        slopes = inducing.site_gradient(K, tau, nu, Moments(result.mean, result.variance), result.posterior)
         change = jnp.sum(slopes[0] * dK.features) + jnp.sum(slopes[1] * dK.residual)
     else:
         change = jnp.sum(evidence_gradient(result.posterior) * dK)
