@@ -141,7 +141,7 @@ def _variances(Phi: Float[Array, "n m"], root: Inner) -> Vector:
 
 def _fold_rows(step: Callable[[Array, Array, Array], Array], total: Array, Phi: Float[Array, "n m"]) -> Array:
     """total ← step(total, start, block) for equal blocks of rows. The last slides back from its `start` to fit."""
-    count = math.ceil(len(Phi) / _ROWS)
+    count = max(math.ceil(len(Phi) / _ROWS), 1)
     rows = math.ceil(len(Phi) / count)
     return jax.lax.fori_loop(
         0, count, lambda i, total: step(total, i * rows, jax.lax.dynamic_slice_in_dim(Phi, i * rows, rows)), total
