@@ -10,11 +10,6 @@ import numpy as np
 
 ROOT = pathlib.Path(__file__).parents[2]
 ABSENT = "–"
-UNSIGNED = "unsigned"
-
-
-class Unsigned(np.ndarray):
-    """Figures from cells that do not name their source, which the first release wrote."""
 
 
 @functools.cache
@@ -22,25 +17,23 @@ def cells(experiment: str) -> dict[str, dict[str, Any]]:
     """The metrics of each cell of a published record; none if the experiment has not been run."""
     path = ROOT / "experiments" / "results" / f"{experiment}.json"
     found = json.loads(path.read_text())["cells"] if path.exists() else {}
-    return {name: cell["metrics"] | ({} if cell.get("source") else {UNSIGNED: True}) for name, cell in found.items()}
+    return {name: cell["metrics"] for name, cell in found.items()}
 
 
 def values(experiment: str, name: str, metric: str) -> np.ndarray:
     """A metric of the cell `name`, or of its repeats `name/0`, `name/1`, …."""
     repeats = [cell for key, cell in cells(experiment).items() if name in (key, key.rpartition("/")[0])]
-    found = np.array([cell[metric] for cell in repeats if metric in cell])
-    return found.view(Unsigned) if any(UNSIGNED in cell for cell in repeats) else found
+    return np.array([cell[metric] for cell in repeats if metric in cell])
 
 
 def show(found: np.ndarray, style: str, paper: float = np.inf, spread: bool = True) -> str:
-    """The mean ± the standard deviation, marked ✗ if above the paper's figure, and † if `Unsigned`."""
+    """The mean ± the standard deviation, marked ✗ if above the paper's figure."""
     if not len(found):
         return ABSENT
-    mark, found = "†" * isinstance(found, Unsigned), np.asarray(found)
     text = f"{found.mean():{style}}"
     if spread and len(found) > 1:
         text = f"{text.removesuffix('%')} ± {found.std(ddof=1):{style}}"
-    return text + mark + ("" if found.mean() <= paper else " ✗")
+    return text + ("" if found.mean() <= paper else " ✗")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -55,7 +55,7 @@ def accuracy(experiment: str, panel: str, metric: str) -> str:
 
 def _honesty(experiment: str, name: str, metric: str) -> str:
     (first, first_style), (second, second_style) = _HONESTY[metric]
-    one = show(values(experiment, name, first), first_style, spread=False).removesuffix("†")
+    one = show(values(experiment, name, first), first_style, spread=False)
     return one if one == ABSENT else f"{one} / {show(values(experiment, name, second), second_style, spread=False)}"
 
 
@@ -96,7 +96,7 @@ def reuters() -> str:
 def _summary(experiment: str, name: str, metric: str) -> str:
     """A metric and the two measures of uncertainty."""
     score = show(values(experiment, name, metric), _STYLES[metric])
-    return score if score == ABSENT else f"{score.removesuffix('†')}; {_honesty(experiment, name, metric)}"
+    return score if score == ABSENT else f"{score}; {_honesty(experiment, name, metric)}"
 
 
 def _by_labels(rows: Iterable[Sequence[str]]) -> str:
