@@ -12,21 +12,23 @@ if TYPE_CHECKING:
 
 __all__ = ["classrbm", "gp", "load", "rbm", "save"]
 __version__ = "0.1.0"
-_SUBMODULES = "auto", "classrbm", "deep_kernel", "engine", "estimators", "gp", "graph", "plots", "rbm", "training"
+_SUBMODULES = (
+    "auto", "classrbm", "data", "deep_kernel", "engine", "estimators", "gp", "graph", "plots", "rbm", "training"
+)  # fmt: skip
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Writes a fitted estimator to one self-contained, versioned safetensors file, atomically."""
-    from drbm_gp.estimators import _persistence
+    """Writes a fitted estimator, or a `deep_kernel.Fitted`, to one versioned safetensors file, atomically."""
+    from drbm_gp.storage import models
 
-    _persistence.save(model, path)
+    models.save(model, path)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Reads an estimator that `save` wrote. No code in the file is ever run."""
-    from drbm_gp.estimators import _persistence
+    """Reads what `save` wrote. No code in the file is ever run."""
+    from drbm_gp.storage import models
 
-    return _persistence.load(path)
+    return models.load(path)
 
 
 def __getattr__(name: str) -> Any:

@@ -2,21 +2,29 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, dataclass_transform
+from typing import Any, Self, cast, dataclass_transform
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PyTree
 
 
-@dataclass_transform(frozen_default=True)
+def static(*, default: Any = dataclasses.MISSING) -> Any:
+    """A field of a `Module` that is part of its structure, and no leaf."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
 class Module:
-    """Each subclass is a frozen dataclass and a pytree. A field with `metadata={"static": True}` is no leaf."""
+    """Each subclass is a frozen dataclass and a pytree. A `static` field is no leaf."""
 
     def __init_subclass__(cls) -> None:
         # `register_dataclass` would not do: it takes two classes with the same number of fields for one structure,
         # and `jit` then now and again runs the program of the other.
-        fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
-        fixed, free = ([f.name for f in fields if f.metadata.get("static", False) is want] for want in (True, False))
+        frozen: Any = dataclasses.dataclass(frozen=True)(cls)
+        fixed = [field.name for field in dataclasses.fields(frozen) if field.metadata.get("static")]
+        free = [field.name for field in dataclasses.fields(frozen) if not field.metadata.get("static")]
 
         def flatten(node: Any) -> tuple[list, tuple]:
             keyed = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in free]
@@ -25,6 +33,15 @@ class Module:
         jax.tree_util.register_pytree_with_keys(
             cls, flatten, lambda constants, leaves: cls(**dict(zip(fixed + free, [*constants, *leaves], strict=True)))
         )
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return dataclasses.replace(cast(Any, self), **changes)
+
+
+def namespace(*trees: PyTree) -> Any:
+    """`jax.numpy` if any leaf is JAX's, and else NumPy: so one formula is traced, and on the host compiles nothing."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 
 def map_named(tree: PyTree, *others: PyTree, otherwise: Callable[..., Any] | None = None, **named: Callable) -> PyTree:

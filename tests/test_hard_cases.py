@@ -142,11 +142,11 @@ def test_a_constant_column_with_gaussian_units():
 @pytest.mark.parametrize("estimator", [DBN, RBMClassifier])
 @pytest.mark.parametrize(
     ("visible", "value", "remedy"),
-    [("bernoulli", 255, "rescale"), ("bernoulli", np.nan, "impute"), ("poisson", -1, "mend")],
+    [("bernoulli", 255, "rescale"), ("bernoulli", np.inf, "mend"), ("poisson", -1, "mend")],
 )
 def test_a_value_outside_the_support_is_named(estimator, visible, value, remedy):
     table = pd.DataFrame(BITS).add_prefix("pixel")
-    table.loc[4, "pixel7"] = np.inf if estimator is DBN and np.isnan(value) else value  # A DBN takes NaN for a gap.
+    table.loc[4, "pixel7"] = value
     with pytest.raises(ValueError, match=f"column 'pixel7'.*{remedy}"):
         estimator(visible=visible).fit(table, CLASSES)
 

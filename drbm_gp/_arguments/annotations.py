@@ -39,6 +39,8 @@ Positive: TypeAlias = Annotated[float, Range("a number > 0", math.ulp(0))]
 Weight: TypeAlias = Annotated[float, Range("a number ≥ 0", 0)]
 Fraction: TypeAlias = Annotated[float, Range("a number in [0, 1)", 0, 1)]
 Share: TypeAlias = Annotated[float, Range("a number in (0, 1]", math.ulp(0), math.nextafter(1, 2))]
+# An argument whose value is left to `recipe`.
+Auto: TypeAlias = Literal["auto"]
 KindOfData: TypeAlias = Literal["auto", "table", "words", "images", "signals"]
 Family: TypeAlias = (
     Literal["auto", "bernoulli", "gaussian", "poisson", "categorical", "mixed"]

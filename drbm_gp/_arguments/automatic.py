@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from drbm_gp._arguments.annotations import Instance
 
 _SHARED = """
-    X may be an array, a sparse matrix or a DataFrame, with missing values, and in a DataFrame text and dates.
+    X may be an array, a sparse matrix or a data frame, with gaps, text and dates. Each of several targets gets a model
+    of its own, and an entry in the attributes.
 
     Args:
       effort: "low" tries a dozen cheap GPs. "medium" adds more views, the graph and ARD. "high" adds a DBN's
@@ -17,12 +18,15 @@ _SHARED = """
       verbose: Show progress on stderr.
 
     Attributes:
+      fitted_: The `deep_kernel.Fitted` mixture, for the pure functions on `encode(X)`.
+      held_out_: A DataFrame of each label beside its prediction without it, or without its group.
+      columns_: Which columns were read as categories or dates, and which were left out.
       candidates_: A DataFrame of what was tried, the best first: its `held_out_score`, which is the RMSE or the error
         rate, its `log_evidence`, the number of `labels` that it was fitted to, and its `weight`.
       expected_error_: The same score for the whole, on labels that were kept from the choice of its weights.
       expected_error_std_: The standard error of that.
-      feature_importances_: Each column's share of the variance of the predictions, from their slopes. Columns that
-        say the same share theirs.
+      feature_importances_: Each column's share of the variance of the predictions. Columns that say the same
+        share theirs.
       kind_of_data_: What the inputs were taken for.
     """
 
@@ -30,6 +34,8 @@ _SHARED = """
 @dataclasses.dataclass(eq=False, repr=False)
 class AutoArguments:
     """Those that the two share."""
+
+    USUAL: ClassVar[dict[str, Any]] = {}
 
     effort: Literal["low", "medium", "high"] = "medium"
     _: dataclasses.KW_ONLY

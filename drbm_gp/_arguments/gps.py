@@ -1,45 +1,49 @@
 """The arguments of `GPRegressor` and `GPClassifier`."""
 
 import dataclasses
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
-from drbm_gp._arguments.annotations import Count, Fraction, Instance, KindOfData, Natural, Positive, Weight
+from drbm_gp._arguments.annotations import Auto, Count, Fraction, Instance, KindOfData, Natural, Positive, Weight
 
 _Network: TypeAlias = Annotated[
     Any,
     Instance("drbm_gp.estimators.DBN"),
     Instance("drbm_gp.estimators.RBMClassifier"),
     Instance("sklearn.frozen.FrozenEstimator"),
+    Instance("collections.abc.Callable"),
 ]
 
 _SHARED = """
       network: A `DBN` or an `RBMClassifier` whose features the kernel acts on, or None for a plain GP. One that
-        is fitted, or frozen, is used as it is, and never changed; otherwise a copy is trained.
+        is fitted, or frozen, is used as it is, and never changed; otherwise a copy is trained. In Python it may be
+        any callable pytree, such as an Equinox module, which takes the inputs as a plain GP would scale them.
       fine_tune: Fine-tune the network through the evidence. Without a network it has no effect.
       ard: Give each feature a length scale of its own.
       kernel: "gaussian", "matern12", "matern32", "matern52", "linear", "periodic", "tanimoto" or "graph"; sums and
         products such as "graph+matern52"; or in Python a `gp.Kernel`. The graph joins the labelled and unlabelled
         rows, by the features of any network, which is then not fine-tuned.
       semi_supervised: Fine-tune on the unlabelled rows too, with soft labels from their graph, and keep the result
-        if held-out labels prefer it.
+        if held-out labels prefer it. "auto" does so, unless the recipe is the paper's.
       semi_supervised_steps: Its Adam steps. None is 20 passes over the rows, within 500 and 4,000 steps.
       recipe: "paper" is the published procedure: the evidence of all the labels, unperturbed and uncalibrated.
-        It sets only the arguments that stand at their defaults.
+        It sets the arguments that are left at "auto" or at a default of None.
       n_inducing: The number of inducing points, which make the cost linear in the labels. None is an exact GP.
-      ard_spread: The standard deviation of a prior on the log length scales about their mean. None is no prior.
+      ard_spread: The standard deviation of a prior on the log length scales about their mean. "auto" is 1.5. None
+        is no prior, as in the paper.
       standardize: Without a network, give each column of a table or of signals unit variance. Pixels and words
         keep their relative sizes.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
       max_iter: The most L-BFGS iterations for the hyperparameters.
       fine_tune_steps: The most Adam steps. None grows with the labels: 60 for a few, 200 for 1,000, 2,250 for 60,000.
       fine_tune_rate: Adam's rate. It falls to zero over the second half of the steps.
-      fine_tune_batch_size: The labels whose evidence each step follows. None is all of them, as in the paper.
+      fine_tune_batch_size: The labels whose evidence each step follows. "auto" is 128. None is all of them, as in
+        the paper.
       fine_tune_dropout: The fraction of inputs dropped in each step. None is 0.25 for words, at most that for
         images and signals, and for a table 0, as in the paper.
       fine_tune_adversarial: ε: each step sees x moved by ε‖x‖ in its worst direction. None follows the distance
         between unlike targets for images and signals, and is otherwise 0, as in the paper.
       validation_fraction: The share of labels in each held-out fold. Folds stop fine-tuning, and calibrate it and ARD.
-        With 0, as in the paper, every step is taken and nothing is calibrated.
+        "auto" is 0.2. With 0, as in the paper, every step is taken and nothing is calibrated.
       precision: Of the GP algebra. "auto" is float64, or float32 on a TPU. Networks always use float32.
         A fitted model keeps its precision.
       random_state: The seed for folds and fine-tuning.
@@ -47,8 +51,12 @@ _SHARED = """
       verbose: Show progress on stderr.
 
     Attributes:
+      fitted_: The `deep_kernel.Fitted`, for the pure functions on `encode(X)`. Most of what follows is part of it.
+      held_out_: A DataFrame of each label beside its prediction without it, or without its group. Fine-tuning, ARD
+        and groups hold out about 200 labels, and any others have NaN.
+      columns_: Which columns were read as categories or dates, and which were left out.
       network_: The network before fine-tuning, or None.
-      stack_: The `rbm.Stack` after fine-tuning. A plain GP's has no layers.
+      stack_: The `rbm.Stack`, or your own network, after fine-tuning. A plain GP's has no layers.
       head_: What lies between `stack_` and the kernel: a student's last layer, a graph, or None.
       semi_supervised_: Whether fine-tuning on the unlabelled rows was `used`, the `reason`, and the held-out
         losses. None if there were no such rows, or it was turned off.
@@ -58,7 +66,7 @@ _SHARED = """
       hyperparameters_: Has `kernel(x, z)` and `noise`, and for the Gaussian kernel `alpha` and `beta`. Regression
         targets are standardised.
       likelihood_: The fitted `gp.Likelihood`.
-      labelled_: What `update`, `suggest` and `leave_one_out` need of the labelled rows.
+      labelled_: What `update`, `suggest` and `leave_one_out` need of the rows as they were given.
       features_: The features of the labelled rows, or of the inducing points.
       posterior_: The `gp.Posterior` on them; with more than two classes, one for each along a leading axis.
       calibration_: The factors on the latent mean and variance, and the noise variance used in predictions.
@@ -76,25 +84,43 @@ _SHARED = """
 class GPArguments:
     """Those that the two share."""
 
+    # What `recipe` makes of the arguments that are left to it.
+    USUAL: ClassVar[dict[str, Any]] = {
+        "semi_supervised": True,
+        "ard_spread": 1.5,
+        "fine_tune_batch_size": 128,
+        "validation_fraction": 0.2,
+    }
+    PAPER: ClassVar[dict[str, Any]] = {
+        "semi_supervised": False,
+        "ard_spread": None,
+        "fine_tune_batch_size": None,
+        "validation_fraction": 0.0,
+        "fine_tune_steps": 40,
+        "fine_tune_dropout": 0.0,
+        "fine_tune_adversarial": 0.0,
+        "fine_tune_gibbs_steps": 0,
+    }
+
     network: _Network | None = None
     fine_tune: bool = True
     ard: bool = False
     _: dataclasses.KW_ONLY
     kernel: str | Annotated[Any, Instance("drbm_gp.gp.Kernel")] = "gaussian"
     recipe: Literal["auto", "paper"] = "auto"
-    semi_supervised: bool = True
+    semi_supervised: bool | Auto = "auto"
     semi_supervised_steps: Count | None = None
     n_inducing: Count | None = None
-    ard_spread: Positive | None = 1.5
+    ard_spread: Positive | Auto | None = "auto"
     standardize: bool = True
     kind_of_data: KindOfData = "auto"
     max_iter: Natural = 50
     fine_tune_steps: Count | None = None
     fine_tune_rate: Positive = 0.003
-    fine_tune_batch_size: Count | None = 128
+    fine_tune_batch_size: Count | Auto | None = "auto"
     fine_tune_dropout: Fraction | None = None
     fine_tune_adversarial: Weight | None = None
-    validation_fraction: Fraction = 0.2
+    validation_fraction: Fraction | Auto = "auto"
     precision: Literal["auto", "float32", "float64"] = "auto"
     random_state: int | None = 0
     checkpoint_dir: str | None = None

@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
-from drbm_gp._arguments.annotations import Count, Family, Fraction, KindOfData, Natural, Positive, Share, Weight
+from drbm_gp._arguments.annotations import Auto, Count, Family, Fraction, KindOfData, Natural, Positive, Share, Weight
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -18,11 +18,11 @@ class DBNArguments:
       epochs: Passes over the data, for all layers or for each. None is 30, or as many as make 1,500 updates.
       batch_size: The most rows in a mini-batch. Gradients are averaged over it.
       recipe: "paper" is the published procedure: plain CD-1 by momentum at a constant rate, with no sparsity.
-        It sets only the arguments that stand at their defaults.
+        It sets the arguments that are left at "auto" or at a default of None.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
-      optimizer: "adam", or "momentum" or "sgd" for the classic recipes.
+      optimizer: "adam", or "momentum" or "sgd" for the classic recipes. "auto" is Adam.
       learning_rate: For all layers or for each. None suits the optimiser, the units and the size of the layer.
-      anneal: The last fraction of the updates, over which the rate falls to zero.
+      anneal: The last fraction of the updates, over which the rate falls to zero. "auto" is a half.
       weight_decay: On the weights. None suits the optimiser.
       sparsity: The weight of a penalty that draws each hidden unit's mean activity to `sparsity_target`, for all
         layers or for each. None is 1 from 500 units up, less for fewer, and 0 for counts.
@@ -45,13 +45,19 @@ class DBNArguments:
     Attributes:
       stack_: The `rbm.Stack`, for use with the pure functions on scaled inputs. Its `units` hold any learnt σ.
       data_mean_: The mean of the scaled inputs, from which missing values set out.
+      data_variance_: The total variance of the scaled inputs, against which `score` measures.
       chains_: States of the top layer, drawn for some of the training rows, from which `sample` sets out.
+      columns_: Which columns were read as categories or dates, and which were left out.
       scaling_: The chosen family, `visible`; `apply(X)` scales raw inputs for it.
       recipe_: The arguments as the fit resolved them, by name.
       kind_of_data_: What the inputs were taken for.
       history_: For each layer and epoch, the fraction of variance that reconstructions left unexplained, or minus
         the log pseudo-likelihood of a unit.
     """
+
+    # What `recipe` makes of the arguments that are left to it.
+    USUAL: ClassVar[dict[str, Any]] = {"optimizer": "adam", "anneal": 0.5}
+    PAPER: ClassVar[dict[str, Any]] = {"optimizer": "momentum", "anneal": 0.0, "sparsity": 0.0}
 
     hidden_sizes: Sequence[Count] = (1000, 1000, 1000)
     visible: Family = "auto"
@@ -60,9 +66,9 @@ class DBNArguments:
     _: dataclasses.KW_ONLY
     recipe: Literal["auto", "paper"] = "auto"
     kind_of_data: KindOfData = "auto"
-    optimizer: Literal["adam", "momentum", "sgd"] = "adam"
+    optimizer: Literal["auto", "adam", "momentum", "sgd"] = "auto"
     learning_rate: Positive | Sequence[Positive] | None = None
-    anneal: Fraction = 0.5
+    anneal: Fraction | Auto = "auto"
     weight_decay: Weight | None = None
     sparsity: Weight | Sequence[Weight] | None = None
     sparsity_target: Fraction = 0.1
@@ -97,25 +103,27 @@ class RBMClassifierArguments:
         for them in the proportions of the real ones. It needs `dropout`, and helps most on text.
       semi_supervised: Train a second time, with soft labels for the unlabelled rows from their graph, and keep that
         model unless the validation labels prefer the first. It is for classes, without `sampled_columns`.
+        "auto" does so.
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit. "categorical" takes
         whole-number codes. "mixed" guesses for each column whether it is a category or Gaussian, and a list says.
       recipe: "paper" is the published procedure: SGD on one row at a time, with none of our additions.
-        It sets only the arguments that stand at their defaults.
+        It sets the arguments that are left at "auto" or at a default of None.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
       epochs: The most passes over the labelled or the unlabelled rows, whichever are more. None is 20, or as many
         as make 1,500 updates; for sparse data such as words, 12 and 700.
-      batch_size: The most labelled rows, and unlabelled rows, in an update. Gradients are averaged over them.
-      optimizer: "adam", "momentum" or "sgd".
+      batch_size: The most labelled rows, and unlabelled rows, in an update. "auto" is 200.
+      optimizer: "adam", "momentum" or "sgd". "auto" is Adam.
       learning_rate: λ, the optimiser's rate. None is 0.17/√columns for Adam, at most 0.01 and for words at least
         0.0024, and 0.05 for the others.
-      anneal: The last fraction of the updates, over which the rate and δ fall to zero.
+      anneal: The last fraction of the updates, over which the rate and δ fall to zero. "auto" is a half.
       weight_decay: On W and U.
       dropout: The fraction of inputs dropped in the discriminative term. None is 0.5 for words, at most 0.15 for
         images, as `n_hidden` and the distance between their classes allow, and otherwise 0.
       adversarial: ε: the discriminative term sees each x moved by ε‖x‖ in its worst direction. None follows the
         distance between the classes of images, and is otherwise 0.
-      averaging: The decay of the moving average of the parameters, which is the model. 0 keeps none.
-      hidden_bias: The initial hidden bias.
+      averaging: The decay of the moving average of the parameters, which is the model. "auto" is 0.99, and 0 keeps
+        none.
+      hidden_bias: The initial hidden bias. "auto" is −2.
       generative_share: The share of each mini-batch from which the hybrid objective estimates L_gen.
       cd_steps: The k of CD-k.
       persistent: Persistent CD: the chains carry on between updates. They mix slowly over classes, so that this
@@ -127,7 +135,7 @@ class RBMClassifierArguments:
       inference: For several labels. "exact" sums over their 2ᴸ sets; "auto" does so for up to 6 labels.
       validation_fraction: The share of labels held out to choose the best epoch and `temperature_`, unless `fit` is
         given others.
-      calibrate: Fit `temperature_` on the validation labels.
+      calibrate: Fit `temperature_` on the validation labels. "auto" does so.
       patience: Stop after this many epochs without a lower validation error. None runs them all.
       bfloat16: Train with matrix products in bfloat16, which is faster where the hardware has them. The weights and
         their sums stay in float32.
@@ -137,6 +145,7 @@ class RBMClassifierArguments:
 
     Attributes:
       params_: The `classrbm.Params`, for use with the pure functions on scaled inputs.
+      columns_: Which columns were read as categories or dates, and which were left out.
       scaling_: The chosen family, `visible` and `units`; `apply(X)` scales raw inputs for it.
       recipe_: The arguments as the fit resolved them, by name.
       kind_of_data_: What the inputs were taken for.
@@ -149,6 +158,22 @@ class RBMClassifierArguments:
       history_: The "log_loss" on the training labels and the "validation_error" of each epoch.
     """
 
+    # What `recipe` makes of the arguments that are left to it.
+    USUAL: ClassVar[dict[str, Any]] = {
+        "optimizer": "adam",
+        "batch_size": 200,
+        "anneal": 0.5,
+        "averaging": 0.99,
+        "hidden_bias": -2.0,
+        "calibrate": True,
+        "semi_supervised": True,
+    }
+    PAPER: ClassVar[dict[str, Any]] = (
+        {"optimizer": "sgd", "batch_size": 1}
+        | dict.fromkeys(["mean_field", "calibrate", "semi_supervised"], False)
+        | dict.fromkeys(["anneal", "dropout", "adversarial", "averaging", "hidden_bias"], 0.0)
+    )
+
     n_hidden: Count = 1500
     objective: Literal["hybrid", "discriminative", "generative"] = "hybrid"
     _: dataclasses.KW_ONLY
@@ -157,19 +182,19 @@ class RBMClassifierArguments:
     beta: Weight = 0.1
     delta: Weight = 0.0
     self_training: Weight = 0.0
-    semi_supervised: bool = True
+    semi_supervised: bool | Auto = "auto"
     visible: Family = "auto"
     kind_of_data: KindOfData = "auto"
     epochs: Count | None = None
-    batch_size: Count = 200
-    optimizer: Literal["adam", "momentum", "sgd"] = "adam"
+    batch_size: Count | Auto = "auto"
+    optimizer: Literal["auto", "adam", "momentum", "sgd"] = "auto"
     learning_rate: Positive | None = None
-    anneal: Fraction = 0.5
+    anneal: Fraction | Auto = "auto"
     weight_decay: Weight = 0.0
     dropout: Fraction | None = None
     adversarial: Weight | None = None
-    averaging: Fraction = 0.99
-    hidden_bias: float = -2.0
+    averaging: Fraction | Auto = "auto"
+    hidden_bias: float | Auto = "auto"
     generative_share: Share = 0.25
     cd_steps: Count = 1
     persistent: bool = False
@@ -177,7 +202,7 @@ class RBMClassifierArguments:
     sampled_columns: Count | None = None
     inference: Literal["auto", "exact", "mean_field"] = "auto"
     validation_fraction: Fraction = 0.1
-    calibrate: bool = True
+    calibrate: bool | Auto = "auto"
     patience: Count | None = None
     bfloat16: bool = False
     random_state: int | None = 0

@@ -1,6 +1,5 @@
 """Views of the inputs, learnt from all the rows and from no label."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +10,15 @@ import numpy as np
 from jaxtyping import Array, Float
 from sklearn.utils.extmath import randomized_svd
 
-from drbm_gp._pytrees import Module
-from drbm_gp.deep_kernel.model import Features, Inputs, Then
+from drbm_gp._pytrees import Module, static
+from drbm_gp.data.survey import INDICATOR_SCALE
+from drbm_gp.deep_kernel.networks import Features, Inputs, Then
 from drbm_gp.engine.rows import Rows, call_on_rows
 from drbm_gp.gp.graphs import Projection, unit_length
 
-Columns = Float[Array | np.ndarray, " columns"]
+Columns = Float[Array | np.ndarray, " columns"] | float
 
+# The rows that views are learnt from; the components that they keep, all and leading; and the knots of a rank.
 _SAMPLE_ROWS, _COMPONENTS, _LEADING, _QUANTILES = 5000, 30, 12, 33
 
 
@@ -26,8 +27,8 @@ class Rescale(Module):
 
     shift: Columns
     scale: Columns
-    counts: bool = dataclasses.field(default=False, metadata={"static": True})
-    unit: bool = dataclasses.field(default=False, metadata={"static": True})
+    counts: bool = static(default=False)
+    unit: bool = static(default=False)
 
     def __call__(self, x: Inputs) -> Features:
         if self.counts:
@@ -60,7 +61,7 @@ class Logs(Module):
 class Profiles(Module):
     """Each row less its own mean, at unit length: a spectrum without its baseline and its gain."""
 
-    used: Columns
+    used: Float[Array | np.ndarray, " columns"]
 
     def __call__(self, x: Inputs) -> Features:
         return unit_length((x - jnp.sum(x * self.used, axis=1, keepdims=True) / self.used.sum()) * self.used)
@@ -69,6 +70,7 @@ class Profiles(Module):
 class Views:
     """Our views of some rows, by name. Each is learnt when it is first asked for, and is None if it does not suit.
 
+    Some columns are `constant`, and some are the `indicators` of categories, which are fractions where one was missing.
     `network` is a scaling and then a pretrained DBN.
     """
 
@@ -77,10 +79,15 @@ class Views:
         "leading directions", "network",
     )  # fmt: skip
 
-    def __init__(self, rows: Rows, kind: str, constant: np.ndarray, network: Then | None) -> None:
-        self.rows, self.sample, self._kind, self.network = rows, rows.spread(_SAMPLE_ROWS), kind, network
-        self._constant, x = constant, self.sample
-        self._bits = np.all((x == 0) | (x == 1), axis=0) | constant
+    def __init__(
+        self, rows: Rows, kind: str, constant: np.ndarray, indicators: np.ndarray, network: Then | None
+    ) -> None:
+        self.rows = rows
+        self.sample = x = rows.spread(_SAMPLE_ROWS)
+        self.network = network
+        self._kind = kind
+        self._constant = constant
+        self._bits = np.all((x == 0) | (x == 1), axis=0) | constant | indicators
         self._counts = bool(kind == "words" and not self._bits.all() and x.min() >= 0 and not np.any(x % 1))
         self._wide = np.sum(~constant) > 3
 
@@ -90,8 +97,8 @@ class Views:
     @functools.cached_property
     def scaled(self) -> Rescale:
         """Standardised columns. Words and pixels keep their sizes, and a rare category is no further than others."""
-        x = self._of(Rescale(0.0, 1.0, True)) if self._counts else self.sample  # type: ignore[arg-type]
-        scale = np.where(self._bits, 0.7, x.std(axis=0))
+        x = self._of(Rescale(0.0, 1.0, True)) if self._counts else self.sample
+        scale = np.where(self._bits, INDICATOR_SCALE, x.std(axis=0))
         if self._kind in ("words", "images"):
             scale = np.full_like(scale, np.sqrt(x.var(axis=0).mean()))
         return Rescale(x.mean(axis=0), self._ignoring(scale), self._counts)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from absl import flags
 
 from drbm_gp import __version__
+from drbm_gp._names import suggest
 from drbm_gp.cli import console, parsing
 from drbm_gp.cli.usage import COMMANDS, check
-from drbm_gp.io.names import suggest
 
 _HELP = frozenset({"-h", "-help", "--help", "--helpfull", "--helpshort"})
 

@@ -15,7 +15,7 @@ def define_target_flags(values: flags.FlagValues, title: str) -> None:
         **here,
     )
     flags.DEFINE_list(
-        "targets", None, "Several columns, or an array: numbers for gp_regressor, 0 and 1 for rbm_classifier.", **here
+        "targets", None, "Several columns, or an array: numbers to regress on, or labels of 0 and 1.", **here
     )
     flags.DEFINE_string("labels", None, "A separate file of targets, one for each row.", **here)
 
@@ -32,7 +32,7 @@ def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
     here = section(values, "Reading files")
     flags.DEFINE_list("ignore", [], "Columns that are not features, such as ids, separated by commas.", **here)
     if training:
-        flags.DEFINE_list("categorical", [], "Columns to one-hot encode whatever they hold.", **here)
+        flags.DEFINE_list("categorical", [], "Columns that are categories whatever they hold.", **here)
     flags.DEFINE_list(
         "keep", [], "Columns to copy beside predictions. Training leaves them out, and remembers.", **here
     )

@@ -8,10 +8,10 @@ from absl import flags
 
 from drbm_gp._arguments.gps import GPArguments
 from drbm_gp._arguments.networks import DBNArguments
+from drbm_gp._names import suggest
 from drbm_gp.cli.estimator_flags import Argument, arguments
 from drbm_gp.cli.parsing import UsageError
 from drbm_gp.cli.training_flags import chosen
-from drbm_gp.io.names import suggest
 
 _ITEM = re.compile(r"[(\[][^)\]]*[)\]]|[^,]+")
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from absl import flags
 from sklearn.base import is_classifier
-from sklearn.utils import get_tags
 
 from drbm_gp import estimators, load, save
 from drbm_gp.cli import console
@@ -16,47 +15,34 @@ from drbm_gp.cli.data_flags import target
 from drbm_gp.cli.estimator_flags import arguments, parse_settings, title
 from drbm_gp.cli.parsing import UsageError
 from drbm_gp.cli.training_flags import DEFAULTS, chosen, settings_given
+from drbm_gp.data.coding import is_coded
+from drbm_gp.data.targets import as_classes
 from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, RBMClassifier
-from drbm_gp.estimators._data.coding import is_coded
 from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.examples import Examples, Reader
 from drbm_gp.io.schema import Schema
-from drbm_gp.io.targets import as_classes
 
 
-def make_reader(values: flags.FlagValues, model: Any = None, coded: bool | None = False) -> Reader:
-    """The reader that the flags describe. It keeps missing values if the model takes them."""
+def make_reader(values: flags.FlagValues, coded: bool = False) -> Reader:
+    """The reader that the flags describe."""
     dialect = Dialect(
         values.delimiter, values.decimal, values.encoding, values.header, values.skip_rows, values.missing, values.sheet
     )
     categorical = values.categorical if "categorical" in values else ()
     return Reader(
-        dialect,
-        values.ignore,
-        categorical,
-        values.array,
-        values.transpose,
-        values.drop_incomplete,
-        model is not None and get_tags(model).input_tags.allow_nan,
-        values.keep,
-        coded,
+        dialect, values.ignore, categorical, values.array, values.transpose, values.drop_incomplete, values.keep, coded
     )
 
 
-def wants_codes(texts: dict[str, str]) -> bool | None:
+def wants_codes(texts: dict[str, str]) -> bool:
     """`Reader.coded` for an RBM with these settings."""
     visible = parse_settings(DBN, {"visible": texts.get("visible", "auto")})["visible"]
-    return None if visible == "auto" else is_coded(visible)
+    return visible == "auto" or is_coded(visible)
 
 
 def _with_families(settings: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """An RBM's settings, with the categorical units that the codes of a file call for."""
-    if schema.coded and schema.sequences:
-        return settings | {"visible": "categorical"}
-    if schema.coded and schema.categories and settings.get("visible") in ("mixed", "categorical"):
-        text = (settings["visible"] == "categorical" or i in schema.categories for i in range(len(schema.positions)))
-        return settings | {"visible": ["categorical" if is_text else "auto" for is_text in text]}
-    return settings
+    """An RBM's settings, with categorical units for the codes of an alignment."""
+    return settings | {"visible": "categorical"} if schema.coded else settings
 
 
 def load_model(path: str) -> tuple[Any, Schema]:
@@ -65,9 +51,10 @@ def load_model(path: str) -> tuple[Any, Schema]:
     if getattr(model, "schema_", None) is not None:
         return model, Schema.from_json(model.schema_)
     if not hasattr(model, "n_features_in_"):
-        raise ValueError(f"{path} does not hold a fitted estimator")
+        raise ValueError(f"{path} holds a {type(model).__name__}, which knows no columns: save the estimator instead")
     names = list(map(str, model.feature_names_in_)) if hasattr(model, "feature_names_in_") else None
-    return model, Schema(model.n_features_in_, list(range(model.n_features_in_)), names)
+    schema = Schema(model.n_features_in_, list(range(model.n_features_in_)), names, sorted(model.columns_.categories))
+    return model, schema.without(model.columns_.left_out)
 
 
 def load_dbn(path: str) -> tuple[DBN, Schema]:
@@ -80,9 +67,14 @@ def load_dbn(path: str) -> tuple[DBN, Schema]:
 
 def save_model(model: Any, schema: Schema, path: Any) -> None:
     """Saves an estimator with the schema by which its data are read."""
-    model.schema_ = schema.to_json()
+    model.schema_ = schema.without(model.columns_.left_out if _has_all(model, schema) else ()).to_json()
     save(model, path)
     console.say(f"saved {path}")
+
+
+def _has_all(model: Any, schema: Schema) -> bool:
+    """A trained network's schema lacks already the columns that it leaves out."""
+    return len(schema.positions) == model.n_features_in_
 
 
 @dataclass(frozen=True)
@@ -106,7 +98,7 @@ class Task:
         if network is not None and not isinstance(network, DBN | RBMClassifier):
             raise ValueError(f"{values.network} holds a {type(network).__name__}, not a DBN or RBMClassifier")
         deep = _takes_network(estimator) and (values.unlabeled or set(texts) - set(arguments(estimator)))
-        reader = make_reader(values, estimator(), wants_codes(texts) if deep or estimator is RBMClassifier else False)
+        reader = make_reader(values, bool(deep or estimator is RBMClassifier) and wants_codes(texts))
         numeric = values.model.endswith("regressor") if values.model else None
         examples = reader.training(
             values.train,
@@ -119,9 +111,9 @@ class Task:
             noise=values.noise,
         )
         if numeric is None:
-            numeric = examples.y.dtype.kind == "f"
+            numeric = examples.y.dtype.kind == "f" if examples.y.ndim == 1 else not _are_bits(examples.y)
             estimator, other = (AutoGPRegressor, "classifier") if numeric else (AutoGPClassifier, "regressor")
-            taken = "numbers" if numeric else f"{len(np.unique(examples.y)):,} classes"
+            taken = "numbers" if numeric else "labels" if values.targets else f"{len(np.unique(examples.y)):,} classes"
             console.say(f"took the target for {taken}; if that is wrong, give --model=auto_{other}")
         if (
             not numeric
@@ -140,7 +132,7 @@ class Task:
     @classmethod
     def _for_pretraining(cls, values: flags.FlagValues, texts: dict[str, str]) -> "Task":
         """A DBN has no target, so a column that is named as one is just left out."""
-        reader = make_reader(values, DBN(), wants_codes(texts))
+        reader = make_reader(values, wants_codes(texts))
         reader = dataclasses.replace(reader, ignore=[*reader.ignore, *filter(None, [values.target])])
         X, schema = reader.unlabeled(values.train or values.unlabeled)
         validation = Examples(schema, reader.features(values.validation, schema), None) if values.validation else None
@@ -207,6 +199,10 @@ class Task:
 def build_dbn(texts: dict[str, str], schema: Schema) -> DBN:
     """An unfitted DBN from those of the settings that it takes."""
     return DBN(**_with_families(DEFAULTS | parse_settings(DBN, texts), schema))
+
+
+def _are_bits(y: Any) -> bool:
+    return bool((y.isna() | y.isin([0, 1])).all(axis=None))
 
 
 def _takes_network(estimator: type) -> bool:

@@ -4,10 +4,12 @@ import sys
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from drbm_gp.estimators._regressor import by_target
 from drbm_gp.io.alignments import write_fasta
 from drbm_gp.io.examples import spread
-from drbm_gp.io.schema import Schema, decode
+from drbm_gp.io.schema import Schema
 from drbm_gp.io.spreadsheet import save_csv, save_workbook, write_csv
 from drbm_gp.storage.atomic import atomic_write
 
@@ -21,11 +23,11 @@ def write(copies: dict[str, np.ndarray], columns: dict[str, np.ndarray], out: st
         (save_workbook if out.lower().endswith(".xlsx") else save_csv)(columns, out)
 
 
-def write_rows(schema: Schema, X: np.ndarray, out: str | None, titles: list[str] | None = None) -> None:
+def write_rows(model: Any, schema: Schema, X: Any, out: str | None, titles: list[str] | None = None) -> None:
     """Writes a model's inputs in the manner of the file that it was trained on."""
     if out and out.lower().endswith(".npy"):
         with atomic_write(out) as path, path.open("wb") as binary:
-            np.save(binary, X)
+            np.save(binary, model.encode(X) if isinstance(X, pd.DataFrame) else X)
     elif schema.sequences:
         titles = titles or [f"sample_{i + 1}" for i in range(len(X))]
         codes = X if schema.coded else X.reshape(len(X), len(schema.positions), -1).argmax(axis=2)
@@ -35,7 +37,19 @@ def write_rows(schema: Schema, X: np.ndarray, out: str | None, titles: list[str]
             with atomic_write(out) as path, path.open("w", encoding="utf-8") as file:
                 write_fasta(titles, codes, file)
     else:
-        write({}, dict(zip(schema.names or (f"x{j}" for j in schema.positions), decode(schema, X), strict=True)), out)
+        table = pd.DataFrame(X)
+        if table.shape[1] > len(schema.positions):
+            table = table.drop(columns=table.columns[list(model.columns_.left_out)])
+        names = schema.names or [f"x{j}" for j in schema.positions]
+        write({}, {name: _plain(column) for name, (_, column) in zip(names, table.items(), strict=True)}, out)
+
+
+def _plain(column: pd.Series) -> np.ndarray:
+    """Whole numbers without a decimal mark, and whatever is no number as text."""
+    if column.dtype.kind != "f":
+        return np.array(column.astype("string").fillna("").tolist())
+    values = column.to_numpy()
+    return values if np.any(values % 1) or np.abs(values).max() > 2**53 else values.astype(int)
 
 
 def with_gaps(column: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -48,8 +62,7 @@ def predictions(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:
     if hasattr(model, "predict_interval"):
         (mean, std), (lower, upper) = model.predict(X, return_std=True), model.predict_interval(X, level)
         found = {"prediction": mean, "std": std, "lower": lower, "upper": upper}
-        targets = enumerate(getattr(model, "target_names_", None) or ())
-        return {f"{name}_{target}": found[name][:, j] for j, target in targets for name in found} or found
+        return by_target(found, model.target_names_)
     if hasattr(model, "predict_proba"):
         probabilities = np.asarray(model.predict_proba(X))
         columns = {f"p_{label}": p for label, p in zip(model.classes_, probabilities.T, strict=True)}

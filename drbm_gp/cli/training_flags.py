@@ -7,10 +7,10 @@ from absl import flags
 from drbm_gp._arguments.automatic import AutoGPClassifierArguments, AutoGPRegressorArguments
 from drbm_gp._arguments.gps import GPArguments, GPClassifierArguments, GPRegressorArguments
 from drbm_gp._arguments.networks import DBNArguments, RBMClassifierArguments
+from drbm_gp._names import suggest
 from drbm_gp.cli.data_flags import define_reader_flags, define_target_flags, target
 from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
 from drbm_gp.cli.parsing import UsageError, require, section
-from drbm_gp.io.names import suggest
 
 MODELS: dict[str, Any] = {
     "gp_regressor": GPRegressorArguments,
@@ -33,9 +33,7 @@ def define_training_flags(values: flags.FlagValues, title: str, models: dict[str
     define_target_flags(values, title)
     flags.DEFINE_string("unlabeled", None, "More rows without targets, to pretrain and fine-tune on.", **here)
     flags.DEFINE_string("network", None, "For a GP: a saved DBN or RBM classifier to build on.", **here)
-    flags.DEFINE_string(
-        "groups", None, "For a GP: a column whose equal values are held out together, such as a subject.", **here
-    )
+    flags.DEFINE_string("groups", None, "A column whose equal values are held out together, such as a subject.", **here)
     flags.DEFINE_string("noise", None, "For gp_regressor: a column with each target's known variance.", **here)
     flags.DEFINE_string(
         "validation", None, "Labelled data for rbm_classifier to stop on, and for a sweep to score on.", **here
@@ -77,9 +75,9 @@ def check_training_flags(values: flags.FlagValues, models: dict[str, Any], valid
     model, texts = chosen(values), settings_given(values)
     applies = {
         "network": issubclass(model, GPArguments),
-        "groups": model not in (DBNArguments, RBMClassifierArguments),
+        "groups": model is not DBNArguments,
         "validation": validated or model is RBMClassifierArguments,
-        "targets": model in (RBMClassifierArguments, GPRegressorArguments),
+        "targets": model is not DBNArguments,
         "noise": model is GPRegressorArguments and not validated,
         "labels": model is not DBNArguments,
     }
@@ -88,7 +86,7 @@ def check_training_flags(values: flags.FlagValues, models: dict[str, Any], valid
     pretraining = parse_settings(DBNArguments, rest) if applies["network"] else {}
     foreign = [name for name in rest if name not in pretraining]
     for name in foreign + [name for name in applies if values[name].value and not applies[name]]:
-        elsewhere = name in ("noise", "targets", "likelihood") and model is not GPRegressorArguments
+        elsewhere = name in ("noise", "likelihood") and model is not GPRegressorArguments
         where = f"to --model={values.model}" if values.model else "without --model"
         raise UsageError(f"--{name} does not apply {where}{'; gp_regressor takes it' * elsewhere}")
     if values.network:

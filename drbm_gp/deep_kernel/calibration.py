@@ -12,22 +12,25 @@ import scipy.special
 from jaxtyping import Array, Float, Int
 
 from drbm_gp import gp
+from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.lbfgs import minimize
 from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.engine.rows import thin
 from drbm_gp.gp.linalg import Scalar
 
+# Two or three numbers need no more labels than this.
 _MOST_LABELS = 10_000
+# The interval whose coverage calibration keeps, and its half width in normal deviations.
 _LEVEL, _HALF_WIDTH = 0.95, 1.959964
 
 
 class Calibration(NamedTuple):
-    """Factors on the latent mean and variance, and the noise variance that goes with them."""
+    """Factors on the latent mean and variance, and the noise variance that goes with them; one for each target."""
 
-    mean_scale: float = 1.0
-    variance_scale: float = 1.0
-    noise: float = 0.0
+    mean_scale: Any = 1.0
+    variance_scale: Any = 1.0
+    noise: Any = 0.0
 
     def apply(self, latent: gp.Moments) -> gp.Moments:
         return gp.Moments(self.mean_scale * latent.mean, self.variance_scale * latent.variance)
@@ -40,9 +43,17 @@ class HeldOut(NamedTuple):
     latent: gp.Moments
 
     @classmethod
-    def of(cls, folds: Sequence[np.ndarray], latents: Sequence[Sequence[np.ndarray]]) -> "HeldOut":
+    def of(cls, folds: Sequence[np.ndarray], latents: Sequence[Sequence[Any]]) -> "HeldOut":
         """Those of all the folds."""
         return cls(np.concatenate(folds), gp.Moments._make(map(np.concatenate, zip(*latents, strict=True))))
+
+    @staticmethod
+    def everywhere(held_out: "HeldOut | None", like: gp.Moments) -> gp.Moments:
+        """The moments of all the labels, in their order, with NaN for those that were not held out."""
+        mean, variance = (np.full_like(part, np.nan) for part in like)
+        if held_out is not None:
+            mean[held_out.rows], variance[held_out.rows] = held_out.latent
+        return gp.Moments._make((mean, variance))
 
 
 def held_out_losses(likelihood: gp.Likelihood, latent: gp.Moments, y: Array | np.ndarray) -> Float[np.ndarray, " n"]:
@@ -53,8 +64,8 @@ def held_out_losses(likelihood: gp.Likelihood, latent: gp.Moments, y: Array | np
 def calibrate(likelihood: gp.Likelihood, latent: gp.Moments, y: Array | np.ndarray) -> Calibration:
     """Maximises the predictive density of held-out labels y.
 
-    A Gaussian likelihood keeps the mean and refits the variance. Any other rescales the latent moments, with a
-    standard normal prior on the log of each factor, since a few labels are often all predicted right.
+    Where y is f plus noise, the mean stays and each target's variance is refitted. Otherwise the latent moments are
+    rescaled, with a standard normal prior on the log of each factor, since a few labels are often all predicted right.
 
     >>> y = np.random.default_rng(0).normal(0, 2, 5000)
     >>> found = calibrate(gp.likelihoods.Gaussian(), gp.Moments(0 * y, 1 + 0 * y), y)
@@ -62,12 +73,25 @@ def calibrate(likelihood: gp.Likelihood, latent: gp.Moments, y: Array | np.ndarr
     4
     """
     latent, y = jax.tree.map(lambda a: np.asarray(a)[thin(np.arange(len(y)), _MOST_LABELS)], (latent, y))
-    if isinstance(likelihood, gp.likelihoods.Gaussian):
-        return Calibration(1.0, *map(float, fit_variance(y - latent.mean, latent.variance)))
+    if likelihood.additive:
+        return _calibrate_errors(
+            likelihood.residuals(latent, y), latent.variance, np.asarray(likelihood.usual_noise(y))
+        )
     start = np.zeros(2, jax.dtypes.canonicalize_dtype(y.dtype))
     given = jax.device_put((likelihood, *jax.tree.map(padded, (latent, y)), real_rows(len(y))))
     logs = minimize(lambda logs: _loss(logs, *given), start, -4.0, 4.0, max_iter=50)
     return Calibration(*map(math.exp, logs))
+
+
+def _calibrate_errors(error: Any, variance: Any, usual_noise: Any) -> Calibration:
+    """A target with few known errors keeps the likelihood's own noise."""
+    if error.ndim == 2:
+        each = map(_calibrate_errors, error.T, variance.T, np.broadcast_to(usual_noise, error.shape[1]))
+        return Calibration(*np.array(list(each), error.dtype).T)
+    known = ~np.isnan(error)
+    if known.sum() < FEWEST_TO_HOLD_OUT:
+        return Calibration(noise=float(usual_noise))
+    return Calibration(1.0, *map(float, fit_variance(error[known], variance[known])))
 
 
 def temperature(log_odds: Float[np.ndarray, "n classes"], targets: Float[np.ndarray, "n classes"]) -> float:

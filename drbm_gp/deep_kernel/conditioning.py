@@ -1,22 +1,25 @@
-"""Conditioning and predicting on rows that stay on the host, a block at a time."""
+"""Conditioning on rows that stay on the host. The kernel and the inference are programs apart, so few are compiled."""
 
 import warnings
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from drbm_gp import gp
 from drbm_gp.deep_kernel import padding
-from drbm_gp.deep_kernel.model import DeepKernel, Fitted
+from drbm_gp.deep_kernel.fitted import latent_moments
+from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import available_bytes, padded, real_rows
 from drbm_gp.engine.rows import Rows, call_on_rows, map_rows, thin
 from drbm_gp.gp import inducing
-from drbm_gp.gp.likelihoods import Inference
-from drbm_gp.gp.linalg import matmul
+from drbm_gp.gp.inference import Inference, Prior, Targets
+
+Points = Float[np.ndarray, "rows features"]
 
 # Where a sample of the labels will do, it has this many for each inducing point.
 ROWS_PER_INDUCING_POINT = 5
@@ -24,7 +27,7 @@ ROWS_PER_INDUCING_POINT = 5
 _SQUARE_ARRAYS, _TALL_ARRAYS = 8, 3
 
 
-def embed(network: Any, x: Rows, dtype: Any) -> Float[np.ndarray, "rows features"]:
+def embed(network: Any, x: Rows, dtype: Any) -> Points:
     """F(x | W) on the host, in this dtype."""
     return (x.dense() if network is None else call_on_rows(network, x)).astype(dtype, copy=False)
 
@@ -37,56 +40,81 @@ def choose_inducing(rng: np.random.Generator, network: Any, x: Rows, n: int) -> 
     if n >= len(x):
         return x
     x_few = x.select(thin(np.arange(len(x)), ROWS_PER_INDUCING_POINT * n))
-    f = embed(network, x_few, np.float64)
-    f -= f.mean(axis=0)
-    norms, nearest, seeds = np.sum(f**2, axis=1), np.full(len(f), np.inf), [int(rng.integers(len(f)))]
+    seeds = _spread_out(rng, embed(network, x_few, np.float64), n)
+    if network is not None:
+        return x_few.select(seeds)
+    with warnings.catch_warnings(action="ignore"):  # A centre that loses its rows stays where it is.
+        centres, _ = scipy.cluster.vq.kmeans2(x.spread(10 * n), x_few[seeds], 5, minit="matrix")
+    return Rows((centres,), dtype=x.dtype)
+
+
+def _spread_out(rng: np.random.Generator, f: Points, n: int) -> Int[np.ndarray, " seeds"]:
+    """Each seed is drawn in proportion to its squared distance from the nearest one before it."""
+    f = f - f.mean(axis=0)
+    norms = np.sum(f**2, axis=1)
+    nearest = np.full(len(f), np.inf)
+    seeds = [int(rng.integers(len(f)))]
     while len(seeds) < n:
         nearest = np.clip(norms + norms[seeds[-1]] - 2 * f @ f[seeds[-1]], 0, nearest)
         if nearest.max() <= 1e-12 * norms.max():
             break
         seeds.append(rng.choice(len(f), p=nearest / nearest.sum()))
-    if network is not None:
-        return x_few.select(np.unique(seeds))
-    with warnings.catch_warnings(action="ignore"):  # A centre that loses its rows stays where it is.
-        return Rows(
-            (scipy.cluster.vq.kmeans2(x.spread(10 * n), x_few[np.unique(seeds)], 5, minit="matrix")[0],), dtype=x.dtype
-        )
+    return np.unique(seeds)
 
 
-def condition_rows(model: DeepKernel, x: Rows, y: np.ndarray, z: Rows | None) -> tuple[Fitted, Inference]:
-    """`condition`, with its results on the host."""
-    basis: Any = embed(model.network, x if z is None else z, y.dtype)
-    if z is None:
-        given = padded(basis), padded(y), real_rows(len(y))
-        posterior, inference = padding.trimmed(_condition(model.kernel, model.likelihood, *given), len(y))
+def gram(kernel: gp.Kernel, f: Points) -> Prior:
+    """The kernel among these features, padded."""
+    return _gram(kernel, padded(f))
+
+
+def low_rank(model: DeepKernel, x: Rows, basis: Points) -> gp.LowRank:
+    """The prior of the rows through inducing points with the features `basis`."""
+    whitening = _whiten(model.kernel, basis)
+    features, residual = map_rows(_project, (model, basis, whitening), x)
+    return gp.LowRank(features, residual, whitening)
+
+
+def prior_of(model: DeepKernel, x: Rows, z: Rows | None, dtype: Any) -> tuple[Points, Prior]:
+    """The basis, and the prior of the rows: a `gram`, or `low_rank` through the inducing inputs z."""
+    basis = embed(model.network, x if z is None else z, dtype)
+    return basis, gram(model.kernel, basis) if z is None else low_rank(model, x, basis)
+
+
+def infer(
+    likelihood: gp.Likelihood, K: Prior, y: Targets, held: Int[np.ndarray, " held"] | None = None
+) -> tuple[gp.Posterior, Inference]:
+    """`likelihood.condition` on all the labels but those that are `held` out, with its results on the host."""
+    known = real_rows(len(y))
+    known[[] if held is None else held] = False
+    if isinstance(K, gp.LowRank):
+        rows = slice(None) if held is None else np.flatnonzero(known)
+        fewer = gp.LowRank(K.features[rows], K.residual[rows], K.whitening)
+        posterior, inference = jax.device_get(_condition(likelihood, fewer, y[rows], None))
     else:
-        whitening = _whiten(model.kernel, basis)
-        Phi, residual = map_rows(_project, (model, basis, whitening), x)
-        posterior, inference = _infer(model.likelihood, gp.LowRank(Phi, residual, whitening), y)
+        posterior, inference = padding.trimmed(_condition(likelihood, K, padded(y), known), len(y))
     if not np.isfinite(inference.log_evidence):
         raise FloatingPointError(
             "the kernel matrix is not positive definite: use precision='float64', or a lower fine_tune_rate"
         )
-    return jax.device_get((Fitted(model, basis, posterior), inference))
+    return posterior, inference
 
 
-def explained(kernel: gp.Kernel, basis: Any, root: Any, f: Float[np.ndarray, "rows features"]) -> np.ndarray:
-    """root · k*, with rows of zeros below. Stacked roots become one that explains as much as they do on average."""
-    if root.ndim > 2:
-        root = np.linalg.qr(root.reshape(-1, root.shape[-1]) / len(root) ** 0.5, mode="r")
-    return map_rows(
-        _explained, (kernel, padded(basis), padded(root, 0, 1, mode="constant")), Rows((f,), dtype=f.dtype.type)
-    ).T
-
-
-def _explained(given: Any, f: jax.Array) -> jax.Array:
-    kernel, basis, root = given
-    return matmul(root, kernel(basis, f)).T
-
-
-def padded_fit(fitted: Fitted) -> Fitted:
-    """The same predictions from programs that nearby numbers of labels share."""
-    return Fitted(fitted.model, *padding.widened(fitted.basis, fitted.posterior), *fitted[3:])
+def predict_held(
+    likelihood: gp.Likelihood, K: Prior, y: Targets, held: Int[np.ndarray, " held"]
+) -> tuple[gp.Moments, float]:
+    """The latent moments of the `held` labels given the others, and the mean variance of those, each left out."""
+    if isinstance(K, gp.LowRank):
+        # In whitened coordinates, the kernel between the inducing points and a row is the row's features.
+        whitened = K._replace(whitening=jnp.eye(len(K.whitening), dtype=y.dtype))
+        posterior, inference = infer(likelihood, whitened, y, held)
+        k_star = padded(K.features[held]).T
+        latent = _moments(likelihood, posterior, k_star, np.sum(k_star**2, axis=0) + padded(K.residual[held]))
+        others = np.asarray(inference.left_out.variance)
+    else:
+        posterior, inference = infer(likelihood, K, y, held)
+        latent = _moments_among(likelihood, padding.widened(y, posterior)[1], K, padded(held))
+        others = np.delete(inference.left_out.variance, held, axis=0)
+    return gp.Moments._make(np.asarray(part)[: len(held)] for part in latent), float(others.mean())
 
 
 def gp_bytes(y: np.ndarray, n_inducing: int | None = None) -> int:
@@ -109,10 +137,17 @@ def check_gp_fits(y: np.ndarray, n_inducing: int | None) -> None:
 
 
 def _project(given: tuple[DeepKernel, Any, Any], x: Any) -> Any:
-    (model, basis, whitening), f = given, given[0].features(x)
+    model, basis, whitening = given
+    f = model.features(x)
     return inducing.project(whitening, model.kernel(basis, f), model.kernel.diagonal(f))[:2]
 
 
-_condition = jit(lambda kernel, likelihood, f, y, real: padding.condition(likelihood, kernel(f), y, real))
+@jit
+def _moments_among(likelihood: gp.Likelihood, posterior: gp.Posterior, K: Any, rows: Any) -> gp.Moments:
+    return latent_moments(likelihood, posterior, K[:, rows], jnp.diagonal(K)[rows])
+
+
+_gram = jit(lambda kernel, f: kernel(f))
 _whiten = jit(lambda kernel, basis: inducing.whiten(kernel(basis)))
-_infer = jit(lambda likelihood, K, y: likelihood.condition(K, y))
+_condition = jit(padding.condition)
+_moments = jit(latent_moments)

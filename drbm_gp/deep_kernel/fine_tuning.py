@@ -5,7 +5,6 @@ GP believes it. So the network is first fine-tuned on folds of the labels. The h
 of steps and the calibration, and a last run of that length then uses every label.
 """
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,12 +17,14 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drbm_gp import gp, rbm
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, static
 from drbm_gp.deep_kernel import padding
 from drbm_gp.deep_kernel.calibration import HeldOut, held_out_losses
 from drbm_gp.deep_kernel.conditioning import ROWS_PER_INDUCING_POINT, gp_bytes
+from drbm_gp.deep_kernel.fitted import Member
 from drbm_gp.deep_kernel.hyperparameters import box
-from drbm_gp.deep_kernel.model import DeepKernel, Features, Fitted, Inputs, predict_latent
+from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.deep_kernel.networks import Features, Inputs
 from drbm_gp.deep_kernel.objectives import Evidence
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.engine.job import Execution, Job, Plan, Progress, Result
@@ -168,7 +169,7 @@ class _Layers(Module):
     """A stack whose only leaves are its layers, as in checkpoints."""
 
     layers: tuple[rbm.Params, ...]
-    units: rbm.Units = dataclasses.field(metadata={"static": True})
+    units: rbm.Units = static()
 
     def __call__(self, x: Inputs) -> Features:
         return rbm.features(rbm.Stack(self.layers, self.units), x)
@@ -178,5 +179,5 @@ def _validate(inducing: Array | None, known: Any, held: Any, model: DeepKernel) 
     """Each set of rows is (x, y, which are no padding)."""
     (x, y, real), (x_held, y_held, counted) = known, held
     posterior, _ = padding.condition(model.likelihood, model.prior(x, inducing), y, real)
-    latent = predict_latent(Fitted(model, model.features(x if inducing is None else inducing), posterior), x_held)
+    latent = Member(model, model.features(x if inducing is None else inducing), posterior)(x_held)
     return model.likelihood.loss(latent, y_held).mean(where=counted), latent

@@ -1,42 +1,40 @@
-"""The whole method: start the kernel, fine-tune on folds and then on all the labels, condition, and calibrate."""
+"""The one fit of a GP: start the kernel, fine-tune on folds and then on all the labels, condition, and calibrate."""
 
-import os
-import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
-from drbm_gp import gp
-from drbm_gp._pytrees import map_named
-from drbm_gp.deep_kernel import diagnosis, targets
-from drbm_gp.deep_kernel.calibration import Calibration, HeldOut
+from drbm_gp import gp, rbm
+from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT, Folds
+from drbm_gp.deep_kernel import diagnosis
+from drbm_gp.deep_kernel.calibration import Calibration, HeldOut, calibrate, held_out_losses
 from drbm_gp.deep_kernel.conditioning import (
     ROWS_PER_INDUCING_POINT,
-    check_gp_fits,
     choose_inducing,
-    condition_rows,
     embed,
-    padded_fit,
+    infer,
+    predict_held,
+    prior_of,
 )
 from drbm_gp.deep_kernel.fine_tuning import FineTuned, fine_tune
+from drbm_gp.deep_kernel.fitted import Fitted, Member, log_units
 from drbm_gp.deep_kernel.graphs import graphs_in, tabulated
-from drbm_gp.deep_kernel.hyperparameters import box, fit_hyperparameters, is_ard, per_column
-from drbm_gp.deep_kernel.model import DeepKernel, Fitted, predict_latent
+from drbm_gp.deep_kernel.grid import fit_on_grid
+from drbm_gp.deep_kernel.hyperparameters import fit_hyperparameters, is_ard, per_column
+from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.scanning import started
-from drbm_gp.deep_kernel.splitting import FEWEST_TO_HOLD_OUT, Labels, arrange, equal_rows
-from drbm_gp.engine import plans
-from drbm_gp.engine.fingerprints import digest
-from drbm_gp.engine.job import Plan, as_pytree
-from drbm_gp.engine.rows import Rows, map_rows, thin
-from drbm_gp.gp.links import check_signs
+from drbm_gp.engine.job import Plan
+from drbm_gp.engine.precision import current_dtype
+from drbm_gp.engine.rows import Rows, thin
+from drbm_gp.gp.inference import Inference, Prior, Targets
 
-# Fine-tuning moves the hyperparameters anyway, so their start is fitted on at most this many labels.
-_LABELS_TO_START_FROM = 1000
-_DEFAULT, _MOST_KEPT = Recipe(), 1 << 22
+# A few hyperparameters need only this many labels: for a quick fit, as a start for fine-tuning, with inducing points.
+_LABELS_IF_QUICK, _LABELS_TO_START_FROM, _LABELS_IF_INDUCING = 400, 1000, 2000
+# With inducing points, the labels' features are kept for `update` if they are at most this many numbers: 32 MiB.
+_MOST_KEPT = 1 << 22
 
 
 class Report(NamedTuple):
@@ -62,186 +60,190 @@ class Report(NamedTuple):
     converged: bool
 
 
-class Outcome(NamedTuple):
-    """A fit, with the held-out loss of each label that was fitted; NaN for those that were never held out.
+class Fit(NamedTuple):
+    """A fitted model, and what its labels say of it.
 
-    `residuals` are for `calibration.half_width`, if the errors are too far from normal for its quantiles. `y` holds the
-    labels as they were conditioned on. `features` are theirs, if they are not the basis and are few enough to keep.
+    Attributes:
+      held_out: each label's latent moments without it, standardised and uncalibrated; NaN if it was never held out.
+      losses: those of the calibrated predictions, with NaN in the same places.
+      concerns: reasons not to trust the model, in words, for a caller that keeps it to pass on.
+      wild: the labels that are far from what the others predict, the worst first.
     """
 
     fitted: Fitted
     report: Report
+    held_out: gp.Moments
     losses: Float[np.ndarray, " labels"]
-    residuals: Float[np.ndarray, " labels"] | None = None
-    y: Any = None
-    features: Float[np.ndarray, "labels features"] | None = None
+    concerns: list[str]
+    wild: Int[np.ndarray, " few"]
 
 
-def fit(
-    key: PRNGKeyArray, model: DeepKernel, x: Any, y: Any, recipe: Recipe = _DEFAULT, **options: Any
-) -> tuple[Fitted, Report]:
-    """Fits network, kernel and likelihood to the rows x, which should be scaled, and their targets y.
+class Problem(NamedTuple):
+    """Scaled rows, their standardised labels, and any inducing inputs."""
 
-    Targets of a Gaussian likelihood are standardised. The GP is in float64 if x64 is enabled. The options are those
-    of `sweep`.
+    x: Rows
+    y: Targets
+    inducing: Rows | None
 
-    >>> x = np.linspace(0, 6, 30)[:, None]
-    >>> fitted, report = fit(jax.random.key(0), DeepKernel(), x, np.sin(x[:, 0]) + 0.05 * np.cos(40 * x[:, 0]))
-    >>> fitted.basis.shape, report.loss < 0.01
-    ((30, 1), True)
-    """
-    (outcome,) = sweep(key, [(model, recipe)], x, y, **options)
-    if isinstance(outcome, FloatingPointError):
-        raise outcome
-    return outcome
+    def select(self, rows: Int[np.ndarray, " rows"]) -> "Problem":
+        return Problem(self.x.select(rows), self.y[rows], self.inducing)
 
+    def thinned(self, most: int) -> "Problem":
+        return self.select(thin(np.arange(len(self.y)), most))
 
-def sweep(
-    key: PRNGKeyArray,
-    trials: Sequence[tuple[DeepKernel, Recipe]],
-    x: Any,
-    y: Any,
-    *,
-    groups: Any = None,
-    checkpoint_dir: str | os.PathLike[str] | None = None,
-    verbose: bool = False,
-) -> list[tuple[Fitted, Report] | FloatingPointError]:
-    """`fit` for each model and recipe, on the same folds. Those that differ only in numbers train as one `vmap`.
-
-    A trial that diverged gives its error. Folds are made of whole `groups`, if those are given. A run that was killed
-    resumes from its `checkpoint_dir`. A network under a graph kernel is not fine-tuned.
-    """
-    x, y = x.tocsr() if hasattr(x, "tocsr") else np.asarray(x), np.asarray(y, float)
-    gaps = np.isnan(y) & all(isinstance(model.likelihood, gp.multitarget.Correlated) for model, _ in trials)
-    if x.ndim != 2 or y.shape[:1] != x.shape[:1] or not (np.all(np.isfinite(y) | gaps) and np.isfinite(x.sum())):
-        raise ValueError(f"x must be a finite matrix with a finite y for each row; the shapes are {x.shape}, {y.shape}")
-
-    def trial(model: DeepKernel, recipe: Recipe) -> Plan[Any]:
-        several = isinstance(model.likelihood, gp.likelihoods.OneAgainstRest | gp.multitarget.Correlated)
-        if y.ndim != 1 + several and not (isinstance(model.likelihood, gp.noise.KnownNoise) and y.shape[1:] == (2,)):
-            raise ValueError(
-                f"y must be {'a column for each class or target' if several else 'a vector'}, not {y.shape}"
-            )
-        if classes := isinstance(model.likelihood, gp.likelihoods.Bernoulli):
-            check_signs(y)
-        check_gp_fits(y.astype(_dtype()), recipe.n_inducing)
-        strata = y.argmax(axis=1) if several and classes else np.nan_to_num(y, nan=np.inf)
-        labels = arrange(_rng(key), strata, classes, recipe.validation_fraction, groups, equal_rows(x))
-        rows = Rows((x,), dtype=_dtype() if model.network is None else np.float32)
-        try:
-            fitted, report, *_ = yield from fitting(key, model, rows, y, recipe, labels, verbose)
-        except FloatingPointError as error:
-            return error
-        if not report.converged:
-            warnings.warn("expectation propagation did not converge", stacklevel=2)
-        return fitted, report
-
-    trials = [(model._replace(network=as_pytree(model.network)), recipe) for model, recipe in trials]
-    settings = {
-        f"{name} of trial {i}": v for i, (_, recipe) in enumerate(trials) for name, v in recipe._asdict().items()
-    }
-    data = {
-        "key": jax.random.key_data(key),
-        "models": checkpoint_dir and digest([model for model, _ in trials]),
-        "x": x,
-        "y": y,
-        "groups": groups,
-    }
-    return plans.run_together([trial(*pair) for pair in trials], plans.checkpoints(checkpoint_dir, settings, data))
+    def without(self, held: Int[np.ndarray, " held"]) -> "Problem":
+        return self.select(np.setdiff1d(np.arange(len(self.y)), held))
 
 
 def fitting(
-    key: PRNGKeyArray, model: DeepKernel, x: Rows, y: np.ndarray, recipe: Recipe, labels: Labels, verbose: bool
-) -> Plan[Outcome]:
-    """`fit` as a plan, on the rows and folds of `labels`."""
+    key: PRNGKeyArray, model: DeepKernel, x: Rows, y: Targets, recipe: Recipe, folds: Folds, verbose: bool = False
+) -> Plan[Fit]:
+    """Fits the model to scaled rows and their targets, which are laid out as its likelihood takes them."""
     if graphs_in(model.kernel):  # The graph is of the features as they are.
         model, recipe = tabulated(model), recipe._replace(fine_tune=False)
-    regression, x, raw = isinstance(model.likelihood, gp.likelihoods.Gaussian), x.select(labels.rows), y[labels.rows]
-    y_mean, y_scale = targets.location(model.likelihood, raw)
-    y = targets.standardized(model.likelihood, raw, y_mean, y_scale).astype(_dtype())
-    z = choose_inducing(_rng(key), model.network, x, recipe.n_inducing) if recipe.n_inducing else None
     recipe = recipe._replace(ard=recipe.ard or is_ard(model))
+    y_mean, y_scale = model.likelihood.location(y)
+    y = model.likelihood.standardized(y, y_mean, y_scale).astype(current_dtype())
+    inducing = choose_inducing(as_rng(key), model.network, x, recipe.n_inducing) if recipe.n_inducing else None
+    problem = Problem(x, y, inducing)
+
+    wants_tuning = recipe.fine_tune and bool(jax.tree.leaves(model.network))
+    can_tune = bool(folds.held) or not recipe.validation_fraction
     tuned, evaluations = FineTuned(model, 0, np.empty(0), None), 0
-
-    if recipe.fine_tune and jax.tree.leaves(model.network):
-        if labels.folds or not recipe.validation_fraction:
-            # ARD scales fitted here would have seen the held-out labels. They start equal, and Adam moves them.
-            few = thin(np.arange(len(y)), _LABELS_TO_START_FROM)
-            start, evaluations = _fit_kernel(model, x.select(few), y[few], None, recipe._replace(ard=False), verbose)
-            if recipe.ard:
-                start = per_column(start, embed(model.network, x.select(few[:1]), y.dtype).shape[1])
-            tuned = yield from fine_tune(key, start, x, y, recipe, labels.folds, z, verbose)
-        else:
-            warnings.warn(f"{len(y)} labels are too few to fine-tune on; the network stays as it is", stacklevel=2)
-    final, held_out = tuned.model, tuned.held_out
+    if wants_tuning and can_tune:
+        start, evaluations = _start_of_tuning(model, problem, recipe, verbose)
+        tuned = yield from fine_tune(key, start, x, y, recipe, folds.held, inducing, verbose)
+    final = tuned.model
+    by_fold: list[DeepKernel] = []
     if not tuned.steps:
-        final, evaluations = _fit_kernel(model, x, y, z, recipe, verbose)
-    fitted, inference = condition_rows(final, x, y, z)
+        final, by_fold, evaluations = _fit_kernels(model, problem, recipe, folds, verbose)
 
-    if labels.folds and not tuned.steps and (recipe.ard or (labels.grouped and not held_out)):
-        held_out = _cross_fit(model if recipe.ard else final, x, y, z, recipe, labels.folds, inference.left_out)
-    # The evidence of an exact regression with a few hyperparameters is its own calibration, unless wild
-    # labels have widened the noise.
-    robust = isinstance(final.likelihood, gp.noise.StudentT)
-    exact = regression and not (held_out or robust) and len(fitted.basis) == len(y)
-    held_out = held_out or HeldOut(np.arange(len(y)), inference.left_out)
-    calibration = Calibration(noise=targets.usual_noise(final.likelihood, y) + float(inference.jitter))
-    if recipe.validation_fraction and len(y) >= FEWEST_TO_HOLD_OUT and not exact:
-        calibration = targets.calibrated(final.likelihood, held_out.latent, y[held_out.rows])
+    basis, K = prior_of(final, x, inducing, y.dtype)
+    posterior, inference = infer(final.likelihood, K, y)
+    log_evidence = float(inference.log_evidence) - log_units(final.likelihood, y, y_scale)
+    keeps_features = inducing is not None and len(y) * basis.shape[1] <= _MOST_KEPT
+    features = embed(final.network, x, y.dtype) if keeps_features else None
+    member = jax.device_get(Member(final, basis, posterior, features, float(inference.jitter), log_evidence))
 
-    losses, loss = np.full(len(y), np.nan), np.inf
-    if labels.folds or not (tuned.steps or recipe.ard):
-        losses[held_out.rows] = diagnosis.judge(final.likelihood, calibration.apply(held_out.latent), y[held_out.rows])
-        loss = float(losses[held_out.rows].mean())
-    if inference.jitter > 0:
-        warnings.warn(f"the kernel matrix was singular; {inference.jitter:.2g} was added to its diagonal", stacklevel=2)
+    held_out = tuned.held_out
+    if by_fold:
+        held_out = _held_out_from_own_kernels(by_fold, problem, folds, inference)
+    elif folds.grouped and not held_out:
+        held_out = held_out_by_folds(final.likelihood, K, y, folds)
+    calibration = _calibration(member, y, held_out, inference, recipe)
+    if not held_out and not (tuned.steps or recipe.ard):
+        held_out = HeldOut(np.arange(len(y)), inference.left_out)
+
+    latent = HeldOut.everywhere(held_out, like=inference.left_out)
+    losses, concerns = _judged(final.likelihood, held_out, calibration, y)
+    loss = float(losses[held_out.rows].mean()) if held_out else np.inf
+    if wants_tuning and not can_tune:
+        concerns.append(f"{len(y)} labels are too few to fine-tune on; the network stays as it is")
+    if member.jitter > 0:
+        concerns.append(f"the kernel matrix was singular; {member.jitter:.2g} was added to its diagonal")
     if not tuned.steps:
-        start = started(map_named(model._replace(network=None), log_period=lambda _: 0.0), np.asarray(fitted.basis), y)
-        diagnosis.warn_of_bounds(final, box(start, y.dtype), loss)
-    if regression and y.ndim == 1 and not robust:
-        error = y - (np.median(y) if tuned.steps else inference.left_out.mean)
-        diagnosis.warn_of_wild_targets(raw, y_scale * error, labels.rows)
-    log_evidence = float(inference.log_evidence) - targets.log_units(y, y_scale)
-    report = log_evidence, loss, tuned.steps, tuned.held_out_loss, evaluations, float(inference.jitter)
-    fitted = fitted._replace(calibration=calibration, y_mean=y_mean, y_scale=y_scale)
-    kept = z is not None and len(y) * fitted.basis.shape[1] <= _MOST_KEPT
-    features = embed(final.network, x, y.dtype) if kept else None
-    return Outcome(fitted, Report(*report, bool(inference.converged)), losses, None, y, features)
+        concerns += diagnosis.limiting_bounds(model, member, y, loss)
+    wild = diagnosis.wild_labels(final.likelihood, y, None if tuned.steps else inference.left_out.mean)
+
+    fitted = Fitted.of(member, y, calibration=calibration, y_mean=y_mean, y_scale=y_scale)
+    converged = bool(inference.converged)
+    report = Report(log_evidence, loss, tuned.steps, tuned.held_out_loss, evaluations, member.jitter, converged)
+    return Fit(fitted, report, latent, losses, concerns, wild)
 
 
-def _fit_kernel(
-    model: DeepKernel, x: Rows, y: np.ndarray, z: Rows | None, recipe: Recipe, verbose: bool = False
-) -> tuple[DeepKernel, int]:
-    """`fit_hyperparameters` on the features. With inducing inputs z, a sample of the labels is enough."""
-    rows = thin(np.arange(len(y)), len(y) if z is None else max(2000, ROWS_PER_INDUCING_POINT * len(z)))
-    f, basis = embed(model.network, x.select(rows), y.dtype), None if z is None else embed(model.network, z, y.dtype)
-    found, evaluations = fit_hyperparameters(model._replace(network=None), f, y[rows], basis, recipe, verbose)
+def held_out_by_folds(likelihood: gp.Likelihood, K: Prior, y: Targets, folds: Folds) -> HeldOut:
+    """Predicts each fold from the other labels, under one prior."""
+    return HeldOut.of(folds.held, [predict_held(likelihood, K, y, held)[0] for held in folds.held])
+
+
+def as_rng(key: PRNGKeyArray) -> np.random.Generator:
+    """A generator for what is drawn on the host."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def _start_of_tuning(model: DeepKernel, problem: Problem, recipe: Recipe, verbose: bool) -> tuple[DeepKernel, int]:
+    """ARD's scales would see the held-out labels if they were fitted here. They start equal, and Adam moves them."""
+    few = problem.thinned(_LABELS_TO_START_FROM)._replace(inducing=None)
+    start, evaluations = _fit_kernel(model, few, recipe._replace(ard=False), verbose)
+    if not isinstance(model.network, rbm.Stack):
+        # The features of a network that is not pretrained may say nothing yet. The best kernel then takes all for
+        # noise, and gives the network no gradient.
+        f, K = prior_of(start, few.x, None, few.y.dtype)
+        if diagnosis.no_skill(start.likelihood, infer(start.likelihood, K, few.y)[1].left_out, few.y):
+            unfitted = started(model._replace(network=None), f, model.likelihood.plain(few.y))
+            start = unfitted._replace(network=model.network)
+    if recipe.ard:
+        start = per_column(start, embed(model.network, few.thinned(1).x, few.y.dtype).shape[1])
+    return start, evaluations
+
+
+def _fit_kernels(
+    model: DeepKernel, problem: Problem, recipe: Recipe, folds: Folds, verbose: bool
+) -> tuple[DeepKernel, list[DeepKernel], int]:
+    """The model for all the labels; for ARD, whose many scales can learn them, one without each fold; and the count."""
+    by_fold = [_fit_kernel(model, problem.without(held), recipe)[0] for held in folds.held if recipe.ard]
+    if recipe.quick and by_fold:
+        mean = jax.tree.map(lambda *leaves: np.mean(leaves, axis=0), *(found[1:] for found in by_fold))
+        return DeepKernel(model.network, *mean), by_fold, 0
+    final, evaluations = _fit_kernel(model, problem, recipe, verbose)
+    return final, by_fold, evaluations
+
+
+def _fit_kernel(model: DeepKernel, problem: Problem, recipe: Recipe, verbose: bool = False) -> tuple[DeepKernel, int]:
+    """Maximises the evidence with the network as it is, and counts the evaluations."""
+    if recipe.quick:
+        problem = problem.thinned(_LABELS_IF_QUICK)._replace(inducing=None)
+    elif problem.inducing is not None:
+        problem = problem.thinned(max(_LABELS_IF_INDUCING, ROWS_PER_INDUCING_POINT * len(problem.inducing)))
+    x, y, inducing = problem
+    f = embed(model.network, x, y.dtype)
+    bare = model._replace(network=None)
+    if recipe.quick and not recipe.ard:
+        found, evaluations = fit_on_grid(bare, f, y)
+    else:
+        basis = None if inducing is None else embed(model.network, inducing, y.dtype)
+        found, evaluations = fit_hyperparameters(bare, f, y, basis, recipe, verbose)
     return found._replace(network=model.network), evaluations
 
 
-def _cross_fit(
-    model: DeepKernel, x: Rows, y: np.ndarray, z: Rows | None, recipe: Recipe, folds: list, left_out: gp.Moments
-) -> HeldOut:
-    """Predicts each fold from the other labels. ARD's many scales would have seen them all, and are fitted again.
+def _held_out_from_own_kernels(models: list[DeepKernel], problem: Problem, folds: Folds, final: Inference) -> HeldOut:
+    """Predicts each fold under the model that never saw it.
 
-    Each such fit is over-confident to its own degree. So its variances are put on the scale of the final fit's, by
-    what the two make of their own `left_out` labels.
+    Each such model is over-confident to its own degree. So its variances are put on the scale of the `final` one's, by
+    what the two make of their own labels, left out one at a time.
     """
     latents = []
-    for held in folds:
-        known = np.setdiff1d(np.arange(len(y)), held)
-        own = _fit_kernel(model, x.select(known), y[known], z, recipe)[0] if recipe.ard else model
-        fitted, inference = condition_rows(own, x.select(known), y[known], z)
-        mean, variance = map_rows(predict_latent, padded_fit(fitted), x.select(held))
-        if recipe.ard and isinstance(model.likelihood, gp.likelihoods.Gaussian):
-            variance *= left_out.variance.mean() / max(float(inference.left_out.variance.mean()), 1e-12)
+    for model, held in zip(models, folds.held, strict=True):
+        K = prior_of(model, problem.x, problem.inducing, problem.y.dtype)[1]
+        (mean, variance), own_variance = predict_held(model.likelihood, K, problem.y, held)
+        if model.likelihood.additive:
+            variance = variance * final.left_out.variance.mean() / max(own_variance, 1e-12)
         latents.append((mean, variance))
-    return HeldOut.of(folds, latents)
+    return HeldOut.of(folds.held, latents)
 
 
-def _dtype() -> type:
-    return jax.dtypes.canonicalize_dtype(float).type
+def _calibration(
+    member: Member, y: Targets, by_folds: HeldOut | None, inference: Inference, recipe: Recipe
+) -> Calibration:
+    """On the folds, or else on the labels left out one at a time.
+
+    The evidence of an exact regression with normal errors and a few hyperparameters is its own calibration.
+    """
+    likelihood = member.model.likelihood
+    is_exact = likelihood.normal_errors and not by_folds and len(member.basis) == len(y)
+    if is_exact or not recipe.validation_fraction or len(y) < FEWEST_TO_HOLD_OUT:
+        return Calibration(noise=np.asarray(likelihood.usual_noise(y)) + member.jitter)
+    rows, latent = by_folds or (slice(None), inference.left_out)
+    return calibrate(likelihood, latent, y[rows])
 
 
-def _rng(key: PRNGKeyArray) -> np.random.Generator:
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+def _judged(
+    likelihood: gp.Likelihood, held_out: HeldOut | None, calibration: Calibration, y: Targets
+) -> tuple[Float[np.ndarray, " labels"], list[str]]:
+    """The loss of each label that was held out, and any concern about them."""
+    losses = np.full(len(y), np.nan)
+    if not held_out:
+        return losses, []
+    latent = calibration.apply(held_out.latent)
+    losses[held_out.rows] = held_out_losses(likelihood, latent, y[held_out.rows])
+    return losses, diagnosis.no_skill(likelihood, latent, y[held_out.rows])

@@ -1,6 +1,5 @@
 """A graph kernel in a fit: rows are placed on the graph once, and not each time that the kernel is evaluated."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,8 @@ import jax.numpy as jnp
 
 from drbm_gp import gp
 from drbm_gp._pytrees import Module
-from drbm_gp.deep_kernel.model import DeepKernel, Features, Then
+from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.deep_kernel.networks import Features, Then
 from drbm_gp.gp.graphs import Eigenmap, Tabulated
 from drbm_gp.gp.kernels import Columns, Graph, Product, Sum
 
@@ -30,9 +30,7 @@ def graphs_in(kernel: gp.Kernel) -> list[Graph]:
 
 def with_eigenmap(kernel: gp.Kernel, eigenmap: Eigenmap) -> gp.Kernel:
     """The kernel with this graph wherever it had none."""
-    return _map_parts(
-        kernel, lambda graph: dataclasses.replace(graph, eigenmap=graph.eigenmap or eigenmap), lambda k: k
-    )
+    return _map_parts(kernel, lambda graph: graph.replace(eigenmap=graph.eigenmap or eigenmap), lambda k: k)
 
 
 def tabulated(model: DeepKernel) -> DeepKernel:
@@ -46,7 +44,7 @@ def tabulated(model: DeepKernel) -> DeepKernel:
         padded = jax.tree.map(lambda a: jnp.pad(a, (0, count), "mean") if jnp.size(a) > 1 else a, kernel)
         return Columns(padded, stop=-count)
 
-    kernel = _map_parts(model.kernel, lambda graph: dataclasses.replace(graph, eigenmap=table), widened)
+    kernel = _map_parts(model.kernel, lambda graph: graph.replace(eigenmap=table), widened)
     return DeepKernel(Then(model.network, WithCoordinates(eigenmap)), kernel, model.likelihood)
 
 

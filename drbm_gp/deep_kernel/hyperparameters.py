@@ -17,7 +17,6 @@ from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.objectives import log_prior
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.scanning import Points, Targets, ard_starts, spherical_starts, started
-from drbm_gp.deep_kernel.targets import plain
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.lbfgs import minimize
 from drbm_gp.engine.memory import padded, real_rows
@@ -63,16 +62,19 @@ def fit_hyperparameters(
 
     L-BFGS sets out from the best of a few scanned starts; for ARD, one of them is the spherical fit.
     """
-    rough = plain(model.likelihood, y)
+    rough = model.likelihood.plain(y)
     wide, labels, real = (padded(x), padded(y), real_rows(len(y))) if inducing is None else (x, y, None)
-    start, evaluations, (labels, real) = started(model, x, rough), 0, jax.device_put((labels, real))
-    warm = model.likelihood.cold_start(labels)
-    (lower, upper), overtones = box(start, y.dtype), any(p is None for p in leaves_named(model, "log_period"))
+    labels, real = jax.device_put((labels, real))
+    start = started(model, x, rough)
+    lower, upper = box(start, y.dtype)
+    overtones = any(period is None for period in leaves_named(model, "log_period"))
+    warm, evaluations = model.likelihood.cold_start(labels), 0
 
     def value_and_grad(prior: Callable, inputs: Any, model: DeepKernel) -> tuple[Scalar, DeepKernel]:
         nonlocal warm, evaluations
         (value, warmer), gradient = _loss(model, prior, inputs, labels, real, warm, recipe.ard_spread or math.inf)
-        warm, evaluations = warmer if math.isfinite(value) else warm, evaluations + 1
+        warm = warmer if math.isfinite(value) else warm
+        evaluations += 1
         bar.set_postfix({"log evidence per label": f"{-float(value):.4f}"}, refresh=False)
         bar.update()
         return value, gradient
@@ -121,7 +123,7 @@ def _spherical(model: Any, distances: Float[Array, "n n"]) -> Array:
 
 def _general(model: DeepKernel, inputs: tuple[Array, Array | None]) -> Any:
     K = model.prior(*inputs)
-    if isinstance(K, gp.LowRank) and isinstance(model.likelihood, gp.likelihoods.Gaussian):
+    if isinstance(K, gp.LowRank) and model.likelihood.additive:
         # The variational bound takes what the inducing points miss for noise, and so smooths the mean too much.
         return K._replace(residual=0 * K.residual)
     return K
@@ -133,6 +135,5 @@ def _loss(
     model: DeepKernel, prior: Callable, inputs: Any, y: Array, real: Any, warm: Any, spread: float
 ) -> tuple[Scalar, Any]:
     log_evidence, warm = padding.log_evidence(model.likelihood, prior(model, inputs), y, warm, real)
-    return -(log_evidence + log_prior(model.kernel, spread)) / (
-        len(y) if real is None else real.sum(dtype=y.dtype)
-    ), warm
+    labels = len(y) if real is None else real.sum(dtype=y.dtype)
+    return -(log_evidence + log_prior(model.kernel, spread)) / labels, warm

@@ -11,7 +11,8 @@ from jaxtyping import PRNGKeyArray
 from drbm_gp import gp
 from drbm_gp._pytrees import Module, leaves_named
 from drbm_gp.deep_kernel import padding
-from drbm_gp.deep_kernel.model import DeepKernel, Inputs, Targets
+from drbm_gp.deep_kernel.model import DeepKernel, Targets
+from drbm_gp.deep_kernel.networks import Inputs
 from drbm_gp.engine import Batch
 from drbm_gp.gp.linalg import Scalar
 from drbm_gp.rbm.perturbations import perturb

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool
 from drbm_gp import gp
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
-from drbm_gp.gp.likelihoods import Inference
+from drbm_gp.gp.inference import Inference
 from drbm_gp.gp.linalg import Scalar, Square
 
 Real = Bool[Array, " n"]
@@ -29,7 +29,7 @@ def log_evidence(likelihood: gp.Likelihood, K: Any, y: Array, warm: Any, real: R
     """`likelihood.log_evidence` of the real rows; with None, of all."""
     if real is None:
         return likelihood.log_evidence(K, y, warm)
-    y = _silenced(likelihood, y, real)
+    y = likelihood.silenced(y, real)
     value, warm = likelihood.log_evidence(isolated(K, real), y, warm)
     return value - likelihood.log_alone(y).sum(where=~real), warm
 
@@ -38,15 +38,10 @@ def condition(likelihood: gp.Likelihood, K: Any, y: Array, real: Real | None) ->
     """`likelihood.condition` on the real rows. The posterior gives the others no weight."""
     if real is None:
         return likelihood.condition(K, y)
-    y = _silenced(likelihood, y, real)
+    y = likelihood.silenced(y, real)
     (weights, root), inference = likelihood.condition(isolated(K, real), y)
     evidence = inference.log_evidence - likelihood.log_alone(y).sum(where=~real)
     return gp.Posterior(weights * real, root * real), inference._replace(log_evidence=evidence)
-
-
-def _silenced(likelihood: gp.Likelihood, y: Array, real: Real) -> Array:
-    """Several targets can be singular within one row, and jitter would then upset what is taken off. They take NaN."""
-    return jnp.where(real[:, None], y, jnp.nan) if isinstance(likelihood, gp.multitarget.Correlated) else y
 
 
 def trimmed(conditioned: tuple[gp.Posterior, Inference], n: int) -> tuple[gp.Posterior, Inference]:
@@ -60,8 +55,9 @@ def trimmed(conditioned: tuple[gp.Posterior, Inference], n: int) -> tuple[gp.Pos
 
 def widened(basis: Any, posterior: gp.Posterior) -> tuple[Any, gp.Posterior]:
     """A basis and its posterior, padded. They predict what they did."""
-    weights, root = padded(posterior.weights, -1, mode="constant"), padded(posterior.root, -2, -1, mode="constant")
-    return padded(basis), gp.Posterior(weights, root)  # type: ignore[arg-type]
+    weights = padded(posterior.weights, -1, mode="constant")
+    root = padded(posterior.root, -2, -1, mode="constant")
+    return padded(basis), gp.Posterior(weights, root)
 
 
 def extended(

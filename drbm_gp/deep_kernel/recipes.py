@@ -6,7 +6,8 @@ from typing import NamedTuple
 class Recipe(NamedTuple):
     """How to fit a deep kernel. Each field is the `GPClassifier` argument of the same name, which documents it.
 
-    The estimators size the three perturbations from the data; here they are off unless asked for.
+    The estimators size the three perturbations from the data; here they are off unless asked for. `quick` is for trying
+    many models of least squares: a kernel comes from a grid on 400 labels, or with ARD is the mean of the folds'.
     """
 
     fine_tune: bool = True
@@ -21,6 +22,7 @@ class Recipe(NamedTuple):
     fine_tune_adversarial: float = 0.0
     fine_tune_gibbs_steps: int = 0
     validation_fraction: float = 0.2
+    quick: bool = False
 
     def steps(self, labels: int) -> int:
         """The most steps of fine-tuning, which by default grow with the labels."""

@@ -21,14 +21,13 @@ from drbm_gp.gp.profile import profile_evidence
 Points = Float[np.ndarray, "n dims"]
 Targets = Float[np.ndarray, "n *functions"]
 
+# The rows and length scales of a scan, which costs an eigendecomposition for each, and the columns that ARD scans.
 _ROWS, _SCALES, _COLUMNS = 256, 12, 2
 _RATIOS = np.geomspace(1e-4, 10, 11)
 # Factors on a graph kernel's κ.
 _SMOOTHER = (1, 0.03, 1e-4)
 # A column that is scanned by itself starts beside others with this many times the total variance as their β.
 _REMOTE = 20.0
-# A classifier's latent values are log odds, which are this much larger than the labels that are scanned.
-_LOG_ODDS = 4.0
 
 
 def started(model: DeepKernel, x: Points, y: Targets) -> DeepKernel:
@@ -84,10 +83,10 @@ def _scan(model: DeepKernel, x: Points, y: Targets, remote: np.ndarray) -> Itera
     betas = np.geomspace(np.median(np.min(d, axis=1, where=d > 0, initial=np.inf)) / 3, 8 * d.mean(), _SCALES)
     grid = np.log(np.where(remote, _REMOTE * x.var(axis=0).sum(), betas[:, None])).astype(y.dtype)
     evidence, alpha = jax.device_get(
-        _price(model.kernel, padded(x), padded(y.reshape(len(y), -1)), real_rows(len(y)), grid)
+        _evidence_on_grid(model.kernel, padded(x), padded(y.reshape(len(y), -1)), real_rows(len(y)), grid)
     )
     i, j = np.unravel_index(np.argmax(np.nan_to_num(evidence, nan=-np.inf)), evidence.shape)
-    size = alpha[i, j] * (_LOG_ODDS**2 if isinstance(model.likelihood, gp.likelihoods.Bernoulli) else 1)
+    size = alpha[i, j] * model.likelihood.latent_scale**2
     kernel = _amplified(_stretched(model.kernel, grid[i]), math.log(size))
     yield map_named(model._replace(kernel=kernel), log_noise=lambda _: np.log(alpha[i, j] * _RATIOS[j]))
 
@@ -105,7 +104,7 @@ def _amplified(kernel: Any, log_factor: float) -> gp.Kernel:
 
 
 @jit
-def _price(
+def _evidence_on_grid(
     kernel: gp.Kernel, x: Array, y: Array, real: Array, grid: Float[Array, "scales dims"]
 ) -> tuple[Array, Array]:
     ratios = jnp.asarray(_RATIOS, y.dtype)

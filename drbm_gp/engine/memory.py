@@ -44,7 +44,7 @@ def bucket(rows: int) -> int:
     return rows if rows > _LARGEST_PADDED else rows + -rows % _STEP
 
 
-def padded(array: Any, *axes: int, mode: Any = "edge") -> np.ndarray:
+def padded(array: Any, *axes: int, mode: Any = "edge") -> Any:
     """An array with these axes, by default the first, filled up to their `bucket`: by repeats, or by a NumPy `mode`."""
     array = np.asarray(array)
     chosen = {axis % array.ndim for axis in axes or (0,)}

@@ -52,6 +52,17 @@ class Rows:
         """A view of some of the rows."""
         return dataclasses.replace(self, subset=index if self.subset is None else self.subset[index])
 
+    def followed_by(self, other: "Rows") -> "Rows":
+        """These rows and then the others, which must have the same scaling."""
+        offset = sum(part.shape[0] for part in self.parts)
+        subset = np.r_[self.places, offset + other.places]
+        return dataclasses.replace(self, parts=self.parts + other.parts, subset=subset)
+
+    @property
+    def places(self) -> Int[np.ndarray, " rows"]:
+        """Where each row in view is among those of the parts."""
+        return np.arange(len(self)) if self.subset is None else self.subset
+
     def __getitem__(self, index: Int[np.ndarray, " rows"]) -> Float[np.ndarray, "rows columns"]:
         index = index if self.subset is None else self.subset[index]
         out: np.ndarray = np.empty((len(index), self.shape[1]), self.dtype)

@@ -1,10 +1,8 @@
-"""scikit-learn estimators: they validate and scale their inputs, then call the pure functions."""
+"""scikit-learn estimators: they read a table, and call the pure functions."""
 
-from drbm_gp.estimators.automatic.classifier import AutoGPClassifier
-from drbm_gp.estimators.automatic.regressor import AutoGPRegressor
+from drbm_gp.estimators.automatic import AutoGPClassifier, AutoGPRegressor
 from drbm_gp.estimators.dbn import DBN
-from drbm_gp.estimators.gp_classifier import GPClassifier
-from drbm_gp.estimators.gp_regressor import GPRegressor
+from drbm_gp.estimators.gps import GPClassifier, GPRegressor
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.estimators.search import Sweep, sweep
 

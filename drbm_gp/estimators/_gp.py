@@ -1,191 +1,279 @@
-"""What the GP regressor and classifier share: their arguments, the network, and the call to `deep_kernel`."""
+"""What every GP estimator is: a table's reading around one `deep_kernel.Fitted`."""
 
 import contextlib
 import copy
+import numbers
 import warnings
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
 import numpy as np
+import pandas as pd
 import threadpoolctl
+from jaxtyping import Bool, Int
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
 
-from drbm_gp import deep_kernel, gp, graph, rbm
-from drbm_gp._arguments.gps import GPArguments
-from drbm_gp.deep_kernel.conditioning import check_gp_fits, embed
-from drbm_gp.deep_kernel.fitting import Outcome, fitting
-from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
-from drbm_gp.deep_kernel.model import Then
-from drbm_gp.deep_kernel.splitting import Labels, arrange, partition
-from drbm_gp.deep_kernel.targets import plain
+from drbm_gp import deep_kernel, gp, rbm
+from drbm_gp.data import targets
+from drbm_gp.data.dataset import Data
+from drbm_gp.data.labels import Labels
+from drbm_gp.data.rules import Rules
+from drbm_gp.data.scaling import Scaling
+from drbm_gp.data.tables import as_table
+from drbm_gp.deep_kernel import Fitted, Separate
+from drbm_gp.deep_kernel.networks import Then, Wrapped
+from drbm_gp.deep_kernel.suggesting import GOALS, Goal
+from drbm_gp.deep_kernel.updating import labels_of, of_labels
+from drbm_gp.engine import plans
 from drbm_gp.engine.job import Plan
-from drbm_gp.engine.plans import within
-from drbm_gp.engine.rows import Rows, thin
-from drbm_gp.estimators._base import Estimator, is_fitted, thawed
-from drbm_gp.estimators._data.inputs import check_support, warn_of_ignored_columns
-from drbm_gp.estimators._data.rules import Rules
-from drbm_gp.estimators._decisions import Labelled
-from drbm_gp.estimators._fitted import hyperparameters
-from drbm_gp.estimators._posterior import FittedGP, computing_in
-from drbm_gp.estimators._settings import random_key, random_rng
-from drbm_gp.estimators.dbn import DBN
-from drbm_gp.estimators.rbm_classifier import RBMClassifier
-from drbm_gp.graph.spectrum import MOST_NODES
-from drbm_gp.semi_supervised.fitting import fitting_with_unlabelled
-from drbm_gp.semi_supervised.lesson import FOLDS, Verdict, too_few
-from drbm_gp.semi_supervised.student import usual_steps
+from drbm_gp.estimators import _ranges, _reading
+from drbm_gp.estimators._base import Estimator
+from drbm_gp.estimators._hyperparameters import AnyHyperparameters, Hyperparameters, hyperparameters
+from drbm_gp.estimators._labelled import Labelled
+from drbm_gp.estimators._run import Run, is_trained, unfrozen
 
+# OpenBLAS's idle threads spin on XLA's cores, and on matrices up to this size cost more than they gain.
 _LARGEST_ON_ONE_THREAD = 3000
 
 
-class BaseGP(FittedGP, Estimator, GPArguments):
-    """A Gaussian process on raw inputs or on the features of a network."""
+class Outcome(NamedTuple):
+    """What a fit gives an estimator: the model, the labels that it used, their held-out moments, and its attributes."""
+
+    fitted: Fitted
+    labels: Labels
+    held_out: gp.Moments
+    attributes: dict[str, Any]
+
+
+class GPEstimator(Estimator):
+    """A regressor or a classifier says what its targets are, and a subclass of that which `_procedure` fits them."""
 
     # With scikit-learn's metadata routing on, a search hands these to `fit` unasked.
     __metadata_request__fit: ClassVar = {"groups": True, "X_unlabeled": True}
+    # (run, data, labels, likelihood, the outcome for the first of several targets or None) → a plan of an `Outcome`.
+    _procedure: ClassVar[Callable[..., Plan[Outcome]]]
+    network: Any = None
+    n_inducing: Any = None
     _is_clone = False
-    _PAPER: ClassVar = {k: v for k, v in deep_kernel.PAPER._asdict().items() if k != "fine_tune_rate"} | {
-        "semi_supervised": False
-    }
+    fitted_: Any
+    labelled_: Labelled | None
 
-    def _likelihood(self) -> gp.Likelihood:
+    # What a regressor or a classifier defines.
+
+    def _learn_targets(self, data: Data) -> list[gp.Likelihood]:
+        """Takes note of the targets' names or classes. Gives one likelihood, or one for each separate target."""
         raise NotImplementedError
 
-    def _kernel(self) -> gp.Kernel:
-        return gp.kernels.named(self.kernel) if isinstance(self.kernel, str) else self.kernel
+    def _laid_out(self, data: Data, sets: int) -> list[np.ndarray]:
+        """The targets for each of so many likelihoods, with NaN in a row that one of them lacks."""
+        raise NotImplementedError
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        self._kernel()
-        if isinstance(self.network, FrozenEstimator):
-            if not (isinstance(inner := self.network.estimator, DBN | RBMClassifier) and is_fitted(inner)):
-                raise ValueError(f"a frozen network must be a fitted DBN or RBMClassifier, not {inner!r}")
-        elif self.network is not None:
-            self.network._check_settings()
+    def _making_room(self, new: Data) -> Self:
+        """A copy that can take these targets: with any new class, or with a known noise for each label."""
+        raise NotImplementedError
 
-    def _plan_gp(
-        self,
-        X: Any,
-        rules: Rules,
-        y: np.ndarray,
-        likelihood: gp.Likelihood,
-        classes: Any = None,
-        X_unlabeled: Any = None,
-        groups: Any = None,
-    ) -> Plan[Outcome]:
-        """Fits targets as the likelihood takes them; `classes` holds the class indices, if it is classification."""
-        recipe, network, dtype = self._recipe(), thawed(self.network), self._dtype
-        several = isinstance(likelihood, gp.multitarget.Correlated)
-        flat = y.ravel() if several else y if classes is not None else plain(likelihood, y)
-        check_gp_fits(flat.astype(dtype), recipe.n_inducing)
-        kernel, pretrained = self._kernel(), is_fitted(network)
-        recipe.fine_tune = recipe.fine_tune and not graphs_in(kernel)
-        if isinstance(network, RBMClassifier) and not recipe.fine_tune:
-            recipe.validation_fraction = 0.0  # Its features have seen the labels, so that none can calibrate.
-        if groups is not None and len(set(np.ravel(groups))) == 1 and (network is None or not recipe.fine_tune):
-            groups = None
-        rng, targets = random_rng(self.random_state), np.nan_to_num(y, nan=np.inf) if classes is None else classes
-        repeats = rules.repeats(X)
-        labels = arrange(rng, targets, classes is not None, recipe.validation_fraction, groups, repeats)
-        if network is None:
-            scaling, kind = self._survey(rules, "plain" if recipe.standardize else "raw", X, X_unlabeled)
-            stack, x = None, scaling.rows(X, dtype=dtype)
-        else:
-            if isinstance(network, RBMClassifier) and not is_fitted(network):
-                # Labels that the network has learnt cannot judge fine-tuning, so one fold is kept from it.
-                labels = labels._replace(folds=labels.folds[:1])
-            network = yield from self._plan_network(network, rules, X, classes, X_unlabeled, labels)
-            stack, scaling, x = network._stack(), network.scaling_, network.scaling_.rows(X)
-            kind = network.kind_of_data_ if self.kind_of_data == "auto" else self.kind_of_data
-            kind = kind or rules.survey(Rows((X,), dtype=np.float64), scaling.visible, "auto")[1]
-        recipe.kind_of_data = kind
-        if network is not None and recipe.fine_tune:
-            usual = {
-                f"fine_tune_{k}": v
-                for k, v in rules.tuning_perturbation(kind, x, plain(likelihood, y))._asdict().items()
-            }
-            if classes is not None:
-                usual["fine_tune_gibbs_steps"] = 3 * (isinstance(network, DBN) and kind in ("images", "words"))
-            self._settle(recipe, usual | {"fine_tune_steps": deep_kernel.Recipe().steps(len(labels.rows))})
+    def _table(self, y: np.ndarray, moments: gp.Moments) -> pd.DataFrame:
+        """Targets beside what `deep_kernel.predict` gave for their rows."""
+        raise NotImplementedError
 
-        everything, verdict = scaling.rows(X, X_unlabeled, dtype=x.dtype), None
-        if learns_graph := any(part.eigenmap is None for part in graphs_in(kernel)):
-            kernel = with_eigenmap(kernel, _eigenmap(stack, everything, kind))
-        model, key = deep_kernel.DeepKernel(stack, kernel, likelihood), random_key(self.random_state)
-        choices = deep_kernel.Recipe(**{name: recipe[name] for name in deep_kernel.Recipe._fields if name in recipe})
-        if teach := rules.teaches and stack and recipe.fine_tune and recipe.semi_supervised and X_unlabeled is not None:
-            unjudged = None if labels.folds else Verdict(False, "no labels are held out to judge what they add")
-            if classes is None and type(likelihood) is not gp.likelihoods.Gaussian:
-                unjudged = Verdict(False, "a student learns one target, from labels of equal quality")
-            verdict = too_few(len(y), X_unlabeled.shape[0]) or unjudged
-        if teach and verdict is None:
-            self._settle(recipe, {"semi_supervised_steps": usual_steps(len(everything))})
-            own = (None if a is None else np.asarray(a)[labels.rows] for a in (groups, repeats))
-            fold = 1 + partition(rng, (0 * y if classes is None else classes)[labels.rows], FOLDS, *own)
-            given = choices, labels, fold, kind, recipe.semi_supervised_steps, self.verbose
-            plan: Any = fitting_with_unlabelled(key, model, everything, y, *given)
-            outcome, verdict = yield from within(lambda: computing_in(dtype), plan)
-            self._say(verdict.reason)
-        else:
-            plan = fitting(key, model, x, y, choices, labels, self.verbose)
-            outcome = yield from within(lambda: computing_in(dtype), plan)
-        fitted, report, *_ = outcome
-        if network is None and not learns_graph:
-            self._warn_unused(X_unlabeled, "only set the scaling: give a network, or kernel='graph+gaussian'")
-        elif pretrained and not learns_graph and not (verdict and verdict.used):
-            why = verdict.reason if verdict else "the network is fitted, and semi-supervised fine-tuning is off"
-            self._warn_unused(X_unlabeled, f"are not used: {why}")
-        if not report.converged:
-            warnings.warn("expectation propagation did not converge", ConvergenceWarning, stacklevel=2)
+    # Fitting.
 
-        self.network_, self.scaling_, self.kind_of_data_, self.recipe_ = network, scaling, kind, recipe
-        parts = fitted.model.network if isinstance(fitted.model.network, Then) else Then(fitted.model.network, None)
-        self.stack_, self.head_ = parts.network or rbm.Stack(()), parts.head
-        self.hyperparameters_, self.semi_supervised_ = hyperparameters(fitted.model, dtype), verdict
-        self.features_, self.posterior_, self.calibration_ = fitted.basis, fitted.posterior, fitted.calibration
-        self.log_evidence_, self.jitter_, self.n_iter_ = report.log_evidence, report.jitter, report.evaluations
-        self.residuals_, self.likelihood_ = outcome.residuals, fitted.model.likelihood
-        self.labelled_ = Labelled.of(x, y, labels.rows, outcome.y, outcome.features)
-        self.n_steps_, self.held_out_loss_ = report.steps, report.held_out_loss
-        return outcome
+    def _read(self, rules: Rules, X: Any, y: Any, X_unlabeled: Any, **more: Any) -> Data:
+        network = unfrozen(self.network)
+        if not is_trained(network):
+            return _reading.read(self, rules, X, y, X_unlabeled, **more)
+        X, X_unlabeled = (_reading.with_left_out_columns(network, table) for table in (as_table(X), X_unlabeled))
+        _check_same_columns(network, X)
+        return _reading.read(self, rules, X, y, X_unlabeled, network.columns_, **more)
 
-    def _plan_network(
-        self, network: Any, rules: Rules, X: Any, classes: np.ndarray | None, unlabeled: Any, labels: Labels
-    ) -> Plan[DBN | RBMClassifier]:
-        if is_fitted(network):
-            _check_same_columns(self, network)
-            check_support(self, network.scaling_, X)
-            warn_of_ignored_columns(self, network.scaling_, X)
-            return network
-        if network.checkpoint_dir not in (None, self.checkpoint_dir):
-            warnings.warn("the network's checkpoint_dir has no effect: give it to the GP", stacklevel=2)
-        inherited = {
-            name: getattr(self, name) for name in ("kind_of_data", "recipe") if getattr(network, name) == "auto"
-        }
-        if isinstance(network, RBMClassifier) and not self.semi_supervised:
-            inherited["semi_supervised"] = False
-        network = clone(network).set_params(verbose=network.verbose or self.verbose, **inherited)._adopt_columns(self)
-        vars(network).pop("_original", None)
-        if isinstance(network, DBN):
-            yield from network._plan(X, rules, X_unlabeled=unlabeled)
-        elif classes is None:
-            raise ValueError("an RBMClassifier needs classes: fit it before using it as a regressor's network")
-        else:
-            seen = np.delete(labels.rows, labels.folds[0] if labels.folds else [])
-            yield from network._plan(X[seen], rules, self.classes_[classes[seen]], X_unlabeled=unlabeled)
-        return network
+    def _plan(self, data: Data, rules: Rules) -> Plan[None]:
+        likelihoods = self._learn_targets(data)
+        outcomes: list[Outcome] = []
+        places = np.full((len(data.y), len(likelihoods)), -1)
+        for part, y in enumerate(self._laid_out(data, len(likelihoods))):
+            known = _has_label(likelihoods[part], y)
+            own = data.labelled_where(known)
+            labels = rules.labels(own.features, y[known], own.groups)
+            first = outcomes[0] if outcomes else None
+            outcome = yield from type(self)._procedure(Run(self, rules, part), own, labels, likelihoods[part], first)
+            places[known, part] = outcome.labels.place
+            outcomes.append(outcome)
 
-    @property
-    def _dtype(self) -> type:
-        automatic = "float32" if jax.default_backend() == "tpu" else "float64"
-        return np.dtype(automatic if self.precision == "auto" else self.precision).type
+        self.__dict__.update(_merged([outcome.attributes for outcome in outcomes], data.target_names))
+        self._keep([outcome.fitted.with_more_noise(outcome.labels.scatter) for outcome in outcomes])
+        can_refit = self.kind_of_data_ in ("table", "signals") and not _has_fixed_inputs(self.network)
+        self.labelled_ = Labelled.of(data, self.scaling_, places, keep_rows=can_refit)
+        held_out = self._as_given([of_labels(part, o.held_out) for part, o in zip(self._parts, outcomes, strict=True)])
+        self.held_out_ = self._table(data.y, held_out).set_axis(data.index.tolist())
 
     def _threads(self, rows: int) -> contextlib.AbstractContextManager:
-        """OpenBLAS's idle threads spin on XLA's cores, and on small matrices cost more than they gain."""
         small = min(rows, self.n_inducing or rows) <= _LARGEST_ON_ONE_THREAD
         return threadpoolctl.threadpool_limits(1 if small else None, "blas")
+
+    # After the fit.
+
+    def suggest(self, pool: Any, n: int = 10, goal: Goal = "learn") -> Int[np.ndarray, " n"]:
+        """The positions of the n rows of the pool to label next, the best first.
+
+        "learn" picks those that say most about the rest of the pool. "maximize" and "minimize" seek extreme targets;
+        of two classes, the second is the higher. No row equals a labelled one, or another in the batch.
+        """
+        if goal not in GOALS or not isinstance(n, numbers.Integral) or n < 1:
+            raise ValueError(f"n must be at least 1 and goal one of {', '.join(GOALS)}, not {n!r} and {goal!r}")
+        rows = self._rows(pool)
+        allowed = self._labelled.are_new(self.scaling_, rows)
+        if allowed.sum() < n:
+            warnings.warn(f"only {allowed.sum()} different rows of the pool have no label yet", stacklevel=2)
+        if not allowed.any():
+            return np.empty(0, int)
+        return deep_kernel.suggest(self.fitted_, rows, min(n, int(allowed.sum())), goal, allowed)
+
+    def _update(self, X: Any, y: Any, **more: Any) -> Self:
+        """Nothing changes unless it succeeds. Rows without a target are passed over."""
+        table = as_table(X)
+        reader = copy.copy(self)
+        if self._labelled.data is not None:
+            reader.columns_ = self.columns_.widened(table)
+        rows = reader.encode(table)
+        y, names = _reading.read_targets(self, y, rows.shape[0])
+        y = targets.in_order(y, names, self._target_names)
+        known = targets.has_target(y, getattr(self, "classes_", None))
+        index = _reading.row_names(table, start=len(self._labelled.places))
+        new = Data(
+            reader.columns_, rows, np.asarray(y), None, self._target_names, index, **_reading.per_row(rows, **more)
+        )
+        if known.any():
+            new = new.select(np.flatnonzero(known))
+            self.__dict__.update(vars(reader._refitted(new) if self._cannot_express(new) else self._conditioned(new)))
+        return self
+
+    def _cannot_express(self, new: Data) -> bool:
+        """Whether these rows have a category, or vary in a column, that the kernel knows nothing of."""
+        if self._labelled.data is None:
+            return False
+        return new.columns != self.columns_ or bool(_ranges.changed_constants(self, self.scaling_, new.X))
+
+    def _refitted(self, new: Data) -> Self:
+        data = self._labelled.data_with(new)
+        with self._threads(len(data.y)):
+            plans.run(self._plan(data, Rules()))
+        return self
+
+    def _conditioned(self, new: Data) -> Self:
+        self._check(new.X)
+        model = self._making_room(new)
+        before = model._table(new.y, deep_kernel.predict(model.fitted_, new.X)).set_axis(new.index.tolist())
+        parts = list(model._parts)
+        places = np.full((len(new.y), len(parts)), -1)
+        for part, y in enumerate(model._laid_out(new, len(parts))):
+            known = np.flatnonzero(_has_label(parts[part].likelihood, y))
+            if len(known):
+                own = new.select(known)
+                labels = Rules().labels(own.features, y[known], own.groups)
+                places[known, part] = len(labels_of(parts[part])) + labels.place
+                parts[part] = deep_kernel.update(parts[part], labels.rows(own.X), labels.y)
+        model._keep(parts)
+        model.labelled_ = self._labelled.plus(new, self.scaling_, places)
+        model.held_out_ = pd.concat([self.held_out_, before])[before.columns]
+        return model
+
+    def _left_out(self) -> gp.Moments:
+        """`deep_kernel.left_out`, for the rows as they were given."""
+        groups = self._labelled.groups_of
+        return self._as_given([deep_kernel.left_out(fitted, groups(part)) for part, fitted in enumerate(self._parts)])
+
+    def _as_given(self, each: list[gp.Moments]) -> gp.Moments:
+        """The moments of each part's labels, for the rows as they were given."""
+        given = [[self._labelled.as_given(values, part) for values in moments] for part, moments in enumerate(each)]
+        return gp.Moments._make(given[0] if len(given) == 1 else np.stack(given, axis=-1))
+
+    def _rows(self, X: Any) -> Any:
+        rows = self.encode(X)
+        self._check(rows)
+        return rows
+
+    def _check(self, rows: Any) -> None:
+        for_units = hasattr(getattr(self, "network_", None), "_stack")
+        _ranges.check_rows(self, self.scaling_, rows, for_units, needs_all=True)
+
+    def _keep(self, parts: list[Fitted]) -> None:
+        self.fitted_ = parts[0] if len(parts) == 1 else Separate(tuple(parts))
+
+    @property
+    def _parts(self) -> tuple[Fitted, ...]:
+        return self.fitted_.parts if isinstance(self.fitted_, Separate) else (self.fitted_,)
+
+    @property
+    def _target_names(self) -> list[Any] | None:
+        raise NotImplementedError
+
+    @property
+    def _labelled(self) -> Labelled:
+        check_is_fitted(self)
+        labels_of(self._parts[0])
+        assert self.labelled_ is not None
+        return self.labelled_
+
+    # The parts of `fitted_`, under the names of the manual. Those of one GP raise an AttributeError for a mixture.
+
+    @property
+    def scaling_(self) -> Scaling:
+        assert self._parts[0].scaling is not None
+        return self._parts[0].scaling
+
+    @property
+    def calibration_(self) -> deep_kernel.Calibration:
+        return self.fitted_.calibration
+
+    @property
+    def y_mean_(self) -> Any:
+        return self.fitted_.y_mean
+
+    @property
+    def y_scale_(self) -> Any:
+        return self.fitted_.y_scale
+
+    @property
+    def residuals_(self) -> np.ndarray | None:
+        return self.fitted_.residuals
+
+    @property
+    def likelihood_(self) -> gp.Likelihood:
+        return self.fitted_.likelihood
+
+    @property
+    def stack_(self) -> Any:
+        network = self.fitted_.model.network
+        network = network.network if isinstance(network, Then) else network
+        return network.module if isinstance(network, Wrapped) else rbm.Stack(()) if network is None else network
+
+    @property
+    def head_(self) -> Any:
+        network = self.fitted_.model.network
+        return network.head if isinstance(network, Then) else None
+
+    @property
+    def hyperparameters_(self) -> Hyperparameters | AnyHyperparameters:
+        return hyperparameters(self.fitted_.model, self.fitted_.precision)
+
+    @property
+    def features_(self) -> np.ndarray:
+        return self.fitted_.basis
+
+    @property
+    def posterior_(self) -> gp.Posterior:
+        return self.fitted_.posterior
+
+    @property
+    def log_evidence_(self) -> float:
+        return sum(fitted.member.log_evidence for fitted in self._parts)
+
+    @property
+    def jitter_(self) -> float:
+        return max(fitted.member.jitter for fitted in self._parts)
+
+    # scikit-learn's searches, and a network that is already trained.
 
     def set_params(self, **params: Any) -> Self:
         """Sets arguments. Changing those of a fitted network replaces it with an unfitted copy.
@@ -193,10 +281,10 @@ class BaseGP(FittedGP, Estimator, GPArguments):
         A search clones both the GP and the values of its grid. So a cloned GP that is given the clone of a fitted
         network takes the fitted one.
         """
-        network: Any = params.get("network", self.network)
+        network = params.get("network", self.network)
         original = getattr(params.get("network"), "_original", None)
         if any(name.startswith("network__") for name in params):
-            params["network"] = clone(thawed(network)) if is_fitted(thawed(network)) else network
+            params["network"] = clone(unfrozen(network)) if is_trained(unfrozen(network)) else network
         elif self._is_clone and original and repr(original.get_params()) == repr(network.get_params()):
             params["network"] = original
         return super().set_params(**params)
@@ -205,23 +293,41 @@ class BaseGP(FittedGP, Estimator, GPArguments):
         """An unfitted copy that keeps a pretrained network, so that cross-validation does not discard it."""
         twin = super().__sklearn_clone__()
         twin._is_clone = True
-        if is_fitted(self.network):
+        if is_trained(self.network):
             twin.network = copy.copy(self.network)
         return twin
 
 
-def _eigenmap(stack: rbm.Stack | None, x: Rows, kind: str) -> gp.graphs.Eigenmap:
-    if stack is None:
-        return graph.eigenmap(x, kind)
-    return graph.eigenmap(embed(stack, x.select(thin(np.arange(len(x)), MOST_NODES)), np.float32))
+def _merged(each: list[dict[str, Any]], names: list[Any] | None) -> dict[str, Any]:
+    """The attributes of separate targets: what they share, one table, their mean importances, and else one each."""
+    if len(each) == 1:
+        return each[0]
+    merged = {}
+    for name, first in each[0].items():
+        values = [attributes[name] for attributes in each]
+        if name in ("network_", "kind_of_data_", "recipe_"):
+            merged[name] = first
+        elif name == "candidates_":
+            merged[name] = pd.concat(values, keys=names, names=["target"]).reset_index("target").reset_index(drop=True)
+        elif name == "feature_importances_":
+            merged[name] = np.mean(values, axis=0)
+        else:
+            merged[name] = np.array(values) if isinstance(first, numbers.Real) else values
+    return merged
 
 
-def _check_same_columns(estimator: BaseGP, network: DBN | RBMClassifier) -> None:
-    if network.n_features_in_ != estimator.n_features_in_:
-        raise ValueError(
-            f"the network was fitted on {network.n_features_in_} columns, but X has {estimator.n_features_in_}"
-        )
-    names = (getattr(model, "feature_names_in_", []) for model in (network, estimator))
-    for theirs, ours in zip(*names, strict=False):
+def _has_label(likelihood: gp.Likelihood, y: np.ndarray) -> Bool[np.ndarray, " rows"]:
+    return targets.has_target(likelihood.values(y))
+
+
+def _has_fixed_inputs(network: Any) -> bool:
+    return is_trained(unfrozen(network)) or callable(network)
+
+
+def _check_same_columns(network: Any, table: Any) -> None:
+    if table.ndim == 2 and network.n_features_in_ != table.shape[1]:
+        raise ValueError(f"the network was fitted on {network.n_features_in_} columns, but X has {table.shape[1]}")
+    names = [name for name in getattr(table, "columns", ()) if isinstance(name, str)]
+    for theirs, ours in zip(getattr(network, "feature_names_in_", ()), names, strict=False):
         if theirs != ours:
             raise ValueError(f"the network was fitted with column {theirs!r} where X has {ours!r}")

@@ -1,34 +1,34 @@
 """From an `RBMClassifier`'s arguments and data to its training job."""
 
-import dataclasses
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
-from sklearn.utils import Bunch
 
 from drbm_gp import classrbm
-from drbm_gp.deep_kernel.splitting import partition, split
+from drbm_gp.data.dataset import Data
+from drbm_gp.data.folds import split
+from drbm_gp.data.kinds import Kind
+from drbm_gp.data.labels import join, number_groups
+from drbm_gp.data.rules import Rules
+from drbm_gp.data.scaling import Scaling
 from drbm_gp.engine.batches import batch_rows, steps_per_epoch
 from drbm_gp.engine.compiling import initialiser
-from drbm_gp.engine.job import Execution, Job, Plan, Progress, Result
+from drbm_gp.engine.job import Execution, Job, Progress
 from drbm_gp.engine.optimizers import OPTIMIZERS
 from drbm_gp.engine.rows import Rows, thin
-from drbm_gp.estimators._data.kinds import Kind
-from drbm_gp.estimators._data.rules import Rules
-from drbm_gp.estimators._data.scaling import Scaling
+from drbm_gp.estimators._recipe import Recipe
 from drbm_gp.estimators._settings import enough_epochs, random_key, random_rng
-from drbm_gp.semi_supervised.classification import taught
-from drbm_gp.semi_supervised.lesson import FOLDS, Verdict, prepare, too_few
 from drbm_gp.training.classification import Chains, ClassifierObjective, ValidationError, sparse
 from drbm_gp.training.column_sampling import ColumnSampling, transposed
 
+# Fewer labels say nothing of the best epoch, and more would not stay on the device.
 _FEWEST_TO_VALIDATE, _VALIDATION_BYTES = 10, 2**28
 
 
-class Data(NamedTuple):
+class Scaled(NamedTuple):
     """Scaled rows with their encoded labels, any unlabelled rows, and any validation pair."""
 
     scaling: Scaling
@@ -42,22 +42,29 @@ class Data(NamedTuple):
         return (self.labelled,) if self.unlabelled is None else (self.labelled, self.unlabelled)
 
 
-def hold_out(recipe: Bunch, rules: Rules, data: Data) -> Data:
-    """The data with `validation_fraction` of its labels moved to validation, if it has none and can spare them."""
-    x, y = data.labelled
+def hold_out(recipe: Recipe, rules: Rules, scaled: Scaled, data: Data) -> Scaled:
+    """Moves `validation_fraction` of the labels to validation, if there is none and they can be spared."""
+    x, y = scaled.labelled
     n_held = min(int(recipe.validation_fraction * len(y)), _VALIDATION_BYTES // (4 * x.shape[1]))
-    if data.validation or n_held < _FEWEST_TO_VALIDATE:
-        return data
+    if scaled.validation or n_held < _FEWEST_TO_VALIDATE:
+        return scaled
+    together = rules.held_together(data.features, y, n_held)
+    if data.groups is not None:
+        together = join(number_groups(data.groups, len(y)), together)
     strata = y if y.ndim == 1 else np.zeros(len(y))
-    held, kept = split(random_rng(recipe.random_state), strata, n_held, rules.held_together(x.parts[0], n_held))
-    return data._replace(labelled=(x.select(kept), y[kept]), validation=(x.select(held), y[held]))
+    held, kept = split(random_rng(recipe.random_state), strata, n_held, together)
+    if not len(kept):  # There is one group.
+        return scaled
+    return scaled._replace(labelled=(x.select(kept), y[kept]), validation=(x.select(held), y[held]))
 
 
-def make_job(recipe: Bunch, data: Data, n_outputs: int, exact: bool | None, row_size: int, verbose: bool) -> Job:
+def make_job(recipe: Recipe, data: Scaled, n_outputs: int, exact: bool | None, row_size: int, verbose: bool) -> Job:
     """The job. `exact` is None for classes, and otherwise says how several labels are inferred."""
     init_key, train_key = jax.random.split(random_key(recipe.random_state))
-    sources, steps = data.sources, steps_per_epoch(data.sources, recipe.batch_size)
-    inputs, units, sampling = data.unlabelled or data.labelled[0], data.scaling.units, bool(recipe.sampled_columns)
+    sources, units = data.sources, data.scaling.units
+    steps = steps_per_epoch(sources, recipe.batch_size)
+    inputs = data.unlabelled or data.labelled[0]
+    sampling = bool(recipe.sampled_columns)
     if sampling and data.scaling.visible not in ("bernoulli", "poisson"):
         raise ValueError("sampled_columns is for sparse binary data or counts, not for Gaussian or categorical units")
     sample = inputs.sparse(thin(np.arange(len(inputs)), 10_000)) if sampling else inputs.spread(10_000)
@@ -90,32 +97,7 @@ def make_job(recipe: Bunch, data: Data, n_outputs: int, exact: bool | None, row_
     )
 
 
-def as_a_student(recipe: Bunch, data: Data, job: Job, first: Result) -> Plan[tuple[Result, Verdict]]:
-    """Trains the job again on soft labels. That is kept unless it has more validation errors than chance explains."""
-    (x, y), unlabelled = data.labelled, cast(Rows, data.unlabelled)
-    if verdict := too_few(len(y), len(unlabelled)):
-        return first, verdict
-    rows = np.r_[np.arange(len(y)) if x.subset is None else x.subset, x.parts[0].shape[0] + np.arange(len(unlabelled))]
-    fold = 1 + partition(random_rng(recipe.random_state), y, FOLDS, None, None)
-    everything = dataclasses.replace(x, parts=x.parts + unlabelled.parts, subset=rows)
-    lesson = prepare(everything, np.eye(len(job.params.d))[y], fold, data.kind)
-    if not lesson.teacher.sound:
-        return first, lesson.verdict
-    second = yield taught(job, lesson)
-    verdict = lesson.verdict._replace(used=True, reason="the evidence shows that neighbouring rows share their classes")
-    if second.diverged:
-        return first, verdict._replace(used=False, reason="the student of the graph diverged")
-    if data.validation:
-        before, after = (result.validation[result.epoch] for result in (first, second))
-        verdict = verdict._replace(supervised_loss=before, student_loss=after)
-        if after - before > math.sqrt(after / len(data.validation[1])):
-            return first, verdict._replace(
-                used=False, reason="validation labels were predicted better without the graph"
-            )
-    return second, verdict
-
-
-def _objective(recipe: Bunch, data: Data, exact: bool | None) -> ClassifierObjective:
+def _objective(recipe: Recipe, data: Scaled, exact: bool | None) -> ClassifierObjective:
     if recipe.self_training and exact is not None:
         raise ValueError("self_training needs one class for each row, not several labels")
     return ClassifierObjective(
@@ -134,7 +116,7 @@ def _objective(recipe: Bunch, data: Data, exact: bool | None) -> ClassifierObjec
     )
 
 
-def usual_choices(recipe: Bunch, rules: Rules, data: Data) -> dict[str, Any]:
+def usual_choices(recipe: Recipe, rules: Rules, data: Scaled) -> dict[str, Any]:
     """What the arguments whose default is None come to on this data."""
     (x, y), words = data.labelled, data.kind == "words"
     steps = steps_per_epoch(data.sources, recipe.batch_size)

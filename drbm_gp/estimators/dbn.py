@@ -1,129 +1,172 @@
 """The deep belief net as a scikit-learn transformer."""
 
+import numbers
 import warnings
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
+import pandas as pd
 from jaxtyping import Float
+from scipy.special import expit
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Bunch, Tags
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import rbm
 from drbm_gp._arguments.networks import DBNArguments
+from drbm_gp.data.dataset import Data
+from drbm_gp.data.rules import Rules
+from drbm_gp.data.survey import with_gaps_filled
+from drbm_gp.data.tables import as_table
 from drbm_gp.engine.batches import steps_per_epoch
 from drbm_gp.engine.job import Plan
-from drbm_gp.engine.optimizers import OPTIMIZERS
-from drbm_gp.engine.rows import Rows, call_on_rows, map_rows
+from drbm_gp.engine.rows import Rows, as_dense, call_on_rows, map_rows
 from drbm_gp.estimators._base import Network
-from drbm_gp.estimators._data.inputs import check_weights
-from drbm_gp.estimators._data.rules import Rules
-from drbm_gp.estimators._density import Density
-from drbm_gp.estimators._settings import (
-    enough_epochs,
-    per_layer,
-    random_key,
-)
-from drbm_gp.training.pretraining import Layer, data_mean, pretraining
+from drbm_gp.estimators._dbn_layers import layers_of, settled
+from drbm_gp.estimators._run import Run
+from drbm_gp.estimators._settings import random_key, random_rng
+from drbm_gp.training.annealing import LogLikelihood, log_likelihood
+from drbm_gp.training.contrastive import Filled
+from drbm_gp.training.density import imputed, log_densities
+from drbm_gp.training.pretraining import data_mean, pretraining
 
-# For each optimiser: the rate for binary visible units, the rate for the others, and the weight decay.
-_DEFAULTS = {"adam": (0.002, 0.002, 0.02), "momentum": (0.05, 0.002, 2e-4), "sgd": (0.1, 0.005, 2e-4)}
+# The rows that are probed for stuck units and for the variance, and the states of the top layer that are kept.
 _PROBED_ROWS, _CHAINS = 1000, 500
 
 
-class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density, Network, DBNArguments):
+class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArguments):
     __doc__ = DBNArguments.__doc__
 
-    _PAPER: ClassVar = {"optimizer": "momentum", "anneal": 0.0, "sparsity": 0.0}
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Pretrains on X: an array, a memory-mapped array, a sparse matrix or a DataFrame. y is ignored.
+        """Pretrains on X: an array, a memory-mapped array, a sparse matrix or a data frame. y is ignored.
 
         NaN marks a missing value. A row with a `sample_weight` of 2 counts as two.
         """
-        return self._fit(X, **({} if sample_weight is None else {"sample_weight": sample_weight}))
+        return self._fit(X, sample_weight=sample_weight)
 
-    def _plan(
-        self, X: Any, rules: Rules, X_unlabeled: Any = None, sample_weight: Any = None, **data: Any
-    ) -> Plan[None]:
-        weights = None if sample_weight is None else check_weights(sample_weight, X.shape[0])
-        if weights is not None and not weights.all():
-            X, weights = X[weights > 0], weights[weights > 0]
-        scaling, kind = self._survey(rules, self.visible, X, X_unlabeled)
-        rows, recipe, key = scaling.rows(X, X_unlabeled), self._recipe(), random_key(self.random_state)
-        recipe.kind_of_data = kind
-        layers = self._layers(recipe, rules, scaling.visible, steps_per_epoch([rows], self.batch_size))
-        units = scaling.units
+    def _plan(self, data: Data, rules: Rules, fill_gaps: bool = False) -> Plan[None]:
+        """A DBN samples its gaps, unless it is to lie under a GP, which needs to `fill_gaps` the same way each time."""
+        run = Run(self, rules)
+        data, weights = _weighted(data)
+        scaling, kind = run.survey(data, self.visible, self.kind_of_data)
+        if fill_gaps and scaling.rows(*data.parts).has_gaps():
+            scaling = with_gaps_filled(scaling, data.parts)
+        rows, units = scaling.rows(*data.parts), scaling.units
+        steps = steps_per_epoch([rows], self.batch_size)
+        recipe = settled(run, run.recipe() | {"kind_of_data": kind}, scaling.visible, steps)
         if recipe.learn_variance and scaling.visible == "gaussian":
-            units = rbm.Gaussian(np.ones(rows.shape[1], np.float32))  # type: ignore[arg-type]
-        stack, results = yield from pretraining(
-            key,
-            rows,
-            layers,
-            units,
-            batch_size=self.batch_size,
-            weights=weights,
-            data_parallel=self.data_parallel,
-            verbose=self.verbose,
-        )
-        self.scaling_, self.kind_of_data_, self.stack_, self.recipe_ = scaling, kind, stack, recipe
-        self.history_, self.data_mean_ = [np.array(result.metrics) for result in results], data_mean(rows, weights)
-        rng, some = np.random.default_rng(np.asarray(jax.random.key_data(key))), rows.spread_index(_PROBED_ROWS)
-        top = _top_features(stack, self._filled(rows.select(some)))
-        chosen = rng.choice(len(top), _CHAINS, p=None if weights is None else weights[some] / weights[some].sum())
-        self.chains_ = np.packbits(rng.random((_CHAINS, top.shape[1])) < top[chosen], axis=1)
+            sigma: Any = np.ones(rows.shape[1], np.float32)
+            units = rbm.Gaussian(sigma)
+        key = random_key(self.random_state)
+        options: Any = {"batch_size": self.batch_size, "data_parallel": self.data_parallel, "verbose": self.verbose}
+        stack, results = yield from pretraining(key, rows, layers_of(recipe, steps), units, weights=weights, **options)
 
-    def _layers(self, recipe: Bunch, rules: Rules, visible: str, steps: int) -> list[Layer]:
-        recipe.persistent = recipe.persistent or recipe.temperatures > 1
-        self._settle(recipe, {"centred": recipe.persistent and rules.centres, "learn_variance": visible == "mixed"})
-        if recipe.mean_field and (recipe.learn_variance or recipe.temperatures > 1):
-            raise ValueError("mean_field goes with neither learn_variance nor temperatures, which need samples")
-        n, (binary_rate, other_rate, decay) = len(recipe.hidden_sizes), _DEFAULTS[recipe.optimizer]
-        penalties, factors = np.transpose([rules.layer(size, recipe.optimizer) for size in recipe.hidden_sizes])
-        lowest = binary_rate if visible in ("bernoulli", "categorical") else other_rate
-        rates = factors * ([lowest] + [binary_rate] * (n - 1))
-        usual = {
-            "learning_rate": rates.round(6).tolist(),
-            "sparsity": (penalties * (visible != "poisson")).round(6).tolist(),
-            "epochs": enough_epochs(steps, 30),
-            "weight_decay": decay,
-            "mean_field": not (recipe.persistent or recipe.learn_variance or visible in ("categorical", "mixed")),
-        }
-        self._settle(recipe, usual)
-        names = "hidden_sizes", "learning_rate", "epochs", "sparsity"
-        return [
-            Layer(
-                size,
-                Partial(
-                    OPTIMIZERS[recipe.optimizer],
-                    *map(float, (rate, recipe.weight_decay, recipe.anneal, epochs * steps)),
-                ),
-                epochs,
-                recipe.cd_steps,
-                bool(recipe.mean_field),
-                float(sparsity),
-                float(recipe.sparsity_target),
-                recipe.persistent,
-                recipe.monitor == "pseudo_likelihood",
-                bool(recipe.centred),
-                recipe.temperatures,
-                bool(recipe.learn_variance),
-                recipe.bfloat16,
-            )
-            for size, rate, epochs, sparsity in zip(*(per_layer(recipe[name], n, name) for name in names), strict=True)
-        ]
+        self.stack_, self.scaling_ = stack, scaling
+        self.kind_of_data_, self.recipe_ = kind, recipe
+        self.history_ = [np.array(result.metrics) for result in results]
+        self.data_mean_ = data_mean(rows, weights)
+        probed = rows.spread_index(_PROBED_ROWS)
+        sample = self._filled(rows.select(probed))
+        self.data_variance_ = _total_variance(sample)
+        self.chains_ = _chains(key, _top_features(stack, sample), None if weights is None else weights[probed])
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows features"]:
         """The top layer's hidden probabilities. The model first fills any gaps."""
         return call_on_rows(self._stack(), self._filled(self._rows(X)))
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The share of the variance of the scaled X that survives a pass up the stack and down again."""
-        stack, rows = self._stack(), self._filled(self._rows(X))
-        error = map_rows(_squared_error, stack, rows).mean()
-        return float(1 - error / max(rows.spread(10_000).var(axis=0).sum(), 1e-12))
+        """1 less the squared error of a pass up the stack and down again, as a share of the variance in training."""
+        rows = self._filled(self._rows(X))
+        error = map_rows(_squared_error, self.stack_, rows).mean()
+        return float(1 - error / (self.data_variance_ or _total_variance(rows)))
+
+    def score_samples(self, X: Any) -> Float[np.ndarray, " rows"]:
+        """−F(x): log p(x) under the lowest RBM, up to a constant. For counts, that depends on the document's length.
+
+        A row with gaps gets its mean over draws of them, and one with a category that training did not have gets −∞.
+        """
+        rows = self._checked(X)
+        scores = log_densities(random_key(0), self.stack_, self._mean, self.scaling_.rows(rows)).astype(float)
+        if (coding := self.scaling_.coding) is not None and coding.by_family:
+            scores[coding.unseen(as_dense(rows)).any(axis=1)] = -np.inf
+        return scores
+
+    def impute(self, X: Any, steps: int = 200, *, random_state: int | None = 0) -> Any:
+        """X with each NaN replaced by its mean given the rest of its row, or by the most probable category.
+
+        The lowest RBM runs `steps` Gibbs steps with the known values clamped. A DataFrame stays one.
+        """
+        if steps < 1:
+            raise ValueError(f"steps must be at least 1, not {steps!r}")
+        rows = np.array(as_dense(self._checked(X)), float)
+        gaps = np.isnan(rows)
+        if (some := gaps.any(axis=1)).any():
+            found = imputed(random_key(random_state), self.stack_, self._mean, self.scaling_.rows(rows[some]), steps)
+            rows[some] = np.where(gaps[some], self.scaling_.invert(found), rows[some])
+        table = as_table(X)
+        return self.columns_.filled(table, rows, gaps) if isinstance(table, pd.DataFrame) else rows
+
+    def log_likelihood(
+        self, X: Any, *, chains: int = 100, steps: int = 10_000, random_state: int | None = 0
+    ) -> LogLikelihood:
+        """The mean log p(x) of the rows under the lowest RBM, in nats, with its error bars.
+
+        log Z is exact for at most 20 hidden units, and otherwise estimated by annealed importance sampling in both
+        directions. Neither is a bound: both flatter a model whose chains miss a mode, and signs of that draw a warning.
+        For Bernoulli units, a value between 0 and 1 is the probability with which its bit is drawn.
+        """
+        layer, rows = self._stack().layers[0], self._rows(X)
+        if rows.has_gaps() or np.isinf(self.score_samples(X)).any():
+            raise ValueError("the log-likelihood needs complete rows, with no NaN and no new category")
+        found = log_likelihood(random_key(random_state), layer, self.stack_.units, rows, chains, steps)
+        # The density of a real value is per unit of the raw input.
+        units, columns = self.scaling_.numbers
+        scale = self.scaling_.scale[units[np.array(self.scaling_.families)[columns] == "gaussian"]]
+        stretch = float(np.log(scale[np.isfinite(scale)]).sum())
+        return found._replace(forward=found.forward - stretch, reverse=found.reverse - stretch)
+
+    def sample(
+        self,
+        start: Any = 100,
+        steps: int = 1000,
+        *,
+        mean_field: bool = False,
+        length: int = 100,
+        random_state: int | None = 0,
+    ) -> Any:
+        """Draws from the deep belief net, in the units of the raw inputs: this many, or one for each row of `start`.
+
+        The top RBM runs `steps` Gibbs steps, from the row or from one of `chains_`. `mean_field` ends on E[x | h]
+        instead of a draw. `length` is the number of words, for counts without a `start`. A table with text comes
+        back as a DataFrame.
+        """
+        stack, key = self._stack(), random_key(random_state)
+        if isinstance(start, numbers.Integral):
+            if start < 1:
+                raise ValueError(f"the number of samples must be at least 1, not {start}")
+            h, rng = expit(stack.layers[-1].c)[None], random_rng(random_state)
+            h = h if self.chains_ is None else np.unpackbits(self.chains_, axis=1, count=h.shape[1])
+            h = np.resize(rng.permutation(h), (int(start), h.shape[1])).astype(np.float32)
+            states, like = jax.device_put((h, np.full(1, length, np.float32)))
+            drawn = rbm.sample_from(key, stack, states, like, k=steps, mean_field=mean_field)
+        else:
+            x = jax.device_put(self._filled(self._rows(start)).dense())
+            drawn = rbm.sample(key, stack, x, k=steps, mean_field=mean_field)
+        return self._as_inputs(drawn)
+
+    def _filled(self, rows: Rows) -> Rows:
+        """Scaled rows without gaps."""
+        if not rows.has_gaps():
+            return rows
+        return Rows((map_rows(Filled.complete, Filled(self.stack_, self._mean), rows),))
+
+    @property
+    def _mean(self) -> Any:
+        """A file from before `data_mean_` has the mean at h = p(h = 1) without input."""
+        if self.data_mean_ is not None:
+            return self.data_mean_
+        return np.asarray(rbm.visible_mean(params := self.stack_.layers[0], expit(params.c), self.stack_.units))
 
     def _stack(self) -> rbm.Stack:
         check_is_fitted(self)
@@ -136,8 +179,28 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density, Network, D
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
-        tags.input_tags.allow_nan = True
         return tags
+
+
+def _weighted(data: Data) -> tuple[Data, np.ndarray | None]:
+    """The data without the rows of no weight, and the weights of the others."""
+    if data.sample_weight is None:
+        return data, None
+    weights = data.sample_weight.astype(float)
+    if not (np.all(np.isfinite(weights) & (weights >= 0)) and weights.any()):
+        raise ValueError("sample_weight must be finite and not negative, and the weights must not all be zero")
+    return data if weights.all() else data.select(np.flatnonzero(weights)), weights[weights > 0]
+
+
+def _total_variance(rows: Rows) -> float:
+    return max(float(rows.spread(10_000).var(axis=0).sum()), 1e-12)
+
+
+def _chains(key: jax.Array, top: Float[np.ndarray, "rows features"], weights: np.ndarray | None) -> np.ndarray:
+    """States of the top layer, drawn for some of these rows, as packed bits."""
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    chosen = rng.choice(len(top), _CHAINS, p=None if weights is None else weights / weights.sum())
+    return np.packbits(rng.random((_CHAINS, top.shape[1])) < top[chosen], axis=1)
 
 
 def _squared_error(stack: rbm.Stack, x: jax.Array) -> jax.Array:

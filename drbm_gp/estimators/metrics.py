@@ -5,41 +5,74 @@ from typing import Any
 import numpy as np
 import scipy.stats
 import sklearn
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from sklearn.base import is_classifier, is_regressor
 
-from drbm_gp.deep_kernel.calibration import half_width
-from drbm_gp.estimators._data.targets import check_label_sets, check_targets, class_indices
+from drbm_gp.data import targets
+from drbm_gp.estimators._reading import read_numbers, read_targets
 
 __all__ = ["calibration_error", "classification", "evaluate", "multilabel", "regression"]
 
 Column = Float[np.ndarray, " rows"]
 
+# The half width of a normal 95% interval.
+_Z = scipy.stats.norm.ppf(0.975)
+
 
 def evaluate(model: Any, X: Any, y: Any) -> dict[str, float]:
     """The `regression`, `classification` or `multilabel` metrics of a fitted estimator; `rmse_NAME` for each target."""
     if is_regressor(model):
-        mean, std = model.predict(X, return_std=True)
-        y = check_targets(model, y, len(mean), names := getattr(model, "target_names_", None) or [])
-        if names:
-            each = {name: (j, ~np.isnan(y[:, j])) for j, name in enumerate(names) if not np.isnan(y[:, j]).all()}
-            scores = {name: regression(y[i, j], mean[i, j], std[i, j]) for name, (j, i) in each.items()}
-            return {f"{metric}_{name}": value for name in scores for metric, value in scores[name].items()}
-        reach = half_width(0.95, getattr(model, "residuals_", None)) * std
-        return regression(y, mean, std) | {"coverage": float(np.mean(np.abs(y - mean) <= reach))}
+        return _of_regressor(model, X, y)
+    if not is_classifier(model):
+        raise ValueError(f"a {type(model).__name__} predicts no target, so there is nothing to evaluate")
+    p = model.predict_proba(X)
+    y, known = _labels(model, y, len(p))
     if getattr(model, "multilabel_", False):
-        p = model.predict_proba(X)
-        return multilabel(check_label_sets(y, *p.shape), p)
-    if is_classifier(model):
-        return classification(class_indices(model.classes_, y), model.predict_proba(X))
-    raise ValueError(f"a {type(model).__name__} predicts no target, so there is nothing to evaluate")
+        return multilabel(y, p[known])
+    return classification(targets.class_indices(model.classes_, y), p[known])
+
+
+def accuracy(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """The share of the labelled rows that a classifier gets right. One with several labels needs all its known ones."""
+    predicted = model.predict(X)
+    y, known = _labels(model, y, len(predicted))
+    weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+    if not model.multilabel_:
+        return float(sklearn.metrics.accuracy_score(y, predicted[known], sample_weight=weights))
+    return float(np.average(~np.any(np.abs(predicted[known] - y) == 1, axis=1), weights=weights))
+
+
+def _labels(model: Any, y: Any, rows: int) -> tuple[np.ndarray, Bool[np.ndarray, " rows"]]:
+    """The labels that are known, and which rows have them."""
+    is_multilabel = getattr(model, "multilabel_", False)
+    y = targets.in_order(*read_targets(model, y, rows), model.classes_.tolist() if is_multilabel else None)
+    known = targets.has_target(y, model.classes_)
+    return (targets.as_label_sets if is_multilabel else targets.as_labels)(np.asarray(y)[known]), known
+
+
+def _of_regressor(model: Any, X: Any, y: Any) -> dict[str, float]:
+    mean, std = model.predict(X, return_std=True)
+    names = getattr(model, "target_names_", None)
+    y = read_numbers(model, y, len(mean), names)
+    # A student's intervals are not normal ones.
+    lower, upper = (
+        model._interval(mean, std, 0.95) if hasattr(model, "_interval") else (mean - _Z * std, mean + _Z * std)
+    )
+    scores: dict[str, float] = {}
+    for j, suffix in enumerate([f"_{name}" for name in names] if names else [""]):
+        truth, *predicted = (np.reshape(values, (len(y), -1))[:, j] for values in (y, mean, std, lower, upper))
+        if (known := ~np.isnan(truth)).any():
+            truth, (centre, spread, low, high) = truth[known], (values[known] for values in predicted)
+            own = regression(truth, centre, spread) | {"coverage": float(np.mean((low <= truth) & (truth <= high)))}
+            scores |= {metric + suffix: value for metric, value in own.items()}
+    return scores
 
 
 def regression(y: Column, mean: Column, std: Column) -> dict[str, float]:
     """The RMSE, the share of targets inside the 95% intervals, and the mean log predictive density."""
     return {
         "rmse": float(sklearn.metrics.root_mean_squared_error(y, mean)),
-        "coverage": float(np.mean(np.abs(y - mean) <= scipy.stats.norm.ppf(0.975) * std)),
+        "coverage": float(np.mean(np.abs(y - mean) <= _Z * std)),
         "log_density": float(np.mean(scipy.stats.norm.logpdf(y, mean, std))),
     }
 

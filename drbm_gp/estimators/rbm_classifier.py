@@ -1,6 +1,6 @@
 """The classification RBM as a scikit-learn estimator."""
 
-import dataclasses
+import warnings
 from typing import Any, ClassVar, Self
 
 import jax
@@ -9,23 +9,30 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, rbm
 from drbm_gp._arguments.networks import RBMClassifierArguments
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, static
+from drbm_gp.data import targets
+from drbm_gp.data.dataset import Data
+from drbm_gp.data.rules import Rules
+from drbm_gp.data.survey import with_gaps_filled
 from drbm_gp.deep_kernel.calibration import temperature
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows, map_rows
 from drbm_gp.estimators._base import Network
-from drbm_gp.estimators._data.rules import Rules
-from drbm_gp.estimators._data.targets import check_label_sets, class_indices, encode_classes, is_label_sets
-from drbm_gp.estimators._rbm_training import Data, as_a_student, hold_out, make_job, usual_choices
-from drbm_gp.estimators._settings import random_key
+from drbm_gp.estimators._rbm_training import Scaled, hold_out, make_job, usual_choices
+from drbm_gp.estimators._reading import read_targets
+from drbm_gp.estimators._run import Run
+from drbm_gp.estimators._settings import random_key, random_rng
+from drbm_gp.estimators.metrics import accuracy
+from drbm_gp.semi_supervised.classification import try_student
 from drbm_gp.training.column_sampling import transposed
 
+# Summing over the 2⁶ sets of this many labels costs what mean field's iterations do.
 _MOST_EXACT_LABELS = 6
 
 
@@ -34,82 +41,83 @@ class RBMClassifier(
 ):
     __doc__ = RBMClassifierArguments.__doc__
 
-    _PAPER: ClassVar = (
-        {"optimizer": "sgd", "batch_size": 1}
-        | dict.fromkeys(["mean_field", "calibrate", "semi_supervised"], False)
-        | dict.fromkeys(["anneal", "dropout", "adversarial", "averaging", "hidden_bias"], 0.0)
-    )
+    _needs_all_values = True
+    # With scikit-learn's metadata routing on, a search hands these to `fit` unasked.
+    __metadata_request__fit: ClassVar = {"groups": True, "X_unlabeled": True}
 
-    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None, groups: Any = None
+    ) -> Self:
         """Trains, and keeps the parameters of the epoch with the lowest validation error.
 
-        Labels may be of any type; −1 is a class like any other. Unlabelled rows go in `X_unlabeled`.
+        Labels may be of any type. A row whose y is NaN or None is unlabelled, like those of `X_unlabeled`. Without
+        `X_val`, the validation labels are whole `groups`, if those are given.
         """
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together")
-        return self._fit(X, y=y, X_unlabeled=X_unlabeled, X_val=X_val, y_val=y_val)
+        return self._fit(X, y, X_unlabeled, X_val=X_val, y_val=y_val, groups=groups)
 
-    def _plan(self, X: Any, rules: Rules, y: Any = None, **others: Any) -> Plan[None]:
-        recipe = self._recipe()
-        data = hold_out(recipe, rules, self._encode(rules, X, y, **others))
-        recipe.kind_of_data = data.kind
-        self._settle(recipe, usual_choices(recipe, rules, data))
-        job = make_job(recipe, data, len(self.classes_), self._exact, self._inference_size, self.verbose)
-        result, verdict = (yield job), None
+    def _plan(self, data: Data, rules: Rules) -> Plan[None]:
+        run = Run(self, rules)
+        recipe = run.recipe()
+        scaled = hold_out(recipe, rules, self._scaled(run, data), data)
+        recipe = run.settled(recipe | {"kind_of_data": scaled.kind}, usual_choices(recipe, rules, scaled))
+        job = make_job(recipe, scaled, len(self.classes_), self._exact, self._inference_size, self.verbose)
+        result = yield job
         if result.diverged:
             raise FloatingPointError(f"the RBM diverged in epoch {len(result.metrics) + 1}: lower learning_rate")
-        if (
-            data.unlabelled
-            and rules.teaches
-            and recipe.semi_supervised
-            and not (self.multilabel_ or self.sampled_columns)
-        ):
-            result, verdict = yield from as_a_student(recipe, data, job, result)
-            self._say(verdict.reason)
-        if not (recipe.beta or recipe.self_training or (verdict and verdict.used)):
-            self._warn_unused(data.unlabelled, "are not used, since beta is 0")
+
+        verdict = None
+        validation_y = np.empty(0) if scaled.validation is None else scaled.validation[1]
+        if scaled.unlabelled and recipe.semi_supervised and not (self.multilabel_ or recipe.sampled_columns):
+            rng = random_rng(recipe.random_state)
+            result, verdict = yield from try_student(rng, job, result, scaled.kind, len(validation_y))
+            run.say(verdict.reason)
+        if scaled.unlabelled and not (recipe.beta or recipe.self_training or (verdict and verdict.used)):
+            warnings.warn(f"the {len(scaled.unlabelled):,} unlabelled rows are not used, since beta is 0", stacklevel=2)
+
+        self.params_ = transposed(result.params) if recipe.sampled_columns else result.params
+        self.scaling_, self.kind_of_data_, self.recipe_ = scaled.scaling, scaled.kind, recipe
         self.semi_supervised_ = verdict
-        self.params_ = transposed(result.params) if self.sampled_columns else result.params
-        self.scaling_, self.kind_of_data_, self.best_epoch_ = data.scaling, data.kind, result.epoch
-        self.recipe_, self.temperature_ = (
-            recipe,
-            self._temperature(*data.validation) if data.validation and recipe.calibrate else 1.0,
-        )
-        errors = np.array(result.validation[1:])
-        if data.validation:
-            known = np.sum(~np.isnan(data.validation[1]))
-            errors = np.floor(errors * known + 0.25) / known
+        self.best_epoch_ = result.epoch
+        self.temperature_ = self._temperature(*scaled.validation) if scaled.validation and recipe.calibrate else 1.0
+        # The engine's figure has a little of the log loss in it, to break ties.
+        known = max(np.sum(~np.isnan(validation_y)), 1)
+        errors = np.floor(np.array(result.validation[1:]) * known + 0.25) / known
         self.history_ = {"log_loss": np.array(result.metrics), "validation_error": errors}
 
     def _temperature(self, x: Rows, y: np.ndarray) -> float:
         log_odds = self._log_odds(x)
         if self.multilabel_:
-            log_odds, y = (
-                np.column_stack([0 * log_odds.ravel(), log_odds.ravel()])[~np.isnan(y.ravel())],
-                y[~np.isnan(y)],
-            )
+            known = ~np.isnan(y)
+            log_odds, y = np.column_stack([np.zeros(known.sum()), log_odds[known]]), y[known]
         return temperature(log_odds, y[:, None] == np.arange(log_odds.shape[1]))
 
-    def _encode(
-        self, rules: Rules, X: Any, y: Any, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None
-    ) -> Data:
-        self.multilabel_ = is_label_sets(y)
+    def _scaled(self, run: Run, data: Data) -> Scaled:
+        self.multilabel_ = data.target_names is not None
         if self.multilabel_:
-            self.classes_, y = np.array(getattr(y, "columns", range(np.shape(y)[1]))), check_label_sets(y, X.shape[0])
+            self.classes_, y = np.array(data.target_names), targets.as_label_sets(data.y)
         else:
-            self.classes_, y = encode_classes(self, y, X.shape[0])
-        (scaling, kind), validation = self._survey(rules, self.visible, X, X_unlabeled), None
-        if X_val is not None:
-            validation = scaling.rows(X_val), self._known_labels(y_val, "y_val")
-            if len(validation[0]) != len(validation[1]):
-                raise ValueError(f"X_val has {len(validation[0])} rows but y_val has {len(validation[1])}")
-        unlabelled = None if X_unlabeled is None else scaling.rows(X_unlabeled)
-        return Data(scaling, kind, (scaling.rows(X), y), unlabelled, validation)
+            self.classes_, y = targets.encode_classes(data.y)
+        scaling, kind = run.survey(data, self.visible, self.kind_of_data)
+        scaling = with_gaps_filled(scaling, data.parts)
+        validation = None
+        if data.X_val is not None:
+            y_val = targets.as_targets(data.y_val)
+            if data.X_val.shape[0] != len(y_val):
+                raise ValueError(f"X_val has {data.X_val.shape[0]} rows but y_val has {len(y_val)}")
+            known = np.flatnonzero(targets.has_target(y_val, self.classes_))
+            validation = (
+                scaling.rows(data.X_val).select(known),
+                self._known_labels(_safe_indexing(y_val, known), "y_val"),
+            )
+        unlabelled = None if data.unlabelled is None else scaling.rows(data.unlabelled)
+        return Scaled(scaling, kind, (scaling.rows(data.X), y), unlabelled, validation)
 
     def _known_labels(self, y: Any, name: str = "y") -> np.ndarray:
-        if self.multilabel_:
-            return check_label_sets(y, columns=len(self.classes_), name=name)
-        return class_indices(self.classes_, y, name)
+        if not self.multilabel_:
+            return targets.class_indices(self.classes_, y, name)
+        return targets.as_label_sets(targets.in_order(*read_targets(self, y, np.shape(y)[0]), self.classes_.tolist()))
 
     @property
     def _exact(self) -> bool | None:
@@ -144,12 +152,8 @@ class RBMClassifier(
         return (p > 0.5).astype(int) if self.multilabel_ else self.classes_[np.argmax(p, axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. A row with several labels counts if all its known ones are right."""
-        check_is_fitted(self)
-        if not self.multilabel_:
-            return super().score(X, y, sample_weight)
-        wrong = np.abs(self.predict(X) - self._known_labels(y)) == 1
-        return float(np.average(~wrong.any(axis=1), weights=sample_weight))
+        """The accuracy on the rows with a label. One with several counts if all its known ones are right."""
+        return accuracy(self, X, y, sample_weight)
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows hidden"]:
         """p(h = 1 | x), with the labels summed out."""
@@ -157,7 +161,7 @@ class RBMClassifier(
 
     def sample(
         self, y: Any, steps: int = 1000, *, mean_field: bool = False, length: int = 100, random_state: int | None = 0
-    ) -> Float[np.ndarray, "rows columns"]:
+    ) -> Any:
         """An input from p(x | y) for each label in y, by `steps` Gibbs steps, in the units of the raw inputs.
 
         `mean_field` ends on E[x | h] instead of a draw. `length` is the number of words, for count data. Only a
@@ -173,7 +177,7 @@ class RBMClassifier(
         h = jax.nn.sigmoid(params.c + params.U.T[index])
         start = classrbm.visible_mean(params, h, units, like=jnp.full(1, length, h.dtype))
         drawn = classrbm.sample_inputs(key, params, start, jnp.asarray(index), units, k=steps, mean_field=mean_field)
-        return self.scaling_.invert(np.asarray(drawn))
+        return self._as_inputs(drawn)
 
     def _log_odds(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         found = self._map(_Model.posterior, x).astype(float)
@@ -202,7 +206,7 @@ class RBMClassifier(
 class _Model(Module):
     params: classrbm.Params
     units: rbm.Units
-    exact: bool | None = dataclasses.field(metadata={"static": True})
+    exact: bool | None = static()
 
     def posterior(self, x: jax.Array) -> jax.Array:
         """log p(y | x) for classes, and p(y | x) for several labels."""

@@ -6,19 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import sklearn
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import _safe_indexing
 
-from drbm_gp.deep_kernel.splitting import folds
+from drbm_gp.data import targets
+from drbm_gp.data.dataset import Data
+from drbm_gp.data.folds import folds
+from drbm_gp.data.rules import Rules
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.plans import run_together
-from drbm_gp.estimators._base import Estimator, open_checkpoints, rules_of
-from drbm_gp.estimators._data.rules import Rules
-from drbm_gp.estimators._data.targets import check_label_sets, check_targets, encode_classes, is_label_sets
+from drbm_gp.estimators._base import Estimator
+from drbm_gp.estimators._run import is_trained, open_run, unfrozen
 from drbm_gp.estimators._settings import random_rng
 from drbm_gp.estimators.dbn import DBN
-from drbm_gp.estimators.rbm_classifier import RBMClassifier
 
 
 class Sweep(NamedTuple):
@@ -67,7 +69,7 @@ def sweep(
       y: the targets; None for a `DBN`.
       n_trials: makes it a random search of this many trials, rather than a grid.
       X_unlabeled: passed to `fit`.
-      groups: passed to a GP's `fit`. The validation rows are then whole groups too.
+      groups: passed to `fit`. The validation rows are then whole groups too.
       X_val: validation inputs. An `RBMClassifier` also stops early on them.
       y_val: their targets.
       holdout: the share of X to validate on, if there is no `X_val`.
@@ -76,42 +78,39 @@ def sweep(
       max_together: the most trials in one `vmap`. The default is as many as fit in memory.
       random_state: the seed for the split and for a random search.
     """
-    if not hasattr(estimator, "_check_settings"):
-        raise TypeError(
-            f"sweep takes a DBN, RBMClassifier, GPRegressor or GPClassifier: for {type(estimator).__name__}, "
-            "use scikit-learn's GridSearchCV"
-        )
-    candidates = list(
-        sklearn.model_selection.ParameterGrid(settings)
-        if n_trials is None
-        else sklearn.model_selection.ParameterSampler(settings, n_trials, random_state=random_state)
-    )
-    trials: list[Any] = [clone(estimator) for _ in candidates]
-    for trial, candidate in zip(trials, candidates, strict=True):
-        vars(trial).pop("_is_clone", None)  # The values are not cloned here, so a network is taken as it is given.
-        trial.set_params(**candidate)._check_settings()
+    if not isinstance(estimator, Estimator):
+        raise TypeError(f"sweep takes one of our estimators: for {type(estimator).__name__}, use GridSearchCV")
     if X_val is not None and y_val is None and not isinstance(estimator, DBN):
         raise ValueError("X_val and y_val must be given together")
-    if groups is not None and isinstance(estimator, DBN | RBMClassifier):
-        raise ValueError("groups applies only to the GP estimators")
-    checker = clone(estimator)
-    data = checker._check_data(X, y=y, X_unlabeled=X_unlabeled, groups=groups, X_val=X_val, y_val=y_val)
-    rules = rules_of(estimator.checkpoint_dir)
-    held = np.empty(0, int) if X_val is not None else _hold_out(checker, rules, data, holdout, random_state)
+    if n_trials is None:
+        candidates = list(sklearn.model_selection.ParameterGrid(settings))
+    else:
+        candidates = list(sklearn.model_selection.ParameterSampler(settings, n_trials, random_state=random_state))
+    trials: list[Any] = [_trial(estimator, candidate) for candidate in candidates]
+    held = np.empty(0, int)
 
+    def read(reader: Estimator, rules: Rules) -> Data:
+        nonlocal held
+        data = reader._read(rules, X, y, X_unlabeled, groups=groups, X_val=X_val, y_val=y_val)
+        if X_val is None:
+            data, held = _hold_out(reader, rules, data, holdout, random_state)
+        return data
+
+    reader = clone(estimator)
     described = [f"{k}={v}" for candidate in candidates for k, v in sorted(candidate.items())]
-    stages = open_checkpoints(estimator, data, trials=described, max_together=max_together)
-    validation = data["X_val"], data["y_val"]
-    if hasattr(checker, "feature_names_in_"):
-        validation = pd.DataFrame(validation[0], columns=checker.feature_names_in_), validation[1]
-    unused = ("groups",) if isinstance(estimator, RBMClassifier) else ("X_val", "y_val")
-    data = {name: value for name, value in data.items() if name not in unused}
+    identity = {"trials": described, "max_together": max_together}
+    shared, rules, stages = open_run(estimator, lambda rules: read(reader, rules), **identity)
+    validation = (X_val, y_val) if X_val is not None else (_rows_of(X, held), _rows_of(y, held))
     best: list[tuple[float, int, Any]] = []
 
     def plan(i: int) -> Plan[dict[str, Any]]:
-        trial, trials[i] = trials[i]._adopt_columns(checker), None  # Only the best trial outlives its plan.
+        trial, trials[i] = trials[i], None  # Only the best trial outlives its plan.
+        # A trained network has its own reading of the table.
+        is_read_alike = not any(is_trained(unfrozen(getattr(model, "network", None))) for model in (trial, reader))
+        is_read_alike = is_read_alike or "network" not in candidates[i]
+        data = shared if is_read_alike else read(trial, rules)
         try:
-            yield from trial._plan(rules=rules, **data)
+            yield from trial._adopt_columns(reader if is_read_alike else trial)._plan(data, rules)
         except FloatingPointError as error:
             return {"validation_score": math.nan, "status": str(error)}
         score = float(scoring(trial, *validation) if scoring else trial.score(*validation))
@@ -119,35 +118,43 @@ def sweep(
             best[:] = [max([*best, (score, -i, trial)], key=lambda entry: entry[:2])]
         return {"validation_score": score, "status": "ok"}
 
-    with estimator._threads(data["X"].shape[0]):
+    with estimator._threads(shared.X.shape[0]):
         outcomes = run_together([plan(i) for i in range(len(trials))], stages, max_together)
     if not best:
         raise FloatingPointError(f"no trial has a score; the first one's status: {outcomes[0]['status']}")
     results = pd.DataFrame(candidates, dtype=object).infer_objects().join(pd.DataFrame(outcomes))
-    return Sweep(results, best[0][2], candidates[-best[0][1]], held)
+    _, place, winner = best[0]
+    return Sweep(results, winner, candidates[-place], held)
 
 
-def _hold_out(estimator: Estimator, rules: Rules, data: dict[str, Any], share: float, random_state: int) -> np.ndarray:
-    """Moves some rows of `data` to its X_val and y_val, and returns them."""
+def _trial(estimator: Estimator, settings: dict[str, Any]) -> Estimator:
+    trial = clone(estimator)
+    vars(trial).pop("_is_clone", None)  # The values are not cloned here, so a network is taken as it is given.
+    trial.set_params(**settings)._check_settings()
+    return trial
+
+
+def _hold_out(
+    estimator: Estimator, rules: Rules, data: Data, share: float, random_state: int
+) -> tuple[Data, np.ndarray]:
+    """The data with some of its labelled rows moved to validation, and where those were among the rows of X."""
     if not 0 < share < 1:
         raise ValueError(f"holdout must be between 0 and 1, not {share!r}")
-    rows = data["X"].shape[0]
-    strata = np.zeros(rows)
-    if isinstance(estimator, RBMClassifier) and is_label_sets(data["y"]):
-        check_label_sets(data["y"], rows)
-    elif is_classifier(estimator):
-        classes, strata = encode_classes(estimator, data["y"], rows)
-        data["y"] = classes[strata]
-    elif not isinstance(estimator, DBN):
-        values = check_targets(estimator, data["y"], rows)
-        data["y"] = data["y"] if values.ndim == 2 and isinstance(data["y"], pd.DataFrame) else values
-    held = folds(random_rng(random_state), strata, share, data["groups"], rules.held_together(data["X"], share * rows))[
-        0
-    ]
-    kept = np.setdiff1d(np.arange(rows), held)
-    data["X_val"], data["X"] = data["X"][held], data["X"][kept]
-    if data["y"] is not None:
-        data["y_val"], data["y"] = _safe_indexing(data["y"], held), _safe_indexing(data["y"], kept)
-    if data["groups"] is not None:
-        data["groups"] = np.asarray(data["groups"])[kept]
-    return held
+    rows = data.X.shape[0]
+    strata, values = np.zeros(rows), None
+    if is_regressor(estimator):
+        data = data._replace(y=(values := targets.as_numbers(data.y)))
+    elif is_classifier(estimator) and data.target_names is None:
+        classes, values = targets.encode_classes(data.y)
+        data, strata = data._replace(y=classes[values]), values
+    together = rules.held_together(data.features, values, share * rows)
+    held = folds(random_rng(random_state), strata, share, data.groups, together)[0]
+    validation = data.select(held)
+    training = data.select(np.setdiff1d(np.arange(rows), held))
+    return training._replace(X_val=validation.X, y_val=validation.y), validation.positions
+
+
+def _rows_of(table: Any, rows: np.ndarray) -> Any:
+    if table is None:
+        return None
+    return _safe_indexing(table.tocsr() if scipy.sparse.issparse(table) else table, rows)

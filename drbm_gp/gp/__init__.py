@@ -3,9 +3,9 @@
 from drbm_gp.gp import acquisition, graphs, kernels, likelihoods, multitarget, noise
 from drbm_gp.gp.distances import kernel, squared_distances
 from drbm_gp.gp.inducing import LowRank, low_rank, sparse_condition, sparse_log_marginal
+from drbm_gp.gp.inference import Likelihood
 from drbm_gp.gp.joint import extend, leave_one_out, predict_joint, sample
 from drbm_gp.gp.kernels import Kernel
-from drbm_gp.gp.likelihoods import Likelihood
 from drbm_gp.gp.linalg import Cholesky, cholesky
 from drbm_gp.gp.links import Moments, inverse_mills_ratio, log_class_probabilities, log_predictive, tilted_moments
 from drbm_gp.gp.posterior import Posterior, evidence_gradient, predict

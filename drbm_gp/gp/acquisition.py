@@ -22,19 +22,23 @@ Batch = Int[Array, " n"]
 
 
 class Covariance(Module):
-    """C = Σₚ (kₚ(x, x′) − eₚ(x)·eₚ(x′)) + d(x)·d(x′) on a pool, as the latent posterior of a mean of GPs is.
+    """C = Σₚ (kₚ(x, x′) − eₚ(x)·eₚ(x′)) + d(x)·d(x′) + diag(u) on a pool, as the latent posterior of a mean of GPs is.
 
     Attributes:
       parts: for each GP, a factor on it, its kernel, its features of the pool, and e = root · k*.
       deviations: d, by which their means differ. One GP has none.
+      own: u, the variance that each row has to itself, as for its missing values.
     """
 
     parts: tuple[tuple[float | Scalar, Kernel, Float[Array, "pool _features"], Float[Array, "_rank pool"]], ...]
-    deviations: Float[Array, "_ pool"] | None = None
+    deviations: Float[Any, "_ pool"] | None = None
+    own: float | Pool = 0.0
 
     def diagonal(self) -> Pool:
-        own = sum(w * jnp.maximum(k.diagonal(x) - jnp.sum(e**2, axis=0), 0) for w, k, x, e in self.parts)
-        return own + (0 if self.deviations is None else jnp.sum(self.deviations**2, axis=0))  # type: ignore[return-value]
+        variance: Any = self.own
+        for weight, kernel, x, explained in self.parts:
+            variance += weight * jnp.maximum(kernel.diagonal(x) - jnp.sum(explained**2, axis=0), 0)
+        return variance if self.deviations is None else variance + jnp.sum(self.deviations**2, axis=0)
 
     def __call__(self, rows: Int[Array, " m"]) -> Float[Array, "pool m"]:
         """These columns."""

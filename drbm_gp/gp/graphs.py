@@ -1,13 +1,12 @@
 """Coordinates on a graph of neighbouring rows, for rows that are in the graph and rows that are not."""
 
-import dataclasses
 from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, static
 from drbm_gp.gp.distances import Points, squared_distances
 from drbm_gp.gp.linalg import matmul
 from drbm_gp.rbm.checks import check_shapes
@@ -31,8 +30,8 @@ class Projection(Module):
     mean: Float[Array, " columns"]
     axes: Float[Array, "columns dims"]
     weights: Float[Array, " columns"] | None = None
-    root: bool = dataclasses.field(default=False, metadata={"static": True})
-    unit: bool = dataclasses.field(default=False, metadata={"static": True})
+    root: bool = static(default=False)
+    unit: bool = static(default=False)
 
     def __call__(self, x: Points) -> Points:
         check_shapes("n columns, columns dims", x=x, axes=self.axes)
@@ -78,7 +77,7 @@ class Eigenmap(Module):
     reach: Float[Array, " nodes"]
     eigenvalues: Float[Array, " eigenvectors"]
     eigenvectors: Float[Array, "nodes eigenvectors"]
-    neighbours: int = dataclasses.field(metadata={"static": True})
+    neighbours: int = static()
 
     def __call__(self, x: Points) -> Coordinates:
         graph = jax.lax.stop_gradient(jax.tree.map(jnp.asarray, self))

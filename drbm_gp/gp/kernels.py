@@ -1,6 +1,5 @@
 """Kernels as small pytrees. They add and multiply, and a vector `log_beta` makes any of them ARD."""
 
-import dataclasses
 import functools
 import math
 import operator
@@ -10,15 +9,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, static
 from drbm_gp.gp.distances import OtherPoints, Points, kernel_from_distances, squared_distances
 from drbm_gp.gp.graphs import Eigenmap, Tabulated
 from drbm_gp.gp.linalg import Scalar, Vector, matmul
 from drbm_gp.rbm.checks import check_shapes
 
 __all__ = [
-    "Columns", "Gaussian", "Graph", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Periodic", "Product",
-    "Stationary", "Sum", "Tanimoto", "named",
+    "Amplified", "Columns", "Gaussian", "Graph", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Periodic",
+    "Product", "Stationary", "Sum", "Tanimoto", "named",
 ]  # fmt: skip
 
 Gram: TypeAlias = Float[Array, "n m"]
@@ -184,8 +183,8 @@ class Columns(Kernel):
     """k(x[start:stop], z[start:stop]). The other columns become zeros, so that ARD's scales keep their places."""
 
     kernel: Kernel
-    start: int | None = dataclasses.field(default=None, metadata={"static": True})
-    stop: int | None = dataclasses.field(default=None, metadata={"static": True})
+    start: int | None = static(default=None)
+    stop: int | None = static(default=None)
 
     def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
         return self.kernel(*jax.tree.map(self._masked, (x, z)))
@@ -195,6 +194,19 @@ class Columns(Kernel):
 
     def _masked(self, x: Points) -> Points:
         return jnp.where(jnp.zeros(x.shape[1], bool).at[self.start : self.stop].set(True), x, 0)
+
+
+class Amplified(Kernel):
+    """α k(x, z), for any kernel k."""
+
+    kernel: Kernel
+    log_alpha: float | Scalar = 0.0
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        return jnp.exp(self.log_alpha) * self.kernel(x, z)
+
+    def diagonal(self, x: Points) -> Vector:
+        return jnp.exp(self.log_alpha) * self.kernel.diagonal(x)
 
 
 class Sum(Kernel):

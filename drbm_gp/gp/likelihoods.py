@@ -1,95 +1,36 @@
-"""Likelihoods as small pytrees. Each knows how to infer the latent values, so that fitting a GP is written once."""
+"""The likelihoods of numbers and of classes, as small pytrees."""
 
-import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.stats import norm
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float, Int
 
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import namespace, static
 from drbm_gp.gp import inducing, joint, links, regression
-from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, cholesky
+from drbm_gp.gp.inference import Inference, Likelihood, Prior, Targets, require_targets
+from drbm_gp.gp.linalg import Scalar, Vector, add_diagonal, cholesky
 from drbm_gp.gp.links import Link, Moments, Values
 from drbm_gp.gp.posterior import Posterior
-from drbm_gp.gp.propagation import Sites, cavity, ep
+from drbm_gp.gp.propagation import Sites, cavity
 
-__all__ = ["Bernoulli", "Gaussian", "Inference", "LeastSquares", "Likelihood", "OneAgainstRest"]
-
-Prior: TypeAlias = Square | inducing.LowRank
-
-_EP_TOLERANCE = 2e-3
-_NODES, _REACH, _ZOOMS = 65, 8.0, 6
+__all__ = [
+    "Bernoulli", "Gaussian", "Inference", "LeastSquares", "LeastSquaresClasses", "Likelihood", "OneAgainstRest", "signs"
+]  # fmt: skip
 
 
-class Inference(NamedTuple):
-    """What conditioning has to report. `left_out` predicts each latent value from the other labels."""
-
-    log_evidence: Scalar
-    jitter: Scalar
-    converged: Bool[Array, ""]
-    left_out: Moments
+def signs(classes: Int[np.ndarray, " labels"], count: int) -> Targets:
+    """Class indices as a classifier's likelihood takes them: ±1, with a column for each of more than two classes."""
+    return 2.0 * (classes if count == 2 else classes[:, None] == np.arange(count)) - 1
 
 
-class Likelihood(Module):
-    """p(y | f), inferred by expectation propagation. A subclass defines `log_density`, which should be concave in f.
-
-    Its fields are fitted beside the kernel's. It may replace any other method by a closed form.
-    """
-
-    def log_density(self, y: Values, f: Values) -> Values:
-        """log p(y | f), element by element."""
-        raise NotImplementedError
-
-    def tilted_moments(self, cavity: Moments, y: Values) -> tuple[Values, Moments]:
-        """log Z and the moments of p(y | f) N(f | m, v) / Z, by the trapezoid rule on a grid that closes in on them."""
-        (m, v), nodes = cavity, jnp.linspace(-_REACH, _REACH, _NODES, dtype=jnp.result_type(*cavity))
-        (mean, variance), scale, spacing = cavity, jnp.sqrt(jnp.maximum(v, 1e-12)), 2 * _REACH / (_NODES - 1)
-        width = scale
-        for _ in range(_ZOOMS):
-            f = jax.lax.stop_gradient(mean[..., None] + width[..., None] * nodes)
-            log_terms = self.log_density(y[..., None], f) + norm.logpdf(f, m[..., None], scale[..., None])
-            log_Z = jax.nn.logsumexp(log_terms, axis=-1) + jax.lax.stop_gradient(jnp.log(width * spacing))
-            centre, mean = mean, jnp.sum(jax.nn.softmax(log_terms) * f, axis=-1)
-            variance = jnp.sum(jax.nn.softmax(log_terms) * (f - mean[..., None]) ** 2, axis=-1)
-            beyond = jnp.abs(mean - centre) > (_REACH - 2) * width
-            width = jnp.where(beyond, 4 * width, jnp.maximum(jnp.sqrt(variance), width * spacing / 2))
-        return log_Z, Moments(mean, variance)
-
-    def log_predictive(self, latent: Moments, y: Array) -> Vector:
-        """log ∫ p(y | f) N(f | latent) df for each row."""
-        return self.tilted_moments(latent, y)[0]
-
-    def loss(self, latent: Moments, y: Array) -> Vector:
-        """What held-out stopping minimises for each row: by default, −`log_predictive`."""
-        return -self.log_predictive(latent, y)
-
-    def log_alone(self, y: Array) -> Vector:
-        """What each row would add to `log_evidence` with a latent value of its own, from N(0, 1)."""
-        return self.log_predictive(Moments(0 * y, 1 + 0 * y), y)
-
-    @property
-    def variances(self) -> float | Array:
-        """The prior variance of each latent function, as a multiple of the kernel's."""
-        return 1.0
-
-    def cold_start(self, y: Array) -> Any:
-        """The first `warm` of `log_evidence`: a state for each row, which speeds up the next call."""
-        return Sites(jnp.zeros_like(y), jnp.zeros_like(y))
-
-    def log_evidence(self, K: Prior, y: Array, warm: Any) -> tuple[Scalar, Any]:
-        """log ∫ p(y | f) N(f | 0, K) df, differentiable, and the next `warm`."""
-        result = ep(K, y, self, sites=warm, tolerance=_EP_TOLERANCE)
-        return result.log_evidence, result.sites
-
-    def condition(self, K: Prior, y: Array) -> tuple[Posterior, Inference]:
-        """p(f | y) under the prior N(0, K)."""
-        result = ep(K, y, self, tolerance=_EP_TOLERANCE)
-        left_out = cavity(Moments(result.mean, result.variance), result.sites)
-        return result.posterior, Inference(result.log_evidence, jnp.zeros((), y.dtype), result.converged, left_out)
+def _classes(y: Targets) -> Int[np.ndarray, " labels"]:
+    """The inverse of `signs`."""
+    return y.argmax(axis=1) if y.ndim == 2 else 1 * (y > 0)
 
 
 class Gaussian(Likelihood):
@@ -99,6 +40,9 @@ class Gaussian(Likelihood):
     """
 
     log_noise: float | Scalar | None = None
+
+    additive: ClassVar[bool] = True
+    normal_errors: ClassVar[bool] = True
 
     @property
     def noise(self) -> float | Scalar:
@@ -135,32 +79,101 @@ class Gaussian(Likelihood):
         left_out = Moments(mean, jnp.maximum(variance - self.noise, 0))
         return posterior, Inference(regression.log_density(L, y), jitter, ~failed, left_out)
 
+    def location(self, y: Targets) -> tuple[Any, Any]:
+        y = self.plain(y)
+        return float(y.mean()), float(y.std()) if np.ptp(y) else 1.0
+
+    def usual_noise(self, y: Targets) -> Any:
+        return self.noise
+
+    def exact_noise(self, y: Targets) -> Any:
+        return np.full(len(y), float(self.noise), y.dtype)
+
+    def working_noise(self, y: Targets) -> Any:
+        return self.usual_noise(y)
+
 
 class LeastSquares(Gaussian):
-    """`Gaussian` for each column of y, on one kernel and noise. The posterior has weights for each, and one root."""
+    """`Gaussian` for y, or for each of its columns on one kernel and noise. They share the posterior's root."""
 
     def log_predictive(self, latent: Moments, y: Array) -> Vector:
-        return super().log_predictive(latent, y).sum(axis=1)
+        return super().log_predictive(latent, y).reshape(len(y), -1).sum(axis=1)
 
     def loss(self, latent: Moments, y: Array) -> Vector:
-        return super().loss(latent, y).sum(axis=1)
-
-    def log_alone(self, y: Array) -> Vector:
-        return jax.vmap(Gaussian(self.log_noise).log_alone, 1)(y).sum(axis=0)
+        return super().loss(latent, y).reshape(len(y), -1).sum(axis=1)
 
     def log_evidence(self, K: Prior, y: Array, warm: None) -> tuple[Scalar, None]:
-        return jax.vmap(lambda column: Gaussian.log_evidence(self, K, column, None)[0], 1)(y).sum(), None
+        each = jax.vmap(lambda column: Gaussian.log_evidence(self, K, column, None)[0], 1)
+        return each(y.reshape(len(y), -1)).sum(), None
 
     def condition(self, K: Prior, y: Array) -> tuple[Posterior, Inference]:
-        axes: Any = Posterior(0, None), Inference(0, None, None, Moments(1, 1))  # type: ignore[arg-type]
-        posterior, each = jax.vmap(functools.partial(Gaussian(self.log_noise).condition, K), 1, axes)(y)
+        one = functools.partial(Gaussian(self.log_noise).condition, K)
+        if y.ndim == 1:
+            return one(y)
+        first: Any = 0
+        second: Any = 1
+        shared: Any = None
+        axes = Posterior(first, shared), Inference(first, shared, shared, Moments(second, second))
+        posterior, each = jax.vmap(one, 1, axes)(y)
         return posterior, each._replace(log_evidence=each.log_evidence.sum())
+
+    def check_targets(self, y: Targets) -> None:
+        require_targets(y, "a vector or a matrix", y.ndim in (1, 2))
+
+
+class LeastSquaresClasses(LeastSquares):
+    """Classes by least squares on their `signs`, which is far cheaper than expectation propagation.
+
+    log p(y = k | x) = s mₖ / √max(v / 2v₀, 1) + const, for latent means mₖ and their mean variance v. So the odds
+    fade for a row whose variance is far above the `usual_variance` v₀. That and the `sharpness` s are set on held-out
+    labels, after the fit.
+    """
+
+    sharpness: float | Scalar | None = None
+    usual_variance: float | Scalar | None = None
+
+    additive: ClassVar[bool] = False
+    normal_errors: ClassVar[bool] = False
+
+    def log_probabilities(self, latent: Moments) -> Float[Array, "n classes"]:
+        """log p(y | x) for each class."""
+        return jax.nn.log_softmax(self.log_odds(latent))
+
+    def log_odds(self, latent: Moments) -> Float[Any, "n classes"]:
+        """The same up to a constant for each row."""
+        xp = namespace(self, latent)
+        if self.sharpness is None or self.usual_variance is None:
+            raise ValueError("least squares gives probabilities only once its sharpness and usual_variance are set")
+        mean = latent.mean if latent.mean.ndim == 2 else xp.stack([-latent.mean, latent.mean], axis=1)
+        variance = latent.variance.reshape(len(mean), -1).mean(axis=1, keepdims=True)
+        fading = xp.maximum(variance / (2 * self.usual_variance), 1) ** -0.5
+        return self.sharpness * mean * fading
+
+    def location(self, y: Targets) -> tuple[Any, Any]:
+        """The standardised labels are the indicators of the classes, less their shares."""
+        return y.mean(axis=0), 2.0
+
+    def classes(self, y: Targets) -> np.ndarray:
+        return _classes(y)
+
+    def for_classes(self, count: int) -> "LeastSquaresClasses":
+        """The same likelihood, for this many classes."""
+        return self
+
+    def usual_noise(self, y: Targets) -> Any:
+        return 0.0
+
+    def working_noise(self, y: Targets) -> Any:
+        return self.noise
 
 
 class Bernoulli(Likelihood):
     """p(y | f) = g(y f) for y in {−1, 1}, with g the logistic function or the probit. Its loss is the Brier score."""
 
-    link: Link = dataclasses.field(default="logistic", metadata={"static": True})
+    link: Link = static(default="logistic")
+
+    # Log odds, for labels of ±1.
+    latent_scale: ClassVar[float] = 4.0
 
     def log_density(self, y: Values, f: Values) -> Values:
         return (jax.nn.log_sigmoid if self.link == "logistic" else norm.logcdf)(y * f)
@@ -177,6 +190,17 @@ class Bernoulli(Likelihood):
 
     def loss(self, latent: Moments, y: Array) -> Vector:
         return (1 - jnp.exp(self.log_predictive(latent, y))) ** 2
+
+    def check_targets(self, y: Targets) -> None:
+        super().check_targets(y)
+        links.check_signs(jnp.asarray(y))
+
+    def classes(self, y: Targets) -> np.ndarray:
+        return _classes(y)
+
+    def for_classes(self, count: int) -> "Bernoulli":
+        """The likelihood with this link for this many classes."""
+        return (Bernoulli if count == 2 else OneAgainstRest)(self.link)
 
 
 class OneAgainstRest(Bernoulli):
@@ -197,3 +221,7 @@ class OneAgainstRest(Bernoulli):
         posterior, each = jax.lax.map(functools.partial(super().condition, K), y.T)
         left_out = jax.tree.map(jnp.transpose, each.left_out)
         return posterior, Inference(each.log_evidence.sum(), each.jitter.max(), each.converged.all(), left_out)
+
+    def check_targets(self, y: Targets) -> None:
+        require_targets(y, "a column for each class", y.ndim == 2)
+        links.check_signs(jnp.asarray(y))

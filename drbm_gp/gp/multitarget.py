@@ -1,12 +1,16 @@
 """Regression on several targets that share a kernel, with NaN for those that were not measured."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.stats import norm
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from drbm_gp.gp import regression
-from drbm_gp.gp.likelihoods import Gaussian, Inference, Prior
+from drbm_gp.gp.inference import Inference, Prior, Targets, require_targets
+from drbm_gp.gp.likelihoods import Gaussian
 from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, cholesky, matmul
 from drbm_gp.gp.links import Moments
 from drbm_gp.gp.posterior import Posterior
@@ -76,6 +80,32 @@ class Correlated(Gaussian):
         explained = explained.transpose(1, 2, 0).reshape(explained.shape[1], -1)
         return jnp.kron(K_star_star, self.B) - matmul(explained.T, explained)
 
+    def check_targets(self, y: Targets) -> None:
+        require_targets(y, "a column for each target", y.ndim == 2, gaps=True)
+
+    def location(self, y: Targets) -> tuple[Any, Any]:
+        varies = np.nanmax(y, axis=0) > np.nanmin(y, axis=0)
+        return np.nanmean(y, axis=0), np.where(varies, np.nanstd(y, axis=0), 1)
+
+    def latent_layout(self, y: Targets) -> Targets:
+        return y.ravel()
+
+    def plain(self, y: Targets) -> Targets:
+        return np.nan_to_num(self.standardized(y, *self.location(y))).astype(y.dtype)
+
+    def silenced(self, y: Array, real: Bool[Array, " n"]) -> Array:
+        """Targets can be singular within one row, and the jitter would then spoil the evidence of padding."""
+        return jnp.where(real[:, None], y, jnp.nan)
+
+    def usual_noise(self, y: Targets) -> Any:
+        return jnp.diagonal(self.Sigma)
+
+    def noise_correlation(self, outputs: int) -> Among:
+        return correlation(self.Sigma)
+
+    def exact_noise(self, y: Targets) -> None:
+        return None
+
     def _flat(self, K: Prior, y: Table) -> tuple[Square, Vector, Scalar]:
         """K_y and y, target by target. A NaN becomes an independent 0, whose log density is given, to be taken off."""
         if isinstance(K, tuple):
@@ -83,6 +113,12 @@ class Correlated(Gaussian):
         K_y, known = jnp.kron(self.B, K) + jnp.kron(self.Sigma, jnp.eye(len(K), dtype=K.dtype)), ~jnp.isnan(y.T.ravel())
         absent = jnp.sum(norm.logpdf(jnp.zeros(len(known), y.dtype)), where=~known)
         return jnp.where(known[:, None] & known, K_y, jnp.diag(~known)), jnp.nan_to_num(y.T.ravel()), absent
+
+
+def correlation(covariance: Among) -> Among:
+    """Cₛₜ / √(Cₛₛ Cₜₜ)."""
+    deviations = covariance.diagonal() ** 0.5
+    return covariance / deviations / deviations[:, None]
 
 
 def _covariance(free: Among | None) -> Among:

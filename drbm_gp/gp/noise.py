@@ -3,15 +3,17 @@
 These likelihoods take y as a vector, or as two columns: each label, and the variance that it is known to have.
 """
 
-import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.stats import norm, t
 from jaxtyping import Array
 
-from drbm_gp.gp.likelihoods import Gaussian, Inference, Likelihood, Prior
+from drbm_gp._pytrees import namespace, static
+from drbm_gp.gp.inference import Inference, Likelihood, Prior, Targets, require_targets
+from drbm_gp.gp.likelihoods import Gaussian
 from drbm_gp.gp.linalg import Scalar, Vector
 from drbm_gp.gp.links import Moments, Values
 from drbm_gp.gp.posterior import Posterior
@@ -21,6 +23,10 @@ __all__ = ["KnownNoise", "StudentT"]
 _MOST_ROUNDS, _TOLERANCE = 60, 1e-3
 # At the start, a label is doubted if its squared error is over this many variances.
 _SURPRISING = 9.0
+# A normal sample's standard deviation is this many times the 80% quantile of its distances from the median.
+_ROBUST_SCALE = 0.78
+# A value that is more deviations than this from the median would distort what is chosen by least squares.
+_TAME = 4.0
 
 
 def split(y: Any) -> tuple[Any, Any]:
@@ -51,6 +57,30 @@ class KnownNoise(Gaussian):
         values, known = split(y)
         return Gaussian(jnp.log(self.noise + known)).condition(K, values)
 
+    def check_targets(self, y: Targets) -> None:
+        require_targets(y, "a vector, or the labels beside their variances", y.shape[1:] in ((), (2,)))
+
+    def standardized(self, y: Targets, mean: Any, scale: Any) -> Targets:
+        return (y - mean) / scale if y.ndim == 1 else (y - [mean, 0]) / [scale, scale**2]
+
+    def values(self, y: Targets) -> Targets:
+        return split(y)[0]
+
+    def usual_noise(self, y: Targets) -> Any:
+        """A new label is taken to have the median known variance."""
+        return self.noise + namespace(y).median(split(y)[1])
+
+    def exact_noise(self, y: Targets) -> Any:
+        return float(self.noise) + split(y)[1]
+
+    def extra_noise(self, y: Targets) -> Any:
+        known = split(y)[1]
+        return known - np.median(known)
+
+    def residuals(self, latent: Moments, y: Targets) -> Targets:
+        usual = np.asarray(latent.variance) + float(self.usual_noise(y))
+        return super().residuals(latent, self.values(y)) * np.sqrt(usual / (usual + self.extra_noise(y)))
+
 
 class StudentT(KnownNoise):
     """εᵢ ~ t_ν(0, sᵢ) with sᵢ = σ² + vᵢ, which gives a wild label next to no weight.
@@ -63,7 +93,9 @@ class StudentT(KnownNoise):
     the others. That is right at both ends.
     """
 
-    degrees: float = dataclasses.field(default=4.0, metadata={"static": True})
+    degrees: float = static(default=4.0)
+
+    normal_errors: ClassVar[bool] = False
 
     def log_density(self, y: Values, f: Values) -> Values:
         return t.logpdf(y, self.degrees, f, jnp.sqrt(self.noise))
@@ -113,9 +145,29 @@ class StudentT(KnownNoise):
         posterior, inference = gaussian.condition(K, split(y)[0])
         return posterior, inference._replace(log_evidence=inference.log_evidence + rest)
 
+    def plain(self, y: Targets) -> Targets:
+        values = self.values(y)
+        return np.where(_far_from_the_bulk(values), np.median(values), values)
+
+    def usual_noise(self, y: Targets) -> Any:
+        return super().usual_noise(y) * self.degrees / (self.degrees - 2)
+
+    def exact_noise(self, y: Targets) -> None:
+        return None
+
+    def residuals(self, latent: Moments, y: Targets) -> Targets:
+        errors = super().residuals(latent, y)
+        return np.where(_far_from_the_bulk(errors), np.nan, errors)
+
     def _bound(self, K: Prior, y: Array) -> tuple[Gaussian, Scalar]:
         (values, known), one = split(y), jnp.ones((), y.dtype)
         precisions, s, c = self.precisions(K, y), self.noise + known, norm.logpdf(one) - t.logpdf(one, self.degrees)
         share = s / (s + Gaussian(jnp.log(s)).condition(K, values)[1].left_out.variance)
         rest = self.degrees * (jnp.log(precisions) - precisions + 1) / 2 - c * share**2
         return Gaussian(jnp.log(s / precisions)), rest.sum()
+
+
+def _far_from_the_bulk(values: Targets) -> np.ndarray:
+    distance = np.abs(values - np.median(values))
+    reach = _TAME * _ROBUST_SCALE * np.quantile(distance, 0.8)
+    return (distance > reach) & (reach > 0)

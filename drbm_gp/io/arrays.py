@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from drbm_gp._names import listing, suggest
+from drbm_gp.data.cells import parse_number
 from drbm_gp.io import limits
 from drbm_gp.io.alignments import is_fasta
-from drbm_gp.io.cells import parse_number
 from drbm_gp.io.idx import is_idx, parse_idx
-from drbm_gp.io.names import listing, suggest
 from drbm_gp.io.text import read_lines
 
 _SPARSE_KEYS = {"data", "indices", "indptr", "format", "shape", "row", "col", "coords", "offsets", "_is_array"}
@@ -122,23 +122,6 @@ def read_matrix(file: Any, path: Path, kind: str, key: str | None, transpose: bo
         if not values.dtype.isnative:
             values = values.astype(values.dtype.newbyteorder("="))
     return Matrix(path, values, arrays, svmlight=kind == "svmlight")
-
-
-def check_finite(values: Any, columns: list[int], path: Path) -> None:
-    """Refuses the first NaN or infinity, by row and by its column in the file."""
-    if values.dtype.kind != "f":
-        return
-    step = values.shape[0] if scipy.sparse.issparse(values) else 1 + (1 << 22) // values.shape[1]
-    for start in range(0, values.shape[0], step):
-        block = values[start : start + step]
-        if np.isfinite(block.data if scipy.sparse.issparse(block) else block).all():
-            continue
-        entries = scipy.sparse.coo_matrix(block, dtype=np.float64)
-        i = np.argmin(np.isfinite(entries.data))
-        raise ValueError(
-            f"{path}, row {start + entries.row[i]}, column {columns[entries.col[i]]} (counting from 0): "
-            f"{entries.data[i]} is not a finite number"
-        )
 
 
 def optional(module: str, extra: str, path: Path) -> Any:

@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from drbm_gp.data.cells import TEXT, guess_decimal, is_number, is_plain
 from drbm_gp.io import limits
-from drbm_gp.io.cells import TEXT, guess_decimal, is_number, is_plain
 from drbm_gp.io.fields import guess_delimiter, is_comment, split_rows
 from drbm_gp.io.layout import Layout, guess_layout
 from drbm_gp.io.margins import trimmed
 from drbm_gp.io.table import Table, as_typed
-from drbm_gp.io.text import read_lines, unpacked
 
 logger = logging.getLogger(__name__)
 
@@ -50,13 +49,6 @@ class Dialect:
             raise ValueError("--decimal must be '.' or ','")
         if self.skip_rows < 0:
             raise ValueError("--skip_rows must not be negative")
-
-
-def read_table(path: Path, dialect: Dialect | None = None, expected: Sequence[str] = ()) -> Table:
-    """Reads a text table, with every column as it was typed."""
-    dialect = dialect or Dialect()
-    with unpacked(path) as file:
-        return parse_table(read_lines(file, path, dialect.encoding), path, dialect, expected)
 
 
 def parse_table(

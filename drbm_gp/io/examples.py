@@ -1,10 +1,10 @@
-"""From a researcher's files to the arrays that an estimator takes."""
+"""From a researcher's files to the tables that an estimator takes."""
 
 import dataclasses
 import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,17 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from drbm_gp._names import find_column, listing, match, suggest, warn_if_alike
+from drbm_gp.data.cells import is_missing, is_no_label
+from drbm_gp.data.tables import stacked
+from drbm_gp.data.targets import are_numbers, has_target
 from drbm_gp.io.arrays import Matrix
-from drbm_gp.io.cells import is_missing
 from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.layout import UNEXPECTED
-from drbm_gp.io.names import find_column, listing, match, suggest
-from drbm_gp.io.schema import Schema, encode, find_features, infer_schema, warn_if_alike, widen
+from drbm_gp.io.schema import Schema, features, find_features, infer_schema, widen
 from drbm_gp.io.sources import Source, read_source
 from drbm_gp.io.table import as_typed
-from drbm_gp.io.targets import Targets, are_numbers, array_targets, column_targets, file_targets, label_set_targets
+from drbm_gp.io.targets import Targets, array_targets, column_targets, file_targets, label_set_targets
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Examples:
-    """Encoded rows. `X`, `y`, `groups` and `noise` hold the labelled ones, and `X_unlabeled` the rest, if any."""
+    """Tables. `X`, `y`, `groups` and `noise` hold the labelled ones, and `X_unlabeled` the rest, if any."""
 
     schema: Schema
     X: Any
@@ -47,13 +49,12 @@ class Reader:
     Attributes:
         dialect: How tables are written, where that should not be guessed.
         ignore: Columns that are not features.
-        categorical: Columns to one-hot encode whatever they hold.
+        categorical: Columns that are categories whatever they hold.
         array: Which array of an npz or mat file holds the examples.
         transpose: Whether the examples of an array file lie along its last axis.
-        drop_incomplete: Whether to leave out the rows of a table that lack a feature, or else refuse the file.
-        keep_missing: Whether to hand a missing feature on as NaN, unless its row is left out.
+        drop_incomplete: Whether to leave out the rows of a table that lack a feature.
         keep: Columns to copy beside predictions. In training they are not features.
-        coded: Whether text columns and alignments become codes, and not one-hot; with None, only alignments.
+        coded: Whether an alignment becomes codes, and not one-hot.
     """
 
     dialect: Dialect = field(default_factory=Dialect)
@@ -62,17 +63,15 @@ class Reader:
     array: str | None = None
     transpose: bool = False
     drop_incomplete: bool = False
-    keep_missing: bool = False
     keep: Sequence[str] = ()
-    coded: bool | None = False
+    coded: bool = False
 
     def unlabeled(self, path: File) -> tuple[Any, Schema]:
         """The features of a file that has no targets, and the schema by which to read others like it."""
         source = self._open(path)
         schema = self._infer(source, _columns(source, [*self.ignore, *self.keep]))
-        return self._encode(schema, source, schema.positions)[0], dataclasses.replace(
-            schema, **self._remembered(source)
-        )
+        X, _ = self._read(schema, source, schema.positions, categorical=_columns(source, self.categorical))
+        return X, dataclasses.replace(schema, **self._remembered(source))
 
     def training(
         self,
@@ -100,24 +99,23 @@ class Reader:
             noise: The column or array of the targets' known variances.
         """
         source = self._open(path, schema, *_listed(target), groups, noise)
-        if numeric is None:
-            (y, labelled), *_ = self._targets(source, target, labels, False)
-            numeric = are_numbers(y[labelled])
+        if numeric is None and isinstance(target, list):
+            numeric = True  # Several yes-or-no labels are numbers too.
+        elif numeric is None:
+            (y, labelled), taken, _ = self._targets(source, target, labels, False)
+            numeric = are_numbers(y[labelled]) and not _columns(source, self.categorical) & taken
         (y, labelled), taken, remembered = self._targets(source, target, labels, numeric)
+        declared = _columns(source, self.categorical)
+        if not numeric and y.ndim == 1:
+            y, labelled = _classes(y, labelled, labels or path, is_declared=bool(declared & taken))
         exclude = _columns(source, [*self.ignore, *self.keep]) | taken
         beside = {}
         for role, name in {"group": groups, "noise": noise}.items():
             if name is not None:
                 (beside[role], known), _, column = _find_targets(source, name, numeric=role == "noise")
                 exclude |= _present(column)
-                for row in np.flatnonzero(labelled & ~known)[:1]:
-                    raise ValueError(f"{path}, row {row + 1}: the {role} in {name!r} is missing")
-        if not numeric and y.ndim == 1:
-            classes = sorted(set(map(str, y[labelled].tolist())))
-            warn_if_alike(classes, f"{labels or path}, labels")
-            for label in (c for c in classes if is_missing(c) and (c != "-" or "+" not in classes)):
-                remedy = f"if those rows are unlabelled, give --missing={label!r}"
-                warnings.warn(f"{labels or path}: {label!r} counts as a class; {remedy}", stacklevel=2)
+                if (lacking := labelled & ~known).any():
+                    raise ValueError(f"{path}, row {lacking.argmax() + 1}: the {role} in {name!r} is missing")
 
         inherited = schema is not None
         schema = self._infer(source, exclude) if schema is None else _inherit(schema, source, exclude)
@@ -127,10 +125,10 @@ class Reader:
             other = self._open(unlabeled, schema)
             schema = schema if inherited else widen(schema, other)
             columns = _features(schema, other, _known_columns(other, [*self.ignore, *self.keep, groups, noise]))
-            extra.append(self._encode(schema, other, columns)[0])
-        X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled")
+            extra.append(self._read(schema, other, columns)[0])
+        X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled", declared)
         more = (beside[role][rows] if role in beside else None for role in ("group", "noise"))
-        return Examples(schema, X, y[rows], _stack(rest + extra), *more)
+        return Examples(schema, X, y[rows], stacked(*rest, *extra), *more)
 
     def features(self, path: File, schema: Schema) -> Any:
         """The features of the rows of a file, as a model with this schema takes them."""
@@ -152,7 +150,7 @@ class Reader:
         keep = keep or sorted(_known_columns(source, schema.keep))
         inputs = _known_columns(source, schema.names or ())
         columns = _features(schema, source, _columns(source, self.ignore) | set(keep) - inputs)
-        X, kept = self._encode(schema, source, columns)
+        X, kept = self._read(schema, source, columns)
         if identify and not keep and source.names:
             used = {*columns, *_known_columns(source, schema.targets or [schema.target])}
             keep = [j for j in range(source.shape[1]) if j not in used]
@@ -168,7 +166,7 @@ class Reader:
         """The features of every row, with NaN for what is missing; the file as it was typed; and their columns."""
         source = self._open(path, schema, typed=[UNEXPECTED, *(schema.names or map(str, range(schema.width)))])
         columns = _features(schema, source, _columns(source, self.ignore))
-        return encode(schema, source, columns, allow_missing=True), source, columns
+        return features(schema, source, columns), source, columns
 
     def test(
         self,
@@ -190,27 +188,36 @@ class Reader:
 
     def _infer(self, source: Source, exclude: set[int]) -> Schema:
         schema = infer_schema(source, exclude, _columns(source, self.categorical))
-        return dataclasses.replace(schema, coded=schema.sequences if self.coded is None else self.coded)
+        return dataclasses.replace(schema, coded=schema.sequences and self.coded)
 
     def _split(
-        self, schema: Schema, source: Source, columns: list[int], labelled: np.ndarray, fate: str
+        self,
+        schema: Schema,
+        source: Source,
+        columns: list[int],
+        labelled: np.ndarray,
+        fate: str,
+        categorical: Collection[int] = (),
     ) -> tuple[Any, np.ndarray, list[Any]]:
         """The features of the labelled rows that are kept, which those are, and a list with those of any others."""
-        X, kept = self._encode(schema, source, columns, labelled)
+        X, kept = self._read(schema, source, columns, labelled, categorical)
         if (known := labelled[kept]).all():
             return X, kept, []
         logger.info("%s: %d of %d rows have no target and %s", source.path, *_missing(known), fate)
         return X[known], labelled & kept, [X[~known]]
 
-    def _encode(
-        self, schema: Schema, source: Source, columns: list[int], needed: np.ndarray | bool = True
+    def _read(
+        self,
+        schema: Schema,
+        source: Source,
+        columns: list[int],
+        needed: np.ndarray | bool = True,
+        categorical: Collection[int] = (),
     ) -> tuple[Any, np.ndarray]:
         """The features of the rows that are kept, and which those are. One of the rows `needed` must be among them."""
-        X = encode(
-            schema, source, columns, self.keep_missing or (self.drop_incomplete and not isinstance(source, Matrix))
-        )
-        may_lack = self.drop_incomplete and not isinstance(source, Matrix)
-        if not may_lack or (kept := ~np.isnan(np.asarray(X)).any(axis=1)).all():
+        X = features(schema, source, columns, categorical)
+        drops = self.drop_incomplete and not isinstance(source, Matrix)
+        if not drops or (kept := pd.DataFrame(X).notna().all(axis=1).to_numpy()).all():
             return X, np.ones(source.shape[0], bool)
         if not (kept & needed).any():
             raise ValueError(f"{source.path}: every usable row lacks a feature; leave out sparse columns with --ignore")
@@ -268,6 +275,20 @@ def spread(values: np.ndarray, rows: np.ndarray, gap: Any) -> np.ndarray:
     return whole
 
 
+def _classes(y: np.ndarray, labelled: np.ndarray, where: File, is_declared: bool) -> Targets:
+    """The labels, and which are no word for a gap. In a column that `is_declared` a category, each is a class."""
+    if is_declared:
+        return pd.Categorical(y), labelled
+    labelled = labelled & has_target(y)
+    classes = sorted(set(map(str, y[labelled].tolist())))
+    warn_if_alike(classes, f"{where}, labels")
+    for label in classes:
+        if is_missing(label) and not is_no_label(label) and (label != "-" or "+" not in classes):
+            remedy = f"if those rows are unlabelled, give --missing={label!r}"
+            warnings.warn(f"{where}: {label!r} counts as a class; {remedy}", stacklevel=2)
+    return y, labelled
+
+
 def _listed(target: str | list[str] | None) -> Sequence[str | None]:
     return target if isinstance(target, list) else [target]
 
@@ -305,7 +326,7 @@ def _inherit(schema: Schema, source: Source, exclude: set[int]) -> Schema:
         source.shape[1],
         columns,
         names,
-        schema.categories,
+        schema.text,
         svmlight=svmlight,
         coded=schema.coded,
         sequences=schema.sequences,
@@ -344,14 +365,3 @@ def _present(*positions: int | None) -> set[int]:
 
 def _missing(labelled: np.ndarray) -> tuple[int, int]:
     return int((~labelled).sum()), len(labelled)
-
-
-def _stack(parts: list[Any]) -> Any:
-    """The rows of several matrices as one, sparse if any of them is."""
-    if len(parts) < 2:
-        return parts[0] if parts else None
-    if any(map(scipy.sparse.issparse, parts)):
-        return scipy.sparse.vstack([scipy.sparse.csr_matrix(part) for part in parts], format="csr")
-    if all(isinstance(part, pd.DataFrame) for part in parts):
-        return pd.concat(parts, ignore_index=True)
-    return np.concatenate(parts)

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from drbm_gp.data.cells import is_number
 from drbm_gp.io import limits
-from drbm_gp.io.cells import is_number
 
 
 class Row(NamedTuple):

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drbm_gp.io.cells import TEXT, is_missing, is_number, is_quantity, parse_numbers
+from drbm_gp._names import fold
+from drbm_gp.data.cells import TEXT, is_missing, is_number, is_quantity, parse_numbers
 from drbm_gp.io.fields import Row, is_comment, usual_rows
 from drbm_gp.io.margins import index_columns
-from drbm_gp.io.names import fold
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from collections import Counter
 
 import numpy as np
 
-from drbm_gp.io.cells import TEXT, parse_numbers
-from drbm_gp.io.names import listing
+from drbm_gp._names import listing
+from drbm_gp.data.cells import TEXT, parse_numbers
 from drbm_gp.io.table import Table, as_typed
 
 logger = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from drbm_gp.data.cells import TEXT
 from drbm_gp.io import limits
 from drbm_gp.io.arrays import optional, readable
-from drbm_gp.io.cells import TEXT
 from drbm_gp.io.layout import Layout
 from drbm_gp.io.table import Table
 

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import numpy as np
 
-from drbm_gp.io.cells import is_number
+from drbm_gp.data.cells import is_number
 from drbm_gp.storage.atomic import atomic_write
 
 _CHUNK_ROWS = 1024

@@ -8,11 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from drbm_gp.io.cells import TEXT, is_limit, is_missing, parse_numbers
+from drbm_gp.data.cells import TEXT, is_limit, parse_numbers, unreadable
 
 logger = logging.getLogger(__name__)
-
-_DROP = "; mend the cell, or see --drop_incomplete and, when training, --ignore"
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,6 @@ class Table:
     def shape(self) -> tuple[int, ...]:
         return len(self.lines), len(self.columns)
 
-    @property
-    def cells(self) -> np.ndarray:
-        """All of it, as text."""
-        return np.column_stack(list(map(as_typed, self.columns)))
-
     def title(self, column: int) -> str:
         """What a column is called: its name or else its position."""
         return str(column) if self.names is None else self.names[column]
@@ -48,26 +41,19 @@ class Table:
         """Where a cell is, for messages."""
         return f"{self.path}, row {row + 1} (line {self.lines[row]}), column {self.title(column)!r}"
 
-    def lacks(self, row: int, column: int) -> ValueError:
-        """The error for a missing value."""
-        typed = f" ({cell!r})" if (cell := as_typed(self.columns[column])[row]) else ""
-        return ValueError(f"{self.locate(row, column)}: the value is missing{typed}{_DROP}")
-
     def text(self, column: int) -> np.ndarray:
         """A column as text, empty where the user has declared it missing."""
         cells = as_typed(self.columns[column])
         return np.where(np.isin(cells, np.array(self.missing, TEXT)), "", cells) if self.missing else cells
 
-    def numbers(self, column: int, allow_missing: bool = False, remedy: str = "") -> np.ndarray:
-        """A column as float64. A cell that is not a number is an error, or NaN if missing and allowed."""
+    def numbers(self, column: int, remedy: str = "") -> np.ndarray:
+        """A column as float64. A missing value is NaN, and any other cell that is not a number is an error."""
         values = self.columns[column]
         if values.dtype == TEXT or np.isinf(values).any():
             values = self._parsed(column, remedy)
         if self.missing:
             codes = parse_numbers(np.array(self.missing, TEXT), ".", loosely=False)
             values = np.where(np.isin(values, codes), np.nan, values)
-        for row in np.flatnonzero(np.isnan(values))[: not allow_missing]:
-            raise self.lacks(row, column)
         return values.astype(float, copy=False)
 
     def _parsed(self, column: int, remedy: str) -> np.ndarray:
@@ -79,7 +65,7 @@ class Table:
                 "pass --decimal=. or --decimal=,"
             )
         values = np.fmax(values, other)
-        for row in (row for row in np.flatnonzero(np.isnan(values)).tolist() if not is_missing(cells[row])):
+        for row in unreadable(cells, values)[:1].tolist():
             mark = " with a decimal comma (see --decimal)" if self.decimal == "," else ""
             word = "" if re.search(r"\d", cells[row]) else f"; --missing={cells[row]!r} takes it for a missing one"
             raise ValueError(f"{self.locate(row, column)}: {cells[row]!r} is not a finite number{mark}{word}{remedy}")

@@ -12,25 +12,23 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from drbm_gp._names import find_column, suggest
+from drbm_gp.data.cells import TEXT, guess_decimal, is_missing, is_number
 from drbm_gp.io.arrays import Matrix, file_format, read_arrays
-from drbm_gp.io.cells import TEXT, guess_decimal, is_limit, is_missing, is_number, is_quantity, parse_number
 from drbm_gp.io.delimited import Dialect
-from drbm_gp.io.names import find_column, listing, suggest
 from drbm_gp.io.sources import TABLES, Source, read_source
 from drbm_gp.io.table import Table
 from drbm_gp.io.text import read_lines, unpacked
 
 Targets = tuple[Any, np.ndarray]
 
-_MOST_CLASSES = 12
-
 
 def column_targets(source: Source, column: int, numeric: bool) -> Targets:
-    """The targets in a column. Labels stay as typed, so only an empty one is missing."""
+    """The targets in a column. Labels stay as typed: which of them stand for a gap is for `data.targets` to say."""
     if isinstance(source, Matrix):
         return array_targets(source.values[:, [column]], source.shape[0], numeric, source.path)
     if numeric:
-        values = source.numbers(column, allow_missing=True, remedy="; for classes, choose a classifier")
+        values = source.numbers(column, remedy="; for classes, choose a classifier")
         return values, ~np.isnan(values)
     labels = np.array(source.text(column).tolist())
     return labels, labels != ""
@@ -98,33 +96,6 @@ def file_targets(path: Path, target: str | None, rows: int, numeric: bool, diale
     if len(known) != rows:
         raise ValueError(f"{path} has {len(known):,} targets, but the data have {rows:,} rows")
     return values, known
-
-
-def are_numbers(labels: np.ndarray) -> bool:
-    """Whether targets are better taken for numbers than for classes: mostly numbers, and not a few whole ones."""
-    values, counts = np.unique(labels.astype(str), return_counts=True)
-    values, counts = (part[[not is_missing(value) for value in values]] for part in (values, counts))
-    if len(values) <= 2 or 2 * counts[list(map(is_quantity, values))].sum() <= counts.sum():
-        return False
-    bands = is_limit(values)
-    whole = all(parse_number(value, ".") % 1 == 0 for value in values[~bands])
-    if bands.all() or (whole and bands.sum() > 1 and len(values) <= _MOST_CLASSES):
-        return False
-    return not (whole and len(values) <= min(_MOST_CLASSES, counts.sum() / 3))
-
-
-def as_classes(labels: np.ndarray, classes: np.ndarray, where: object) -> np.ndarray:
-    """Labels in the form that a model knows them: by their text, or else their value ("1.0" for 1)."""
-    texts = [str(known) for known in classes.tolist()]
-    values = [parse_number(text, ".") for text in texts]
-    distinct, inverse = np.unique(labels, return_inverse=True)
-    indices = []
-    for label in map(str, distinct.tolist()):
-        equal = [i for i, value in enumerate(values) if value == parse_number(label, ".")]
-        if label not in texts and len(equal) != 1:
-            raise ValueError(f"{where} has the label {label!r}, but the model's classes are {listing(texts)}")
-        indices.append(texts.index(label) if label in texts else equal[0])
-    return classes[np.array(indices)[inverse]]
 
 
 def _dense(array: Any) -> np.ndarray:

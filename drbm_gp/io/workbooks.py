@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from drbm_gp._names import listing, match, suggest
+from drbm_gp.data.cells import guess_decimal, is_number
 from drbm_gp.io import limits
 from drbm_gp.io.arrays import readable
-from drbm_gp.io.cells import guess_decimal, is_number
-from drbm_gp.io.names import listing, match, suggest
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """Categorical visible units, and several families side by side."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, static
 from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.noise import uniform
 from drbm_gp.rbm.units import Bernoulli, Units, Visible, VisibleBias
@@ -24,7 +23,7 @@ class Categorical(Module):
     [0.5, 0.5, 0.25, 0.25, 0.25, 0.25]
     """
 
-    sizes: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    sizes: tuple[int, ...] = static()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sizes", tuple(map(int, self.sizes)))
@@ -78,7 +77,7 @@ class Mixed(Module):
     """
 
     parts: tuple[Units, ...]
-    widths: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    widths: tuple[int, ...] = static()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "widths", tuple(map(int, self.widths)))

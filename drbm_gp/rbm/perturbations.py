@@ -1,13 +1,12 @@
 """Changes to the inputs of a training step that should leave their labels true."""
 
-import dataclasses
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, static
 from drbm_gp.rbm.contrastive import VisibleRows
 from drbm_gp.rbm.noise import dropout
 from drbm_gp.rbm.stack import Stack, sample
@@ -40,7 +39,7 @@ class Redraw(Module):
     """
 
     stack: Stack
-    k: int = dataclasses.field(metadata={"static": True})
+    k: int = static()
 
     def __call__(self, key: PRNGKeyArray, x: VisibleRows) -> VisibleRows:
         chain_key, choice_key = jax.random.split(key)

@@ -8,7 +8,6 @@ so a family is defined by its own energy A and its sufficient statistic z. The h
 through the field Wᵀh. Families are pytrees: pass them through `jit` and `vmap` like any other argument.
 """
 
-import dataclasses
 from typing import Literal, Protocol, TypeAlias
 
 import jax
@@ -16,7 +15,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln, logit
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, static
 from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.noise import sample_binary
 
@@ -120,7 +119,7 @@ class Poisson(Module):
     "multinomial" draws exactly N words, which is the true conditional of Eq. 13 given the length.
     """
 
-    sampler: Literal["poisson", "multinomial"] = dataclasses.field(default="poisson", metadata={"static": True})
+    sampler: Literal["poisson", "multinomial"] = static(default="poisson")
 
     def statistic(self, x: Visible) -> Visible:
         return x

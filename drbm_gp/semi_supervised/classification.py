@@ -1,10 +1,12 @@
 """The classification RBM as a student."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
 from scipy.special import log_softmax
@@ -12,10 +14,14 @@ from scipy.special import log_softmax
 from drbm_gp._pytrees import Module
 from drbm_gp.classrbm.gradients import marginal
 from drbm_gp.classrbm.model import Params
+from drbm_gp.data.folds import partition
+from drbm_gp.data.labels import Labels
 from drbm_gp.engine import Batch, Job
 from drbm_gp.engine.batches import steps_per_epoch
+from drbm_gp.engine.job import Plan, Result
 from drbm_gp.gp.linalg import Scalar
-from drbm_gp.semi_supervised.lesson import Lesson
+from drbm_gp.semi_supervised.training_set import FOLDS, TrainingSet, make_training_set
+from drbm_gp.semi_supervised.verdict import Verdict, on_teacher, too_few
 from drbm_gp.training.classification import Chains, ClassifierObjective
 from drbm_gp.training.soft_labels import SoftLabels
 
@@ -24,7 +30,7 @@ from drbm_gp.training.soft_labels import SoftLabels
 _WEIGHT, _SHARPNESS = 30.0, 2.0
 
 
-class Taught(Module):
+class WithSoftLabels(Module):
     """The `usual` objective, plus `extra` on the unlabelled rows with classes that are drawn from their soft labels."""
 
     usual: ClassifierObjective
@@ -32,26 +38,53 @@ class Taught(Module):
     labels: SoftLabels
 
     def __call__(self, key: PRNGKeyArray, params: Params, carry: Any, *batches: Batch) -> tuple[Params, Any, Scalar]:
-        (labelled, ((x, teacher), weights)), (chains, progress), keys = batches, carry, jax.random.split(key, 3)
+        labelled, ((x, teacher), weights) = batches
+        chains, progress = carry
+        keys = jax.random.split(key, 3)
         gradient, chains, log_loss = self.usual(keys[0], params, chains, labelled, Batch(x, weights))
         own = jax.nn.log_softmax(marginal(params, x, weights, self.usual.units)[1])
         t, progress = self.labels(progress, teacher, own, weights)
-        more = self.extra(keys[1], params, Chains(), Batch((x, jax.random.categorical(keys[2], jnp.log(t))), weights))[
-            0
-        ]
+        drawn = jax.random.categorical(keys[2], jnp.log(t))
+        more, *_ = self.extra(keys[1], params, Chains(), Batch((x, drawn), weights))
         return optax.tree.add(gradient, more), (chains, progress), log_loss
 
 
-def taught(job: Job, lesson: Lesson) -> Job:
-    """An `RBMClassifier`'s job, with the lesson's rows as its unlabelled ones, for as many steps."""
+def try_student(
+    rng: np.random.Generator, job: Job, supervised: Result, kind: str, validation_rows: int
+) -> Plan[tuple[Result, Verdict]]:
+    """Trains an `RBMClassifier`'s job again on soft labels, given its `supervised` result.
+
+    The student is kept unless it has more validation errors than chance explains.
+    """
+    (x, y), unlabelled = job.sources
+    if verdict := too_few(len(y), len(unlabelled)):
+        return supervised, verdict
+    fold = partition(rng, Labels.one_each(y), y, FOLDS)
+    training = make_training_set(x, unlabelled, np.eye(len(job.params.d))[y], fold, kind)
+    verdict = on_teacher(training.teacher)
+    if not training.teacher.sound:
+        return supervised, verdict
+    student = yield _student_job(job, training)
+    if student.diverged:
+        return supervised, verdict._replace(reason="the student of the graph diverged")
+    if validation_rows:
+        before, after = (result.validation[result.epoch] for result in (supervised, student))
+        verdict = verdict._replace(supervised_loss=before, student_loss=after)
+        if after - before > math.sqrt(after / validation_rows):
+            return supervised, verdict._replace(reason="validation labels were predicted better without the graph")
+    return student, verdict._replace(used=True, reason="the evidence shows that neighbouring rows share their classes")
+
+
+def _student_job(job: Job, training: TrainingSet) -> Job:
+    """The job with the rows of the graph as its unlabelled ones, for as many steps."""
     usual: Any = job.objective
     steps = steps_per_epoch(job.sources, job.batch_size)
-    labels = lesson.soft_labels(job.epochs * steps)
-    extra = ClassifierObjective(usual.units, _WEIGHT, dropout=lesson.dropout, adversarial=lesson.adversarial)
+    labels = training.soft_labels(job.epochs * steps)
+    extra = ClassifierObjective(usual.units, _WEIGHT, dropout=training.dropout, adversarial=training.adversarial)
     return dataclasses.replace(
         job,
-        objective=Taught(usual, extra, labels),
-        sources=(job.sources[0], (lesson.x, log_softmax(_SHARPNESS * lesson.teacher.log_p[:, 0], axis=1))),
+        objective=WithSoftLabels(usual, extra, labels),
+        sources=(job.sources[0], (training.x, log_softmax(_SHARPNESS * training.teacher.log_p[:, 0], axis=1))),
         steps=steps,
         carry=(job.carry, jax.device_get(labels.start())),
         progress=job.progress and job.progress._replace(title="RBM as a student"),

@@ -11,15 +11,17 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import gp
 from drbm_gp._pytrees import Module
-from drbm_gp.deep_kernel.model import Features, Inputs
+from drbm_gp.deep_kernel.networks import Features, Inputs
 from drbm_gp.engine import Batch, Job, Progress
 from drbm_gp.engine.optimizers import Rate, annealed
 from drbm_gp.gp.linalg import Scalar
 from drbm_gp.rbm.perturbations import perturb
-from drbm_gp.semi_supervised.lesson import Lesson
+from drbm_gp.semi_supervised.training_set import TrainingSet
 from drbm_gp.training import soft_labels
 
+# The rows of a step, the checkpoints of a run, and the steps over which the rate rises.
 _BATCH, _ROUNDS, _WARM_UP = 200, 20, 100
+# Adam's rate for a network of 1,000 features, and the most that a narrower one gets.
 _RATE, _MOST_RATE = 0.0012, 0.005
 
 
@@ -42,7 +44,7 @@ def summary(p: Any, levels: Any) -> Any:
     return jnp.hstack([mean, jnp.sqrt(jnp.sum(p * (levels - mean) ** 2, axis=1, keepdims=True) + 1e-8)])
 
 
-class Doubt(gp.Kernel):
+class OwnVariance(gp.Kernel):
     """α s(x)² between a row and itself, and otherwise 0, for the standard deviation s that a `Head` gives last."""
 
     log_alpha: float | Scalar = 0.0
@@ -56,15 +58,15 @@ class Doubt(gp.Kernel):
 
 def top_kernel(levels: Any) -> gp.Kernel:
     """For a `Head`. It is linear, since a kernel that bends would bend to the few labels that the student got wrong."""
-    return gp.kernels.Linear() if levels is None else gp.kernels.Columns(gp.kernels.Linear(), stop=1) + Doubt()
+    return gp.kernels.Linear() if levels is None else gp.kernels.Columns(gp.kernels.Linear(), stop=1) + OwnVariance()
 
 
 class Student(NamedTuple):
     """A network with a head for each of the teacher's, so that one run predicts every label without knowing it."""
 
     network: Any
-    W: Float[Array, "features heads classes"]
-    b: Float[Array, "heads classes"]
+    W: Float[Any, "features heads classes"]
+    b: Float[Any, "heads classes"]
 
     def __call__(self, x: Inputs) -> Float[Array, "rows heads classes"]:
         """log p(y | x)."""
@@ -98,19 +100,23 @@ def usual_steps(rows: int) -> int:
     return min(max(rows // 10, 500), 4000)
 
 
-def student_job(key: PRNGKeyArray, network: Any, lesson: Lesson, steps: int, verbose: bool) -> Job:
+def student_job(key: PRNGKeyArray, network: Any, training: TrainingSet, steps: int, verbose: bool) -> Job:
     """Trains a `Student` on this network. In a narrow one each weight has further to go, and the rate is higher."""
     network = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), network)
-    width, outputs = jax.eval_shape(network, lesson.x.spread(1)).shape[1], lesson.teacher.log_p.shape[1:]
-    rounds, labels = min(_ROUNDS, steps), lesson.soft_labels(steps, outputs[0])
+    width = jax.eval_shape(lambda x: network(x), training.x.spread(1)).shape[1]
+    heads, classes = training.teacher.log_p.shape[1:]
+    start = Student(network, np.zeros((width, heads, classes), np.float32), np.zeros((heads, classes), np.float32))
+    labels = training.soft_labels(steps, heads)
+    rate = min(_RATE * (1000 / width) ** 0.75, _MOST_RATE)
+    rounds = min(_ROUNDS, steps)
     return Job(
         key,
-        Student(network, np.zeros((width, *outputs), np.float32), np.zeros(outputs, np.float32)),  # type: ignore[arg-type]
-        Consistency(labels, lesson.dropout, lesson.adversarial),
-        Partial(_optimizer, min(_RATE * (1000 / width) ** 0.75, _MOST_RATE), float(steps // rounds * rounds)),
-        ((lesson.x, lesson.teacher.log_p),),
-        rounds,
-        _BATCH,
+        start,
+        Consistency(labels, training.dropout, training.adversarial),
+        Partial(_optimizer, rate, float(steps // rounds * rounds)),
+        sources=((training.x, training.teacher.log_p),),
+        epochs=rounds,
+        batch_size=_BATCH,
         steps=steps // rounds,
         carry=jax.device_get(labels.start()),
         progress=Progress("student", "log loss") if verbose else None,

@@ -9,6 +9,7 @@ from drbm_gp.training.classification import balance
 
 Scores = Float[np.ndarray, "rows heads classes"]
 
+# More rounds drift from the labels. The smoothing is of tf-idf values, and the weight is against the GP's log odds.
 _ROUNDS, _SMOOTHING, _WEIGHT = 3, 0.03, 3.0
 
 
@@ -20,9 +21,12 @@ def refined(
     shares: Float[np.ndarray, " classes"],
 ) -> Scores:
     """Rounds of log q ← (log p + 3 · `naive_bayes`(q)) / 2, with q held to the shares and to each head's labels."""
-    heads, rescale, even = [], jax.jit(balance), np.full(len(log_p), 1 / len(log_p), np.float32)
+    rescale = jax.jit(balance)
+    even = np.full(len(log_p), 1 / len(log_p), np.float32)
+    heads = []
     for head, prior in enumerate(log_p.swapaxes(0, 1)):
-        log_q, known = rescale(prior, even, shares), np.flatnonzero(fold != head)
+        log_q = rescale(prior, even, shares)
+        known = np.flatnonzero(fold + 1 != head)
         for _ in range(_ROUNDS):
             q = np.exp(np.asarray(log_q))
             q[known] = targets[known]

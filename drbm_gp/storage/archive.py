@@ -3,12 +3,12 @@
 Numeric arrays are tensors named by their place in the content, such as `layers/0/W`. Everything else is one
 JSON document, under the metadata key `drbm_gp`:
 
-    {"version": 3, "kind": "model", "sha256": "...", "content": NODE}
+    {"version": 4, "kind": "model", "sha256": "...", "content": NODE}
 
 A node is a JSON scalar, a list of nodes, or an object whose only key is its type:
 
     {"dict": {KEY: NODE}}    {"tuple": [NODE]}    {"float": "nan" | "inf" | "-inf"}
-    {"tensor": NAME}         a numeric or boolean array
+    {"tensor": NAME}         a numeric or boolean array, which several nodes may share
     {"complex": NODE}        a real array whose last axis holds real and imaginary parts
     {"items": {"dtype": DTYPE, "shape": [INT], "values": [NODE]}}    an array of strings or objects
     {"scalar": NODE}         the NumPy scalar inside a 0-d array
@@ -31,7 +31,7 @@ from drbm_gp.storage.atomic import atomic_write
 
 __all__ = ["FORMAT_VERSION", "read", "read_versioned", "write"]
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # safetensors writes metadata keys in an arbitrary order, so a second key would make the bytes vary.
 _METADATA_KEY = "drbm_gp"
@@ -56,6 +56,8 @@ def write(path: str | os.PathLike[str], kind: str, content: Any) -> None:
     """
     tensors: _Tensors = {}
     node = _encode(content, "", tensors)
+    # safetensors copies the buffer as it lies, which would scramble any other order.
+    tensors = {name: np.asarray(a, dtype=a.dtype.newbyteorder("="), order="C") for name, a in tensors.items()}
     checksum = _checksum(FORMAT_VERSION, kind, node, tensors)
     document = {"version": FORMAT_VERSION, "kind": kind, "sha256": checksum, "content": node}
     data = safetensors.numpy.save(tensors, metadata={_METADATA_KEY: _to_json(document)})
@@ -169,11 +171,13 @@ def _encode_array(array: np.ndarray, place: str, tensors: _Tensors) -> Any:
         return {"complex": _encode_array(np.stack([array.real, array.imag], axis=-1), place, tensors)}
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise _cannot_store(f"an array of dtype {dtype}", place)
+    for name, stored in tensors.items():
+        if stored is array:
+            return {"tensor": name}
     name = place.encode(errors="replace").decode()
     while name in tensors or name in _RESERVED_NAMES:
         name += "_"
-    # safetensors copies the buffer as it lies, which would scramble any other order.
-    tensors[name] = np.asarray(array, dtype=dtype.newbyteorder("="), order="C")
+    tensors[name] = array
     return {"tensor": name}
 
 

@@ -1,7 +1,8 @@
 """A folder of checkpoints that belongs to one run, and refuses any other.
 
-`run.safetensors` holds the run's settings and the fingerprints of its data. `stage-N.safetensors` holds the
-progress of the Nth training job. All are written atomically, so a run may be killed at any moment.
+`run.safetensors` holds the run's settings and the fingerprints of its data, and `recipes.safetensors` what its
+defaults came to. `stage-N.safetensors` holds the progress of the Nth training job. All are written atomically, so a
+run may be killed at any moment.
 """
 
 import hashlib
@@ -12,12 +13,15 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import jax
+import numpy as np
+
 from drbm_gp.storage import archive
 from drbm_gp.storage.atomic import check_writable
 
 # A stage is saved again once it has trained this many times longer than saving took.
 _WORK_PER_SAVE = 10.0
-_MANIFEST = "run.safetensors"
+_MANIFEST, _RECIPES = "run.safetensors", "recipes.safetensors"
 # The arguments that version 1 did not have, at the values under which it ran.
 _SINCE_VERSION_1 = {"kernel": "gaussian", "kind_of_data": "auto", "recipe": "auto"}
 # Those that version 2 did not have, at their defaults. A run keeps the meaning that they had when it began.
@@ -61,6 +65,15 @@ def format_version(folder: str | os.PathLike[str]) -> int:
     return archive.read_versioned(manifest, "checkpoint manifest")[0] if manifest.exists() else archive.FORMAT_VERSION
 
 
+def remember(folder: str | os.PathLike[str], name: str, decided: dict[str, Any]) -> dict[str, Any]:
+    """What the run in `folder` first decided under this name, so that a later release's defaults leave it alone."""
+    path = pathlib.Path(folder) / _RECIPES
+    known = archive.read(path, "checkpoint recipes") if path.exists() else {}
+    if name not in known and jax.process_index() == 0:
+        archive.write(path, "checkpoint recipes", known | {name: decided})
+    return decided | known.get(name, {})
+
+
 def open_run(
     folder: str | os.PathLike[str],
     settings: Mapping[str, str],
@@ -68,7 +81,6 @@ def open_run(
     process: int = 0,
     processes: int = 1,
     shared: bool = False,
-    migrate: Callable[[Any], Any] | None = None,
 ) -> Iterator[Stage]:
     """The stages of the run in `folder`, which is created if need be.
 
@@ -90,13 +102,14 @@ def open_run(
             "delete it, or choose another checkpoint_dir"
         )
     if differences is None and process == 0:
-        for orphan in folder.glob("stage-*.safetensors"):
+        for orphan in [*folder.glob("stage-*.safetensors"), *folder.glob(_RECIPES)]:
             orphan.unlink()
         archive.write(manifest, "checkpoint manifest", {"settings": dict(settings), "data": dict(data)})
     if process == 0:
         check_writable(manifest)
         for abandoned in [*folder.glob(".*.stage-*.safetensors"), *folder.glob(f".*.{manifest.name}")]:
             abandoned.unlink()
+    migrate = _without_noise if settings.get("model") == "GPClassifier" else None
     return (Stage(folder / f"stage-{n}.safetensors", process == 0, processes > 1, migrate) for n in itertools.count())
 
 
@@ -116,3 +129,14 @@ def _differences(manifest: pathlib.Path, settings: Mapping[str, str], data: Mapp
     return changed + [
         f"{name} differs" for name in sorted({*data, *saved["data"]}) if data.get(name) != saved["data"].get(name)
     ]
+
+
+def _without_noise(stage: Any) -> Any:
+    """A GP classifier's stage. Fine-tuning kept an unused σ² after the parameters, and after each of Adam's moments."""
+    leaves = stage["results"][0]["params"]
+    n = len(leaves)
+    if np.ndim(leaves[-1]):  # It trains an RBM.
+        return stage
+    results = [result | {"params": result["params"][:-1]} for result in stage["results"]]
+    state = stage["state"] and [[a for i, a in enumerate(s) if i not in (n - 1, 2 * n, 3 * n)] for s in stage["state"]]
+    return stage | {"results": results, "state": state}

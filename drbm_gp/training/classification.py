@@ -1,6 +1,5 @@
 """The training objectives of the classification RBM: weighted sums of the public gradients of `classrbm`."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import classrbm, rbm
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, static
 from drbm_gp.classrbm import multilabel
 from drbm_gp.classrbm.gradients import discriminative, marginal
 from drbm_gp.classrbm.model import Params, PerClass, input_rbm
@@ -53,11 +52,11 @@ class ClassifierObjective(Module):
     self_training: float | None = None
     dropout: float | None = None
     adversarial: float | None = None
-    gen_rows: int | None = dataclasses.field(default=None, metadata={"static": True})
-    k: int = dataclasses.field(default=1, metadata={"static": True})
-    mean_field: bool = dataclasses.field(default=False, metadata={"static": True})
-    exact: bool | None = dataclasses.field(default=None, metadata={"static": True})
-    bfloat16: bool = dataclasses.field(default=False, metadata={"static": True})
+    gen_rows: int | None = static(default=None)
+    k: int = static(default=1)
+    mean_field: bool = static(default=False)
+    exact: bool | None = static(default=None)
+    bfloat16: bool = static(default=False)
 
     def __call__(
         self, key: PRNGKeyArray, params: Params, carry: Chains, *batches: Batch
@@ -174,8 +173,8 @@ class ValidationError(Module):
     units: rbm.Units
     x: Any
     y: Any
-    exact: bool | None = dataclasses.field(default=None, metadata={"static": True})
-    transposed: bool = dataclasses.field(default=False, metadata={"static": True})
+    exact: bool | None = static(default=None)
+    transposed: bool = static(default=False)
 
     def __call__(self, params: Params) -> Float[Array, ""]:
         params = transposed(params) if self.transposed else params

@@ -1,6 +1,5 @@
 """One RBM's objective for the engine: contrastive divergence and its relatives, and the optimiser that centres it."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import rbm
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, static
 from drbm_gp.engine.batches import Batch
 from drbm_gp.rbm.contrastive import VisibleRows, contrast
 from drbm_gp.rbm.units import VisibleBias
@@ -65,12 +64,12 @@ class ContrastiveDivergence(Module):
     variance: float | None
     sparsity: float = 0.0
     target: float = 0.1
-    k: int = dataclasses.field(default=1, metadata={"static": True})
-    mean_field: bool = dataclasses.field(default=True, metadata={"static": True})
+    k: int = static(default=1)
+    mean_field: bool = static(default=True)
     mean: Float[Any, " visible"] | None = None
     fill: Float[Any, " columns"] | None = None
-    centred: bool = dataclasses.field(default=False, metadata={"static": True})
-    bfloat16: bool = dataclasses.field(default=False, metadata={"static": True})
+    centred: bool = static(default=False)
+    bfloat16: bool = static(default=False)
 
     @property
     def features(self) -> Any:

@@ -13,9 +13,9 @@ from drbm_gp.estimators import DBN, GPRegressor, RBMClassifier
 from drbm_gp.gp.linalg import add_diagonal
 from drbm_gp.graph import eigenmap
 from drbm_gp.rbm import noise
-from drbm_gp.semi_supervised.lesson import Lesson
 from drbm_gp.semi_supervised.student import student_job
 from drbm_gp.semi_supervised.teacher import Teacher
+from drbm_gp.semi_supervised.training_set import TrainingSet
 from experiments.benchmarks.worker import Work
 
 _PLAIN_SGD: dict[str, Any] = {"optimizer": "sgd", "anneal": 0.0, "weight_decay": 0.0}
@@ -153,5 +153,5 @@ def student(x: np.ndarray, y: np.ndarray, steps: int) -> Work:
     key, log_p = jax.random.key(0), np.log(0.01 + 0.9 * np.eye(10, dtype=np.float32))[y, None]
     network = rbm.Stack(tuple(rbm.init(key, jnp.full(n, 0.5), 500) for n in (x.shape[1], 500)), rbm.Bernoulli())
     teacher = Teacher(log_p=log_p, shares=np.full(10, 0.1, np.float32), gain=np.inf)
-    job = student_job(key, network, Lesson(Rows((x,)), np.arange(0), teacher, None, 0.2, 0.5), steps, False)
+    job = student_job(key, network, TrainingSet(Rows((x,)), np.arange(0), teacher, None, 0.2, 0.5), steps, False)
     return lambda: {"log_loss": engine.train(job).metrics[-1]}

@@ -15,12 +15,11 @@ from jaxtyping import Array, PRNGKeyArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from drbm_gp import classrbm, rbm
-from drbm_gp.engine import optimizers
+from drbm_gp.engine import Batch, Job, optimizers, train
 from drbm_gp.engine.batches import steps_per_epoch
 from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators import DBN
 from drbm_gp.rbm.perturbations import perturb
-from drbm_gp.training import Batch, Job, train
 from experiments.common.networks import cached_fit
 
 _BATCH_SIZE = 200

@@ -5,7 +5,7 @@ import pytest
 
 from drbm_gp import classrbm, rbm
 from drbm_gp.classrbm import multilabel
-from drbm_gp.training import Batch
+from drbm_gp.engine import Batch
 from drbm_gp.training.classification import Chains, ClassifierObjective
 from tests import tiny
 

@@ -71,7 +71,7 @@ FIT = "fit --model=gp_regressor --train=train.csv --target=y --ignore=kind --out
         ("fit --train=train.csv --target=y --ard --out=never", 2, "--ard does not apply without --model"),
         (f"{FIT} --figure=f.png", 2, "--figure does not apply"),
         (f"{FIT} --n_hidden=3", 2, "--n_hidden does not apply to --model=gp_regressor"),
-        (f"{FIT} --model=rbm_classifier --groups=site", 2, "--groups does not apply"),
+        (f"{FIT} --model=rbm_classifier --noise=a", 2, "--noise does not apply"),
         (f"{FIT} --model=rbm_classifier --hidden_sizes=3", 2, "--hidden_sizes does not apply"),
         (f"{FIT} --network=n --epochs=3", 2, "--epochs does not apply with --network"),
         (f"{FIT} --network=n --hidden_sizes=3", 2, "--hidden_sizes does not apply with --network"),

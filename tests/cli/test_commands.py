@@ -24,7 +24,7 @@ def truth():
 def test_plain_regression(cli):
     result = cli(f"{REGRESS} --train=train.csv --out=plain")
     assert result.out == ""
-    assert "one-hot encoded as 'north', 'south'" in result.err
+    assert "read as categories: 'site'" in result.err
     assert load("plain").network is None
 
     text = cli("predict --model_file=plain --data=test.csv").out
@@ -137,7 +137,7 @@ def test_kept_columns_come_back_as_typed_in_every_row(cli):
     table.insert(0, "id", ["=1+1", "1.50", *(f"{i:03}" for i in range(38))])
     table[1:].to_excel("ids.xlsx", index=False)
     said = cli("fit --model=gp_regressor --train=ids.xlsx --target=y --keep=id --out=kept").err
-    assert "GPRegressor with no network, on 39 labelled and 0 unlabelled rows of 4 columns" in said
+    assert "GPRegressor with no network, on 39 labelled and 0 unlabelled rows of 3 columns" in said
     table.loc[2] = None
     table.assign(std="low").mask(table.id.isna(), axis=0).to_csv("ids.csv", index=False)
     for flag, names in ("", ["id"]), ("--keep=site,id,std", ["site", "id", "input_std"]):
@@ -159,13 +159,15 @@ def test_suggested_rows_come_with_their_identifiers(cli):
 
     table[:40].assign(v=0.01).to_csv("noisy.csv", index=False)
     cli("fit --model=gp_regressor --train=noisy.csv --target=y --noise=v --keep=id --likelihood=student_t --out=noisy")
-    assert load("noisy").schema_["names"] == ["a", "b", "site"] and load("noisy").labelled_.y.shape == (40, 2)
+    assert load("noisy").schema_["names"] == ["a", "b", "site"] and load("noisy").fitted_.y.shape == (40, 2)
 
 
 def test_several_numeric_targets(cli):
     table = pd.read_csv("train.csv", index_col=0).drop(columns="kind")
     table.assign(z=(-table.y).where(table.index % 2 == 0)).to_csv("two.csv", index=False)
-    assert "gp_regressor takes it" in cli("fit --train=two.csv --targets=y,z --out=two", 2).err
+    assert (
+        "RMSE to expect for z" in cli("fit --train=two.csv --targets=y,z --effort=low --out=two --figure=two.png").err
+    )
     cli("fit --model=gp_regressor --train=two.csv --targets=y,z --out=two")
     np.testing.assert_allclose(
         parse(cli("predict --model_file=two --data=test.csv").out).prediction_z, -truth().y, atol=0.5

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from jax.tree_util import Partial
 
+from drbm_gp.data import rules
 from drbm_gp.engine import Job, Loss, memory, optimizers, train, train_many
 from drbm_gp.engine.placement import Placement
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, sweep
-from drbm_gp.estimators._data import rules
 from tests import tiny
 
 X, Y = tiny.curve(200)

@@ -9,11 +9,11 @@ import scipy.sparse
 from jax.tree_util import Partial
 
 from drbm_gp import rbm
-from drbm_gp.engine import Loss, batches, grouping, optimizers, train_many
+from drbm_gp.engine import Job, Loss, Progress, batches, grouping, optimizers, train, train_many
 from drbm_gp.engine.loop import train_together
 from drbm_gp.engine.rows import Rows
 from drbm_gp.storage.checkpoints import Stage
-from drbm_gp.training import Job, Layer, Progress, pretrain, train
+from drbm_gp.training import Layer, pretrain
 from tests import tiny
 
 KEY = jax.random.key(0)

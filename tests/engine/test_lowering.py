@@ -9,12 +9,12 @@ import pytest
 from jax.tree_util import Partial
 
 from drbm_gp import gp, rbm
+from drbm_gp.data.rules import Rules
 from drbm_gp.engine import epoch
 from drbm_gp.engine.batches import Feed
 from drbm_gp.engine.job import Result, learner_of
 from drbm_gp.engine.rows import materialize
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
-from drbm_gp.estimators._data.rules import Rules
 from tests import tiny
 
 X, Y = tiny.prototypes(100)
@@ -46,7 +46,7 @@ def products(text):
 @pytest.mark.parametrize("name", MODELS)
 def test_an_epoch_and_its_validation_lower_in_float32(name):
     model, x, y = MODELS[name]
-    plan = model._plan(rules=Rules(), **model._check_data(x, y=y, X_unlabeled=x))
+    plan = model._plan(model._read(Rules(), x, y, x), Rules())
     job = next(plan)
     if hasattr(model, "network"):
         job = plan.send(Result(job.params))[0]

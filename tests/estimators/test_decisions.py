@@ -174,8 +174,7 @@ def test_the_method_takes_several_targets_without_an_estimator():
     [
         ("finite variance", Y[:9], -1.0),
         ("each of the 9", Y[:9], [1, 2]),
-        ("several targets", X[:9], 1.0),
-        ("all NaN, in row 0", np.r_[np.full((1, 2), np.nan), X[:8]], None),
+        ("no row has a target", np.full(9, np.nan), None),
         ("target 1 has no measured", np.c_[Y[:9], np.full(9, np.nan)], None),
     ],
 )

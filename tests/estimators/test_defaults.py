@@ -8,10 +8,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import minmax_scale
 
 from drbm_gp import load, save
+from drbm_gp.data.margins import margins
+from drbm_gp.data.rules import Rules
 from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators import DBN, GPRegressor, RBMClassifier, metrics
-from drbm_gp.estimators._data.margins import margins
-from drbm_gp.estimators._data.rules import Rules
 from tests import tiny
 
 RNG, (DIGITS, DIGIT) = np.random.default_rng(0), load_digits(return_X_y=True)
@@ -39,7 +39,7 @@ DATA = {
 
 
 def survey(x, visible="auto", kind="auto"):
-    return Rules().survey(Rows((x,), dtype=np.float64), visible, kind)
+    return Rules().scaling(Rows((x,), dtype=np.float64), visible, kind)
 
 
 @pytest.mark.parametrize("name", DATA)

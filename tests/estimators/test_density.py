@@ -60,7 +60,7 @@ def test_a_mixed_table_is_filled_in_its_own_units(table):
 
 
 def test_gaussian_units_learn_their_variance(table):
-    sigma = table.stack_.units.parts[0].sigma * table.scaling_.scale[[1, 3]]
+    sigma = table.stack_.units.parts[0].sigma * table.scaling_.scale[:2]
     np.testing.assert_allclose(sigma, [10, 1], rtol=0.5)
     fixed = DBN((16,), "mixed", learn_variance=False, epochs=1).fit(TABLE)
     assert (fixed.stack_.units.parts[0].sigma == 1).all()
@@ -82,7 +82,7 @@ def test_it_saves_and_carries_a_gp_and_a_classifier(table, tmp_path):
 
 
 def test_a_new_category_draws_a_warning_and_is_impossible(table):
-    with pytest.warns(UserWarning, match="column 'dose' holds 30, which counts as none"):
+    with pytest.warns(UserWarning, match="column 'dose' holds 30, which is none"):
         assert np.isinf(table.score_samples(TABLE[:2].assign(dose=[30, 10]))).tolist() == [True, False]
 
 
@@ -90,7 +90,9 @@ def test_gaps_change_neither_the_scaling_nor_the_usual_score():
     x = np.random.default_rng(0).lognormal(size=(3000, 4))
     holed = np.where(np.arange(3000)[:, None] % 100 < [0, 0, 50, 99], np.nan, x)
     model = DBN((2,), epochs=0).fit(holed)
-    np.testing.assert_allclose(model.scaling_[1:], [np.nanmean(holed, axis=0), np.nanstd(holed, axis=0)])
+    np.testing.assert_allclose(
+        [model.scaling_.shift, model.scaling_.scale], [np.nanmean(holed, axis=0), np.nanstd(holed, axis=0)]
+    )
     assert model.score_samples(np.full((50, 4), np.nan)).mean() == pytest.approx(-2 + 2 * np.log(2), abs=0.2)
 
 
@@ -130,14 +132,13 @@ def test_chains_that_have_stopped_mixing_draw_a_warning_and_tempering_frees_them
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m: DBN((2,), "mixed").fit(TABLE.assign(sex="f")), "column 'sex' of X holds text, such as 'f'"),
         (lambda m: m.log_likelihood(TABLE.assign(age=np.nan)), "complete rows"),
         (lambda m: m.impute(TABLE.assign(age=np.inf)), "inf in row 0"),
         (lambda m: m.sample(0), "at least 1"),
         (lambda m: DBN((2,), "categorical").fit(TABLE), "whole-number codes"),
         (lambda m: DBN((2,), ["gaussian"]).fit(TABLE), "1 families for 4 columns"),
         (lambda m: DBN((2,), ["bernoulli"] * 4).fit(TABLE), "Bernoulli units take"),
-        (lambda m: DBN((2,)).fit(TABLE.assign(age=np.nan)), "column 'age' has no known value"),
+        (lambda m: DBN((2,)).fit(TABLE[["age"]] * np.nan), "column 'age' has no known value"),
         (lambda m: DBN((2,), "poisson").fit([[1, np.nan], [0, 2]]), "given their total"),
         (lambda m: DBN((2,), temperatures=2, mean_field=True).fit(TABLE), "need samples"),
     ],

@@ -5,9 +5,9 @@ from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from drbm_gp import gp, rbm
+from drbm_gp.data.folds import folds
 from drbm_gp.deep_kernel.calibration import Calibration
 from drbm_gp.deep_kernel.fine_tuning import choose_round
-from drbm_gp.deep_kernel.splitting import folds
 from drbm_gp.engine.lbfgs import minimize
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics
 from tests import tiny
@@ -106,7 +106,7 @@ def test_many_classes_are_calibrated_by_leaving_each_label_out():
     (x, y), test = (tiny.prototypes(rows, seed, classes=6, columns=30, flip=0.2) for rows, seed in [(60, 0), (2000, 1)])
     model = GPClassifier().fit(x, y)
     calibrated = metrics.evaluate(model, *test)
-    model.calibration_ = Calibration()
+    model.fitted_ = model.fitted_.replace(calibration=Calibration())
     assert calibrated["calibration_error"] < min(0.05, metrics.evaluate(model, *test)["calibration_error"] / 2)
 
 

@@ -10,10 +10,10 @@ import scipy.sparse
 import scipy.stats
 
 from drbm_gp import gp, load, save
-from drbm_gp.deep_kernel import DeepKernel
-from drbm_gp.deep_kernel.diagnosis import warn_of_bounds
-from drbm_gp.deep_kernel.hyperparameters import box
-from drbm_gp.deep_kernel.splitting import equal_rows, folds, split, without_copies
+from drbm_gp.data.folds import folds, split
+from drbm_gp.data.labels import copies, equal_rows, numbered
+from drbm_gp.deep_kernel import DeepKernel, Member
+from drbm_gp.deep_kernel.diagnosis import limiting_bounds
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics, sweep
 from drbm_gp.gp.profile import profile_evidence
 from tests import tiny
@@ -89,10 +89,11 @@ def test_a_bound_draws_a_warning_only_where_it_limits_the_fit():
     GPRegressor().fit(U[:200], F[:200])
     with pytest.warns(UserWarning, match="noise ended on its bound.*float64"):
         GPRegressor(precision="float32").fit(U[:200], F[:200])
-    models = [DeepKernel(kernel=gp.kernels.Gaussian(0.0, b)) for b in (0.0, -14.0, np.array([0, 14.0]))]
-    with pytest.warns(UserWarning, match="length scale ended on its bound"):
-        warn_of_bounds(models[1], box(models[0], np.float32), 1.0)
-    warn_of_bounds(models[2], box(models[0], np.float32), 1.0)
+    x, y = np.array([[-1.0, 0], [1, 0]], np.float32), np.array([-1, 1], np.float32)
+    for log_beta, is_limiting in [(-14.0, True), (np.array([0, 14.0]), False)]:
+        member = Member(DeepKernel(kernel=gp.kernels.Gaussian(0.0, log_beta)), x, None)
+        concerns = limiting_bounds(DeepKernel(), member, y, 1.0)
+        assert any("length scale ended on its bound" in concern for concern in concerns) == is_limiting
 
 
 def test_one_far_input_does_not_hide_the_others():
@@ -159,8 +160,10 @@ def test_rows_that_were_entered_four_times_count_once(model):
 
 def test_repeated_measurements_all_count():
     repeats = np.arange(200) % 50
-    assert len(without_copies(repeats, Y)) == len(without_copies(repeats, Y.round(1) > 1.3)) == 200
-    assert without_copies(repeats, np.where(np.arange(200) == 57, Y[7], Y)).tolist() == [*range(57), *range(58, 200)]
+    for y in (Y, Y.round(1) > 1.3):
+        assert len(set(copies(repeats, numbered(y)))) == 200
+    same = copies(repeats, numbered(np.where(np.arange(200) == 57, Y[7], Y)))
+    assert same[57] == same[7] and len(set(same)) == 199
     assert equal_rows(np.tile(U[:5], (40, 1))) is None
 
 

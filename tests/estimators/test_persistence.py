@@ -7,9 +7,10 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from drbm_gp import load, save
+from drbm_gp.cli import main as command
 from drbm_gp.estimators import DBN, GPRegressor
 from drbm_gp.storage import archive
-from tests.fixtures import runs
+from tests.fixtures import runs, tables
 from tests.fixtures.make import FOLDER, X, Y, outputs, resumable
 
 
@@ -76,3 +77,49 @@ def test_a_run_of_version_1_refuses_what_it_could_not_have_been_given(setting, t
 def test_a_clone_on_other_data_beside_a_run_of_version_1_has_todays_rules(tmp_path):
     model = clone(runs.RUNS["dbn"][0](shutil.copytree(FOLDER / "v1/runs/dbn", tmp_path / "run")))
     assert [model.fit(x).scaling_.visible for x in (runs.X[:30], runs.X)] == ["gaussian", "bernoulli"]
+
+
+def recorded(path):
+    return json.loads((path.parent / "predictions.json").read_text())[path.stem]
+
+
+def named(path):
+    return f"{path.parts[-3]}-{path.stem}"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("v*/tables/*.safetensors")), ids=named)
+def test_released_models_of_tables_predict_as_they_did_and_survive_saving(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tables.write_files()
+    save(load(path), "again")
+    for file in (path, "again"):
+        by_command = path.stem.startswith("command")
+        found = tables.predicted(file) if by_command else tables.output(load(file), tables.rows_for(path.stem))
+        np.testing.assert_allclose(found, recorded(path), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["auto_regressor", "auto_binary", "command_gp"])
+def test_a_model_of_format_3_knows_its_labelled_rows_and_takes_more(name):
+    model = load(FOLDER / f"v3/tables/{name}.safetensors")
+    table = tables.COMPLETE if name == "command_gp" else tables.UNTIDY.dropna()
+    y = (tables.Y > 0.3 if name == "auto_binary" else tables.Y)[table.index]
+    assert table.index[model.suggest(table[:40], 5)].min() >= 24
+    before = model.score(table[100:], y[100:])
+    assert len(model.update(table[30:100], y[30:100]).held_out_) == 70 and model.score(table[100:], y[100:]) >= before
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("v*/tables/run_*")), ids=named)
+def test_released_runs_on_tables_end_as_they_would_have(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder, name = shutil.copytree(path, tmp_path / "run"), path.name.removeprefix("run_")
+    if name in tables.RUNS:
+        found, expected = tables.resume(name, folder), recorded(path)
+    else:
+        tables.write_files()
+        assert command([*tables.COMMANDS[name].split(), "--out=model", f"--checkpoint_dir={folder}"]) == 0
+        found, expected = tables.predicted("model"), recorded(path.with_name(f"command_{name}"))
+    np.testing.assert_allclose(found, expected, atol=1e-3)

@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 from sklearn.base import clone
 
+from drbm_gp.auto import Candidate
 from drbm_gp.estimators import DBN, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier, sweep
 from tests import tiny
 
@@ -69,6 +71,10 @@ def test_a_random_search_draws_from_distributions():
     assert results.alpha.nunique() == 4 and results.alpha.between(1e-3, 1).all()
 
 
-def test_an_automatic_gp_is_refused_by_name():
-    with pytest.raises(TypeError, match="AutoGPRegressor"):
-        sweep(AutoGPRegressor(), {"effort": ["low"]}, *tiny.curve(20))
+def test_an_automatic_gp_is_swept_on_a_table_with_text_and_unlabelled_rows():
+    x, y = tiny.curve(60)
+    table = pd.DataFrame(x).assign(site=np.resize(["east", "west"], 60)).rename(columns=str)
+    y = np.where(np.arange(60) < 20, np.nan, 3 * y + (table.site == "east"))
+    grid = {"candidates": [[Candidate("scaled", kernel)] for kernel in ("linear", "gaussian")]}
+    found = sweep(AutoGPRegressor(), grid, table, y)
+    assert found.best_settings["candidates"][0].kernel == "gaussian" and found.validation_rows.min() >= 20

@@ -30,7 +30,7 @@ def test_an_alignment_as_its_tools_write_it(tmp_path, twin):
     (path := tmp_path / "family").write_bytes(TWINS[twin])
     titles, codes = read_alignment(path)
     assert titles == ["a one", "b"] and codes.tolist() == CODES
-    assert Reader(coded=None).unlabeled(path)[0].tolist() == CODES
+    assert Reader(coded=True).unlabeled(path)[0].tolist() == CODES
 
 
 @pytest.mark.parametrize("sequences", [("ac-tg", "acg-g"), ("MK.LVE", "MKAL.E"), ("ACgtAC", "ACGTac")])

@@ -119,12 +119,12 @@ def test_one_target_too_many_is_not_taken_for_a_header(tmp_path):
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_nan_is_located(tmp_path, sparse):
+def test_nan_is_a_gap(tmp_path, sparse):
     bad = np.where(X == 5, np.nan, X)
     path = tmp_path / "a.npz"
     scipy.sparse.save_npz(path, scipy.sparse.csr_matrix(bad)) if sparse else np.savez(path, bad)
-    with pytest.raises(ValueError, match=r"row 3, column 2 \(counting from 0\): nan"):
-        Reader(ignore=["0"]).unlabeled(path)
+    found = Reader(ignore=["0"]).unlabeled(path)[0]
+    np.testing.assert_array_equal(found.toarray() if sparse else found, bad[:, 1:])
 
 
 @pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])

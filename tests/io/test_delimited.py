@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drbm_gp.io.cells import parse_number
-from drbm_gp.io.delimited import Dialect, read_table
+from drbm_gp.data.cells import parse_number
+from drbm_gp.io.delimited import Dialect, parse_table
 from drbm_gp.io.sources import read_source
 from drbm_gp.io.spreadsheet import write_csv
+from drbm_gp.io.text import read_lines
 
 CLEAN = "größe,mass,kind\n1.5,1200.25,süß\n-0.5,3,007\n2,0.125,NA\n"
 SEMICOLONS = CLEAN.replace(",", ";")
@@ -114,7 +115,7 @@ def test_an_ambiguous_mark_is_settled_by_a_flag(read, cell, point, comma):
     assert read(content, decimal=",").numbers(0)[0] == comma
 
 
-@pytest.mark.parametrize("cell", ["", "NaN", "inf", "1e999", "1_0", "#DIV/0!", "12%", "1.2.3"])
+@pytest.mark.parametrize("cell", ["inf", "1e999", "1_0", "12%", "1.2.3"])
 def test_a_bad_number_is_located(read, cell):
     with pytest.raises(ValueError, match=r"t.csv, row 2 \(line 5\), column 'b'"):
         read(f"title\na,b\n1,2\n\n3,{cell}\n4,5\n6,7\n").numbers(1)
@@ -188,7 +189,9 @@ def test_any_table_round_trips(tmp_path_factory, rows, delimiter, decimal, encod
     path = tmp_path_factory.getbasetemp() / "round_trip.csv"
     path.write_bytes((title + text.getvalue()).encode(encoding))
     table = read_source(path, typed=["c"])
-    assert read_table(path).cells.tolist() == cells
+    with path.open("rb") as binary:
+        table = parse_table(read_lines(binary, path, None), path, Dialect(), ())
+    assert np.column_stack(table.columns).tolist() == cells
     assert table.names == ["a", "b", "c"]
     assert list(zip(table.numbers(0), table.numbers(1), table.text(2), strict=True)) == rows
 

@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from drbm_gp.data import Columns
+from drbm_gp.data.targets import as_classes
 from drbm_gp.io.examples import Reader
 from drbm_gp.io.schema import Schema
-from drbm_gp.io.targets import as_classes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*counts as a class")
-TRAIN = "id,size,colour,y\n1,1.5,red,007\n2,2.5,blue,NA\n3,3.5,red,\n4,4.5,blue,süß\n"
+TRAIN = "id,size,colour,y\n1,1.5,red,007\n2,2.5,blue,None\n3,3.5,red,\n4,4.5,blue,süß\n"
 
 
 @pytest.fixture
@@ -36,8 +37,7 @@ def test_incomplete_rows_are_left_out_on_request_and_the_rest_stay_aligned(file,
     assert examples.X["size"].tolist() == examples.y.tolist() == [2, 6] and examples.groups.tolist() == ["b", "f"]
     assert examples.X_unlabeled["size"].tolist() == [4, 2, 4, 6] and "3 of 6 rows lack a feature" in caplog.text
     assert reader.test(path, examples.schema, numeric=True).y.tolist() == [2, 6]
-    with pytest.raises(ValueError, match="--drop_incomplete"):
-        Reader().training(path, "y", numeric=True, groups="site")
+    assert Reader().training(path, "y", numeric=True, groups="site").X.isna().sum().tolist() == [1, 1]
     with pytest.raises(ValueError, match="every usable row lacks a feature"):
         reader.training(file("size,y\nNA,1\n2,\n"), "y", numeric=True)
 
@@ -45,12 +45,11 @@ def test_incomplete_rows_are_left_out_on_request_and_the_rest_stay_aligned(file,
 def test_training_table(file, caplog):
     caplog.set_level("INFO")
     examples = Reader(ignore=["id"]).training(file(TRAIN), "y", numeric=False)
-    assert list(examples.X.columns) == ["size", "colour=blue", "colour=red"]
-    assert examples.X.to_numpy().tolist() == [[1.5, 0, 1], [2.5, 1, 0], [4.5, 1, 0]]
-    assert examples.y.tolist() == ["007", "NA", "süß"]
-    assert examples.X_unlabeled.to_numpy().tolist() == [[3.5, 0, 1]]
+    assert list(examples.X.columns) == ["size", "colour"]
+    assert examples.X.to_numpy().tolist() == [[1.5, "red"], [2.5, "blue"], [4.5, "blue"]]
+    assert examples.y.tolist() == ["007", "None", "süß"]
+    assert examples.X_unlabeled.to_numpy().tolist() == [[3.5, "red"]]
     assert "1 of 4 rows have no target" in caplog.text
-    assert "column 'colour': one-hot encoded as 'blue', 'red'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -58,7 +57,7 @@ def test_training_table(file, caplog):
 )
 def test_columns_match_by_name_or_else_by_position(file, schema, text):
     X = Reader().features(file(text), schema)
-    assert X.to_dict("list") == {"size": [9], "colour=blue": [0], "colour=red": [1]}
+    assert list(X) == ["size", "colour"] and (X["size"][0], X.colour[0].lower()) == (9, "red")
 
 
 @pytest.mark.parametrize(
@@ -66,7 +65,6 @@ def test_columns_match_by_name_or_else_by_position(file, schema, text):
     [
         ("colour,sise\nred,9\n", "lacks the model's column 'size'; did you mean 'sise'"),
         ("1,2,3,4,5\n", "has 5 columns, but the model needs its 2 features, or 4 as in training"),
-        ("colour,size\nred,1\n,9\n", r"row 2 \(line 3\), column 'colour': the value is missing"),
         ("colour,size\nred,big\n", "column 'size': 'big' is not a finite number"),
     ],
 )
@@ -75,14 +73,9 @@ def test_files_that_do_not_fit_the_schema(file, schema, text, message):
         Reader().features(file(text), schema)
 
 
-def test_an_unseen_category_draws_a_warning(file, schema):
-    with pytest.warns(UserWarning, match="'green' was not seen in training"):
-        assert Reader().features(file("size,colour\n9,green\n"), schema).to_numpy().tolist() == [[9, 0, 0]]
-
-
 def test_test_files_find_the_training_target(file, schema):
     examples = Reader().test(file("y,colour,size\nNA,red,1\n,red,2\n"), schema, numeric=False)
-    assert (examples.y.tolist(), examples.X.to_numpy().tolist()) == (["NA"], [[1, 0, 1]])
+    assert (examples.y.tolist(), examples.X.to_numpy().tolist()) == (["NA"], [[1, "red"]])
     assert Reader().test(file("7,9,red,x\n"), schema, numeric=False).y.tolist() == ["x"]
     with pytest.raises(ValueError, match="--target"):
         Reader().test(file("7,9,red\n"), schema, numeric=False)
@@ -91,14 +84,14 @@ def test_test_files_find_the_training_target(file, schema):
 def test_unlabelled_rows_and_their_categories_are_joined(file):
     other = file("colour,size\ngreen,8\n", "other.csv")
     examples = Reader(ignore=["id"]).training(file(TRAIN), "y", numeric=False, unlabeled=other)
-    assert examples.X_unlabeled.to_numpy().tolist() == [[3.5, 0, 0, 1], [8, 0, 1, 0]]
+    assert examples.X_unlabeled.to_numpy().tolist() == [[3.5, "red"], [8, "green"]]
 
 
 def test_a_networks_schema_fixes_order_and_encoding(file):
     _, fixed = Reader().unlabeled(file("colour,size\nred,1\ngreen,2\nblue,3\nred,4\n", "other.csv"))
     examples = Reader().training(file(TRAIN), "y", numeric=False, schema=fixed)
-    assert examples.X.to_numpy().tolist()[0] == [0, 0, 1, 1.5]
-    assert Reader().features(file("7,9,green,x\n"), examples.schema).to_numpy().tolist() == [[0, 1, 0, 9]]
+    assert examples.X.to_numpy().tolist()[0] == ["red", 1.5]
+    assert Reader().features(file("7,9,green,x\n"), examples.schema).to_numpy().tolist() == [["green", 9]]
 
 
 def test_a_target_cannot_be_an_input_of_the_network(file):
@@ -112,15 +105,16 @@ def test_groups_are_not_features(file):
     assert (list(examples.X.columns), examples.groups.tolist()) == (["size"], ["red", "blue", "blue"])
 
 
-def test_ids_are_refused_by_name(file):
-    path = file("name,x,y\n" + "".join(f"s{i},{i % 2},{i}\n" for i in range(12)))
-    with pytest.raises(ValueError, match=r"12 different values.*--ignore=name.*--categorical=name"):
-        Reader().training(path, "y", numeric=True)
-    assert Reader(categorical=["name", "x"]).training(path, "y", numeric=True).X.shape == (12, 14)
+def test_columns_and_targets_can_be_declared_categories(file):
+    path = file("name,x,y\n" + "".join(f"s{i},{i % 2},{i - 1}\n" for i in range(15)))
+    assert Columns.of(Reader().training(path, "y", numeric=None).X).left_out == {0: "names its rows"}
+    declared = Reader(categorical=["name", "x", "y"]).training(path, "y", numeric=None)
+    assert [len(values) for values in Columns.of(declared.X).categories.values()] == [15, 2]
+    assert len(declared.y.categories) == 15
 
 
-@pytest.mark.parametrize("cells", [("1", "2", "oops"), ("$1", "$2", "$1"), ("", "", "")])
-def test_a_damaged_numeric_column_is_not_one_hot_encoded(file, cells):
+@pytest.mark.parametrize("cells", [("1", "2", "oops"), ("$1", "$2", "$1")])
+def test_a_damaged_numeric_column_is_not_taken_for_text(file, cells):
     with pytest.raises(ValueError, match=r"row \d \(line \d\), column 'x'"):
         Reader().training(file("x,y\n" + "".join(f"{cell},1\n" for cell in cells)), "y", numeric=True)
 
@@ -152,5 +146,5 @@ def test_published_tables():
     sonar = Reader().training(folder / "sonar.all-data", "-1", numeric=False)
     assert (sonar.X.shape, np.sum(sonar.y == "M")) == ((208, 60), 111)
     crabs = Reader(ignore=["index"]).training(folder / "crabs.dat", "sex", numeric=False)
-    assert list(crabs.X.columns) == ["sp=B", "sp=O", "FL", "RW", "CL", "CW", "BD"]
+    assert list(crabs.X.columns) == ["sp", "FL", "RW", "CL", "CW", "BD"]
     assert np.sum(crabs.y == "F") == 100

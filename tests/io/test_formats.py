@@ -14,8 +14,8 @@ from drbm_gp.io.examples import Reader
 from drbm_gp.io.spreadsheet import save_workbook
 
 DAYS = [datetime.datetime(1970, 1, 3), datetime.datetime(1970, 1, 5, 12), datetime.datetime(1970, 2, 1)]
-FRAME = pd.DataFrame({"site": ["süd", "süd", "a, b"], "day": DAYS, "x": [1.234, 0.125, 3], "y": ["007", "7", "NA"]})
-X = [[0, 1, 2, 1.234], [0, 1, 4.5, 0.125], [1, 0, 31, 3]]
+FRAME = pd.DataFrame({"site": ["süd", "süd", "a, b"], "day": DAYS, "x": [1.234, 0.125, 3], "y": ["007", "7", "None"]})
+X = [["süd", 2, 1.234], ["süd", 4.5, 0.125], ["a, b", 31, 3]]
 pytestmark = pytest.mark.filterwarnings("ignore:.*counts as a class")
 
 
@@ -62,8 +62,8 @@ WRITERS = {
 def test_every_form_reads_alike(tmp_path, form):
     WRITERS[form](tmp_path / "t.xlsx")
     found = Reader().training(tmp_path / "t.xlsx", "y", numeric=False)
-    assert list(found.X) == ["site=a, b", "site=süd", "day", "x"]
-    assert (found.X.to_numpy().tolist(), found.y.tolist()) == (X, ["007", "7", "NA"])
+    assert list(found.X) == ["site", "day", "x"]
+    assert (found.X.to_numpy().tolist(), found.y.tolist()) == (X, ["007", "7", "None"])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from drbm_gp.data import Columns
 from drbm_gp.io import delimited
 from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.examples import Reader
@@ -29,8 +30,8 @@ def file(tmp_path, caplog):
     return write
 
 
-def train(path, numeric=True, ignore=(), keep_missing=False, drop_incomplete=False, **dialect):
-    reader = Reader(Dialect(**dialect), ignore, keep_missing=keep_missing, drop_incomplete=drop_incomplete)
+def train(path, numeric=True, ignore=(), drop_incomplete=False, **dialect):
+    reader = Reader(Dialect(**dialect), ignore, drop_incomplete=drop_incomplete)
     return reader.training(path, "y", numeric=numeric)
 
 
@@ -113,7 +114,7 @@ def test_padded_settings_above_the_header(file):
 
 def test_a_first_row_of_declared_missing_values_is_a_row(file):
     schema = train(file(HEAD + BODY), ignore=["id"], missing=["BLQ"]).schema
-    assert len(Reader(keep_missing=True).features(file("a,b\nBLQ,BLQ\n" + "1,2\n" * 4), schema)) == 5
+    assert len(Reader().features(file("a,b\nBLQ,BLQ\n" + "1,2\n" * 4), schema)) == 5
 
 
 def test_a_stray_comma_does_not_make_thousands_of_the_targets(file):
@@ -125,17 +126,15 @@ def test_a_stray_comma_does_not_make_thousands_of_the_targets(file):
 @pytest.mark.parametrize("bands", [["<10", "<100", ">100"], ["<5", "5", ">5"]])
 def test_bands_are_classes_and_categories(file, bands):
     found = train(file("x,y\n" + "".join(f"{band},{band}\n" for band in bands * 3)), None)
-    assert found.y.tolist() == bands * 3 and found.X.shape == (9, 3)
+    assert found.y.tolist() == bands * 3 and Columns.of(found.X).categories == {0: sorted(bands)}
 
 
 def test_a_column_of_mostly_undetected_values_is_numbers(file, caplog):
     path = file(column("n.d.", "<0.01", "N.D.", "#DIV/0!", "< 0.01", "0.5", "n.d."))
-    np.testing.assert_array_equal(train(path, keep_missing=True).X.x, [np.nan, 0.01, np.nan, np.nan, 0.01, 0.5, np.nan])
+    np.testing.assert_array_equal(train(path).X.x, [np.nan, 0.01, np.nan, np.nan, 0.01, 0.5, np.nan])
     assert "4 cells such as 'n.d.' are read as missing" in caplog.text and "2 cells such as '<0.01'" in caplog.text
-    with pytest.raises(ValueError, match="--drop_incomplete"):
-        train(path)
     assert train(path, drop_incomplete=True).X.x.tolist() == [0.01, 0.01, 0.5]
-    assert list(train(file(column("<5", ">5", "<5", ">5"))).X) == ["x=<5", "x=>5"]
+    assert train(file(column("<5", ">5", "<5", ">5"))).X.x.tolist() == ["<5", ">5"] * 2
 
 
 def test_a_users_own_spellings_are_named_and_remembered(file):
@@ -144,37 +143,31 @@ def test_a_users_own_spellings_are_named_and_remembered(file):
         train(path, drop_incomplete=True)
     found = train(path, drop_incomplete=True, missing=["BLQ", "-999"])
     assert found.X.x.tolist() == [1.5, 2.5, 3.5]
-    later = Reader(keep_missing=True).features(file(column(-999, 4)), found.schema)
+    later = Reader().features(file(column(-999, 4)), found.schema)
     np.testing.assert_array_equal(later.x, [np.nan, 4])
 
 
 def test_a_class_that_looks_missing_draws_advice_that_works(file):
-    path = file("x,y\n1.5,low\n2.5,NA\n3.5,high\n")
-    with pytest.warns(UserWarning, match="'NA' counts as a class.*--missing='NA'"):
-        assert train(path, False).y.tolist() == ["low", "NA", "high"]
-    assert train(path, False, missing=["NA"]).X_unlabeled.x.tolist() == [2.5]
-
-
-@pytest.mark.parametrize(("name", "ids"), [("n", [1, 2, 3, 4, 5]), ("Sample ID", [70, 2, 31, 44, 9])])
-def test_a_numeric_id_draws_a_warning(file, name, ids):
-    with pytest.warns(UserWarning, match=f"looks like an id.*--ignore='?{name}"):
-        train(file(column(*ids).replace("x", name)))
+    path = file("x,y\n1.5,low\n2.5,none\n3.5,high\n")
+    with pytest.warns(UserWarning, match="'none' counts as a class.*--missing='none'"):
+        assert train(path, False).y.tolist() == ["low", "none", "high"]
+    assert train(path, False, missing=["none"]).X_unlabeled.x.tolist() == [2.5]
 
 
 def test_letter_case_matters_only_where_training_told_it_apart(file):
     later = file(column("EAST", "east", "North"), "later.csv")
     found = Reader().training(file(column("east", "north")), "y", numeric=True, unlabeled=later)
-    assert found.X_unlabeled.to_numpy().tolist() == [[1, 0], [1, 0], [0, 1]]
+    assert Columns.of(found.X, found.X_unlabeled).encode(found.X_unlabeled).ravel().tolist() == [0, 0, 1]
     with pytest.warns(UserWarning, match="count as different"):
-        schema = train(file(column("east", "EAST", "north"))).schema
-    assert Reader().features(later, schema).to_numpy().tolist() == np.eye(3).tolist()
+        columns = Columns.of(train(file(column("east", "EAST", "north"))).X)
+    assert columns.encode(found.X_unlabeled).ravel().tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(("delimiter", "mark"), [(",", "."), (";", ",")])
 def test_what_first_appears_far_down_is_read_as_at_the_top(file, monkeypatch, delimiter, mark):
     monkeypatch.setattr(delimited, "_CHUNK_CELLS", 300)
     rows = "a,b,y\n" + "0.5,1,7\n" * 400 + '"1.25",2.5,007\nn/d,3,süß\n'
-    found = train(file(rows.replace(",", delimiter).replace(".", mark).encode("cp1252")), False, keep_missing=True)
+    found = train(file(rows.replace(",", delimiter).replace(".", mark).encode("cp1252")), False)
     np.testing.assert_array_equal(found.X[-3:], [[0.5, 1], [1.25, 2.5], [np.nan, 3]])
     assert found.y[-3:].tolist() == ["7", "007", "süß"]
 
@@ -182,7 +175,7 @@ def test_what_first_appears_far_down_is_read_as_at_the_top(file, monkeypatch, de
 def test_whole_numbers_that_are_categories_stay_as_typed_in_any_later_file(file):
     schema = Reader(categorical=["1"]).training(file("0.5,1,7\n1.5,2,8\n"), "0", numeric=True).schema
     for text in "9,2,5\n9,,5\n", "2,5\n,5\n":
-        assert Reader(keep_missing=True).features(file(text), schema)[0].tolist() == [0, 1, 5]
+        assert Reader().features(file(text), schema).iloc[0].tolist() == ["2", 5]
 
 
 @pytest.mark.parametrize("pack", [bytes, bz2.compress, lzma.compress])

@@ -5,12 +5,13 @@ from scipy.special import log_softmax, softmax
 from sklearn.datasets import make_blobs
 
 from drbm_gp import gp
+from drbm_gp.data.folds import partition
+from drbm_gp.data.labels import Labels
 from drbm_gp.deep_kernel.calibration import half_width
-from drbm_gp.deep_kernel.splitting import partition
 from drbm_gp.engine.rows import Rows
 from drbm_gp.semi_supervised.fitting import as_classes
-from drbm_gp.semi_supervised.lesson import prepare
 from drbm_gp.semi_supervised.teacher import held_out
+from drbm_gp.semi_supervised.training_set import make_training_set
 from drbm_gp.semi_supervised.words import naive_bayes
 from drbm_gp.training.soft_labels import SoftLabels
 
@@ -41,16 +42,16 @@ def test_soft_labels_pass_from_the_teacher_to_the_student_and_lean_to_the_rare_c
 def test_shares_of_ten_to_one_are_found(picked):
     x, y = make_blobs([500, 50, 150], centers=5 * np.eye(3), random_state=0)
     few = np.concatenate([np.flatnonzero(y == k)[:10] for k in range(3)]) if picked == "evenly" else np.arange(40)
-    lesson = prepare(Rows((x[few], x)), np.eye(3)[y[few]], 1 + np.arange(len(few)) % 5, "table")
-    np.testing.assert_allclose(lesson.teacher.shares, np.bincount(y) / 700, atol=0.02)
+    training = make_training_set(Rows((x[few],)), Rows((x,)), np.eye(3)[y[few]], np.arange(len(few)) % 5, "table")
+    np.testing.assert_allclose(training.teacher.shares, np.bincount(y) / 700, atol=0.02)
 
 
 def test_heads_do_not_know_their_folds_and_random_labels_are_not_taught():
-    x, y, fold = RNG.normal(size=(700, 30)), RNG.integers(4, size=100), 1 + np.arange(100) % 5
-    lesson = prepare(Rows((x,)), np.eye(4)[y], fold, "table")
-    assert np.mean(held_out(lesson.teacher.log_p, fold).argmax(axis=1) == y) < 0.4
-    assert np.mean(lesson.teacher.log_p[:100, 0].argmax(axis=1) == y) > 0.4
-    assert not lesson.teacher.sound and lesson.trust == 0
+    x, y, fold = RNG.normal(size=(700, 30)), RNG.integers(4, size=100), np.arange(100) % 5
+    training = make_training_set(Rows((x[:100],)), Rows((x[100:],)), np.eye(4)[y], fold, "table")
+    assert np.mean(held_out(training.teacher.log_p, fold).argmax(axis=1) == y) < 0.4
+    assert np.mean(training.teacher.log_p[:100, 0].argmax(axis=1) == y) > 0.4
+    assert not training.teacher.sound and training.trust == 0
 
 
 def test_a_number_is_the_mean_of_its_levels():
@@ -67,6 +68,6 @@ def test_intervals_from_residuals_cover_errors_that_are_far_from_normal():
 
 def test_a_partition_is_stratified_or_keeps_groups_whole():
     strata, groups = np.arange(100) % 2, np.arange(100) // 7
-    assert np.bincount(partition(RNG, strata, 5, None, None), strata).tolist() == [10] * 5
-    fold = partition(RNG, strata, 5, groups, None)
+    assert np.bincount(partition(RNG, Labels.one_each(strata), strata, 5), strata).tolist() == [10] * 5
+    fold = partition(RNG, Labels.one_each(strata, groups), strata, 5)
     assert set(fold) == set(range(5)) and all(len(set(fold[groups == g])) == 1 for g in groups)

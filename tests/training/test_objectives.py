@@ -6,8 +6,8 @@ import pytest
 from jax.tree_util import Partial
 
 from drbm_gp import classrbm, rbm
+from drbm_gp.engine import Batch
 from drbm_gp.rbm.perturbations import Redraw, perturb
-from drbm_gp.training import Batch
 from drbm_gp.training.classification import Chains, ClassifierObjective, ValidationError, guess, sparse
 from drbm_gp.training.contrastive import ContrastiveDivergence
 from tests import tiny

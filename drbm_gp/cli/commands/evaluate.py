@@ -10,9 +10,9 @@ from drbm_gp.cli import console
 from drbm_gp.cli.data_flags import target
 from drbm_gp.cli.models import load_model, make_reader
 from drbm_gp.cli.parsing import UsageError
+from drbm_gp.data.targets import as_classes
 from drbm_gp.estimators import metrics
 from drbm_gp.io.schema import Schema
-from drbm_gp.io.targets import as_classes
 
 
 def run(values: flags.FlagValues) -> None:
@@ -26,9 +26,7 @@ def _predictive(values: flags.FlagValues, model: Any, schema: Schema) -> dict[st
         raise UsageError(f"--ais_steps does not apply to a {type(model).__name__}")
     numeric, multilabel = not hasattr(model, "classes_"), getattr(model, "multilabel_", False)
     with console.unless_it_fails():
-        examples = make_reader(values, model).test(
-            values.data, schema, target(values), numeric=numeric, labels=values.labels
-        )
+        examples = make_reader(values).test(values.data, schema, target(values), numeric=numeric, labels=values.labels)
         y = (
             examples.y
             if numeric or multilabel
@@ -41,7 +39,7 @@ def _generative(values: flags.FlagValues, network: Any, schema: Schema) -> dict[
     if target(values) or values.labels:
         raise ValueError(f"{values.model_file} holds a network alone; give it to `drbm-gp fit` as --network")
     with console.unless_it_fails():
-        X = make_reader(values, network).features(values.data, schema)
+        X = make_reader(values).features(values.data, schema)
     scores = {"explained_variance": network.score(X)}
     if values.ais_steps:
         found = network.log_likelihood(X, chains=values.ais_chains, steps=values.ais_steps)

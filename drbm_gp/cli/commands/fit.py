@@ -27,7 +27,11 @@ def run(values: flags.FlagValues) -> None:
 
 
 def _explain(model: Any) -> None:
-    shares, names = model.feature_importances_, getattr(model, "feature_names_in_", range(model.n_features_in_))
+    names = getattr(model, "feature_names_in_", range(model.n_features_in_))
     score = "error rate" if hasattr(model, "classes_") else "RMSE"
-    console.say(f"{score} to expect: {model.expected_error_:.3g} ± {model.expected_error_std_:.2g}")
+    targets = [f" for {name}" for name in model._target_names or ()] or [""]
+    errors = np.atleast_1d(model.expected_error_, model.expected_error_std_)
+    for target, error, std in zip(targets, *errors, strict=True):
+        console.say(f"{score} to expect{target}: {error:.3g} ± {std:.2g}")
+    shares = model.feature_importances_
     console.say(f"main columns: {', '.join(f'{names[j]} ({shares[j]:.0%})' for j in np.argsort(-shares)[:5])}")

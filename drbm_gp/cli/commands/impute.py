@@ -1,6 +1,9 @@
 """`drbm-gp impute`."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from absl import flags
 
 from drbm_gp.cli import console
@@ -10,7 +13,6 @@ from drbm_gp.cli.parsing import UsageError
 from drbm_gp.engine.rows import as_dense
 from drbm_gp.io.arrays import Matrix
 from drbm_gp.io.examples import spread
-from drbm_gp.io.schema import decode
 from drbm_gp.io.table import as_typed
 
 
@@ -22,15 +24,21 @@ def run(values: flags.FlagValues) -> None:
         raise UsageError(f"{values.model_file} cannot fill in residues: pretrain it without --visible")
     with console.unless_it_fails():
         X, source, places = make_reader(values).with_gaps(values.data, schema)
-    filled = np.asarray(network.impute(X, values.steps, random_state=values.random_state))
-    console.say(f"filled the gaps in {np.isnan(as_dense(X)).any(axis=1).sum():,} of {len(filled):,} rows")
+    filled = network.impute(X, values.steps, random_state=values.random_state)
+    gaps = np.asarray(pd.isna(X if isinstance(X, pd.DataFrame) else as_dense(X)))
+    console.say(f"filled the gaps in {gaps.any(axis=1).sum():,} of {len(gaps):,} rows")
     if isinstance(source, Matrix) or (values.out or "").lower().endswith(".npy"):
-        write_rows(schema, filled, values.out, getattr(source, "titles", None))
+        write_rows(network, schema, filled, values.out, getattr(source, "titles", None))
         return
     cells = list(map(as_typed, source.columns))
-    for i, (j, found) in enumerate(zip(places, decode(schema, filled), strict=True)):
-        gaps = source.text(j) == "" if i in schema.categories else np.isnan(source.numbers(j, allow_missing=True))
-        text = found if i in schema.categories else [f"{v:.7g}".replace(".", source.decimal or ".") for v in found]
-        cells[j] = np.where(gaps, text, cells[j])
+    for i, (_, found) in enumerate(pd.DataFrame(filled).items()):
+        text = [_as_cell(value, source.decimal or ".") for value in found]
+        cells[places[i]] = np.where(gaps[:, i], text, cells[places[i]])
     columns = {source.title(j): spread(column, source.filled, "") for j, column in enumerate(cells)}
     write({}, columns, values.out)
+
+
+def _as_cell(value: Any, decimal: str) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:.7g}".replace(".", decimal) if isinstance(value, float) else str(value)

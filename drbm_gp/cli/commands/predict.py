@@ -13,6 +13,6 @@ def run(values: flags.FlagValues) -> None:
     if values["level"].present and not hasattr(model, "predict_interval"):
         raise UsageError(f"--level does not apply to a {type(model).__name__}")
     with console.unless_it_fails():
-        X, kept, copies = make_reader(values, model).rows_to_predict(values.data, schema)
+        X, kept, copies = make_reader(values).rows_to_predict(values.data, schema)
     columns = {name: with_gaps(column, kept) for name, column in predictions(model, X, values.level).items()}
     write(copies, columns, values.out)

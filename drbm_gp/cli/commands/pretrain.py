@@ -13,7 +13,7 @@ from drbm_gp.io.alignments import sequence_weights
 
 def run(values: flags.FlagValues) -> None:
     texts, writer, weights = given(values, arguments(DBN)), runtime.join_hosts(values), None
-    reader = make_reader(values, DBN(), wants_codes(texts))
+    reader = make_reader(values, wants_codes(texts))
     with console.unless_it_fails():
         if values.sample_weight:
             examples = reader.training(values.unlabeled, values.sample_weight, numeric=True)
@@ -22,7 +22,7 @@ def run(values: flags.FlagValues) -> None:
             X, schema, weights = examples.X, examples.schema, examples.y
         else:
             X, schema = reader.unlabeled(values.unlabeled)
-        if schema.sequences and schema.coded:
+        if schema.coded:
             weights = sequence_weights(X, values.identity)
             console.say(f"{len(X):,} sequences of {X.shape[1]:,} sites, which weigh as much as {np.sum(weights):,.0f}")
         elif values["identity"].present:

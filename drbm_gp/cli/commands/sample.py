@@ -21,7 +21,7 @@ def run(values: flags.FlagValues) -> None:
     options: dict = {name: values[name].value for name in ("mean_field", "length", "random_state")}
     drawn = network.sample(values.n, values.steps, **options)
     if values.out or not values.figure:
-        write_rows(schema, drawn, values.out)
+        write_rows(network, schema, drawn, values.out)
     if values.figure:
         plots.save_figure(plots.image_grid(drawn, (height, width), math.ceil(math.sqrt(len(drawn)))), values.figure)
         console.say(f"saved {values.figure}")

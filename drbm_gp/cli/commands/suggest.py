@@ -15,7 +15,7 @@ def run(values: flags.FlagValues) -> None:
     if not hasattr(model, "suggest"):
         raise UsageError(f"{values.model_file} holds a {type(model).__name__}, and only a GP can suggest rows")
     with console.unless_it_fails():
-        X, kept, copies = make_reader(values, model).rows_to_predict(values.data, schema, identify=True)
+        X, kept, copies = make_reader(values).rows_to_predict(values.data, schema, identify=True)
     chosen = model.suggest(X, values.n, values.goal)
     if not len(chosen):
         raise ValueError(f"every row of {values.data} is labelled already")

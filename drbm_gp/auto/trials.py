@@ -1,0 +1,83 @@
+"""One candidate as a model for the one fit of a GP."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int, PRNGKeyArray
+
+from drbm_gp import gp, graph
+from drbm_gp.auto.candidates import Candidate
+from drbm_gp.auto.views import Views
+from drbm_gp.data.folds import Folds
+from drbm_gp.deep_kernel.conditioning import embed
+from drbm_gp.deep_kernel.fitting import Fit, fitting
+from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
+from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.deep_kernel.networks import Then
+from drbm_gp.deep_kernel.recipes import Recipe
+from drbm_gp.engine import plans
+from drbm_gp.engine.rows import Rows, thin
+from drbm_gp.gp.inference import Targets
+
+# An exact GP of more labels takes over a gigabyte, and gives way to this many inducing points.
+_MOST_EXACT, _INDUCING = 4000, 1000
+# A graph needs this many rows to show clusters, and takes seconds on the second number.
+_FEWEST_NODES, _MOST_NODES = 100, 20_000
+# ARD and fine-tuning have too many parameters for fewer labels, and ARD for more features.
+_FEWEST_TO_TUNE, _MOST_ARD_FEATURES = 20, 200
+# The features of the labelled rows are held whole, in float64: 800 MB.
+_MOST_VALUES = 10**8
+# ARD is fitted once for each fold, and gains little from more iterations.
+_ARD_ITERATIONS = 40
+
+
+class Task(NamedTuple):
+    """Labelled rows, their targets and likelihood, and a fold for each. If `grouped`, a fold is held out as a whole."""
+
+    x: Rows
+    y: Targets
+    likelihood: gp.likelihoods.LeastSquares
+    fold: Int[np.ndarray, " labels"]
+    grouped: bool
+
+    def select(self, rows: Int[np.ndarray, " rows"]) -> "Task":
+        return self._replace(x=self.x.select(rows), y=self.y[rows], fold=self.fold[rows])
+
+
+def attempt(key: PRNGKeyArray, candidate: Candidate, views: Views, task: Task, tuning: Recipe) -> Fit | None:
+    """The fit of a candidate; None if it does not suit the data. `tuning` is the recipe for one that is fine-tuned."""
+    kernel = gp.kernels.named(candidate.kernel) if isinstance(candidate.kernel, str) else candidate.kernel
+    view = views[candidate.view]
+    if view is None or not _suits(candidate, view, task) or (graphs_in(kernel) and len(views.rows) < _FEWEST_NODES):
+        return None
+    if graphs_in(kernel):
+        nodes = embed(view, views.rows.select(thin(np.arange(len(views.rows)), _MOST_NODES)), np.float32)
+        kernel = with_eigenmap(kernel, graph.eigenmap(nodes))
+
+    # What is not fine-tuned is applied once, and put back in front of the fitted model.
+    fixed, network = view, None
+    recipe = Recipe(ard=candidate.ard, max_iter=_ARD_ITERATIONS, quick=True)
+    if candidate.fine_tune:
+        fixed, network = (view.network, view.head) if isinstance(view, Then) else (None, view)
+        recipe = tuning._replace(ard=candidate.ard)
+    dtype = np.float64 if network is None else np.float32
+    x = Rows((embed(fixed, task.x, dtype),), dtype=dtype)
+    # Only the mixture is calibrated.
+    recipe = recipe._replace(validation_fraction=0.0, n_inducing=_INDUCING if len(x) > _MOST_EXACT else None)
+    folds = Folds.of(task.fold, task.grouped)
+    try:
+        fit = plans.run(fitting(key, DeepKernel(network, kernel, task.likelihood), x, task.y, recipe, folds))
+    except FloatingPointError:
+        return None
+    if not all(np.isfinite(part).all() for part in fit.held_out):
+        return None
+    return fit._replace(fitted=fit.fitted.replace(members=(fit.fitted.member.under(fixed),)))
+
+
+def _suits(candidate: Candidate, view: Any, task: Task) -> bool:
+    labels, columns = task.x.shape
+    width = jax.eval_shape(view, np.zeros((1, columns))).shape[1]
+    if (candidate.ard or candidate.fine_tune) and labels < _FEWEST_TO_TUNE:
+        return False
+    return labels * width <= _MOST_VALUES and (not candidate.ard or 1 < width <= _MOST_ARD_FEATURES)

@@ -1,0 +1,232 @@
+"""What each column of a table is: numbers, dates, categories, or no feature at all."""
+
+import logging
+import warnings
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from pandas.api import types
+
+from drbm_gp._names import listing, match, warn_if_alike
+from drbm_gp.data import cells
+from drbm_gp.data.tables import stacked
+from drbm_gp.engine.rows import as_dense
+
+logger = logging.getLogger(__name__)
+
+# Each category costs a column of indicators. Rarer ones than these count as unseen.
+MOST_CATEGORIES = 1000
+# Among fewer rows than this, a column of different words may well be the levels of a design.
+_FEWEST_FOR_NAMES = 12
+_NUMBERS = "boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"
+_DAY = pd.Timedelta(days=1)
+
+
+class Columns(NamedTuple):
+    """The reading of a table. It makes one number of each cell, so a table of numbers is its own rows.
+
+    A date becomes days since 1970, a category its place in `categories`, and a gap NaN. Columns go by their position.
+
+    Attributes:
+      categories: those of each column of text. A column of names has none.
+      dates: the columns that hold dates.
+      left_out: for each column that is no feature, the reason.
+    """
+
+    categories: dict[int, list[str]]
+    dates: list[int]
+    left_out: dict[int, str]
+
+    @classmethod
+    def of(cls, table: Any, more: Any = None) -> "Columns":
+        """The reading that suits a DataFrame, and any `more` rows of it. Any other matrix is numbers."""
+        columns = cls({}, [], {})
+        if not any(isinstance(part, pd.DataFrame) and _not_numeric(part) for part in (table, more)):
+            return columns
+        first_rows = table.shape[0]
+        table = pd.DataFrame(stacked(table, more))
+        for j in _not_numeric(table):
+            column = _typed(table.iloc[:, j])
+            if _holds_categories(column):
+                columns.categories[j] = _categories(column, first_rows, alone=table.shape[1] == 1)
+                if not columns.categories[j]:
+                    columns.left_out[j] = "names its rows"
+            elif _holds_dates(column):
+                columns.dates.append(j)
+        if named := [str(table.columns[j]) for j, found in columns.categories.items() if found]:
+            logger.info("read as categories: %s", listing(named))
+        return columns
+
+    def widened(self, table: Any) -> "Columns":
+        """With the categories that only this table has, after the others."""
+        if not isinstance(table, pd.DataFrame) or table.shape[1] <= max(self.categories, default=0):
+            return self
+        categories = dict(self.categories)
+        for j, known in self.categories.items():
+            if j not in self.left_out:
+                found = sorted(set(_text(table.iloc[:, j]).tolist()) - {"", *known})
+                new = [cell for cell in found if match([cell], known) == [None]]
+                categories[j] = (known + new)[:MOST_CATEGORIES]
+        return self._replace(categories=categories)
+
+    def encode(self, table: Any) -> Any:
+        """The rows of a table, as float64. A category that is not known gets a negative code of its own.
+
+        Rows that are encoded already stay as they are: an array cannot hold words, so its numbers are their codes.
+        """
+        is_frame = isinstance(table, pd.DataFrame)
+        if not self.categories and not (is_frame and _not_numeric(table)):
+            return table
+        if not is_frame and not any(cells.is_number(value) for known in self.categories.values() for value in known):
+            return table
+        table = pd.DataFrame(table if is_frame else as_dense(table))
+        rows = np.empty(table.shape)
+        for j, (_, column) in enumerate(table.items()):
+            if j in self.left_out and not types.is_numeric_dtype(column):
+                rows[:, j] = np.nan
+            elif j in self.categories:
+                rows[:, j] = _codes(column, self.categories[j])
+            else:
+                rows[:, j] = _numbers(_typed(column))
+        return rows
+
+    def decode(self, rows: Float[np.ndarray, "rows columns"], names: Any = None) -> pd.DataFrame:
+        """The inverse of `encode`. An unknown category comes back as a gap."""
+        table = pd.DataFrame(rows)
+        for j, categories in self.categories.items():
+            codes = np.where(rows[:, j] >= 0, rows[:, j], -1).astype(int)
+            table[j] = pd.Categorical.from_codes(codes.clip(max=len(categories) - 1), categories)
+        for j in self.dates:
+            table[j] = pd.to_datetime(np.round(rows[:, j] * _DAY.total_seconds()), unit="s")
+        return table if names is None else table.set_axis(names, axis=1)
+
+    def filled(self, table: pd.DataFrame, rows: Float[np.ndarray, "rows columns"], gaps: np.ndarray) -> pd.DataFrame:
+        """The table with its `gaps` taken from these rows. Text that was there stays as it was typed."""
+        if table.shape != rows.shape:  # It lacks columns that are left out.
+            return (
+                self.decode(rows)
+                .drop(columns=list(self.left_out))
+                .set_axis(table.columns, axis=1)
+                .set_axis(table.index)
+            )
+        decoded = self.decode(rows, table.columns).set_axis(table.index)
+        for j in {*self.categories, *self.left_out}:
+            typed = table.iloc[:, j]
+            found = typed.astype(object).mask(gaps[:, j] & (j not in self.left_out), decoded.iloc[:, j].astype(object))
+            decoded.isetitem(j, found.astype("category") if typed.dtype == "category" else found.infer_objects())
+        return decoded
+
+
+def _not_numeric(table: pd.DataFrame) -> list[int]:
+    return [j for j, dtype in enumerate(table.dtypes) if not types.is_numeric_dtype(dtype)]
+
+
+def _typed(column: pd.Series) -> pd.Series:
+    """A column of objects in the type that they all have, if they have one."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    if column.dtype != object:
+        return column
+    if not all(map(types.is_scalar, column)):
+        raise TypeError(f"column {column.name!r}: each cell of the argument must be a string, a date or a number")
+    if types.infer_dtype(column) in _NUMBERS:
+        return column.where(column.notna(), np.nan).astype(float)
+    return column.infer_objects()
+
+
+def _text(column: pd.Series) -> np.ndarray:
+    """The cells without the spaces around them, and empty where they are missing. The code 1.0 is the code 1."""
+    text = column.astype("string").fillna("").str.strip().str.normalize("NFC")
+    if not types.is_string_dtype(column.dropna()):
+        text = text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    return np.array(text.tolist(), cells.TEXT)
+
+
+def _is_written(column: pd.Series) -> bool:
+    """Whether its cells have to be read as text."""
+    return column.dtype.kind not in "biufmM"
+
+
+def _holds_categories(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    return _is_written(column) and cells.are_categories(_text(column), ".")
+
+
+def _holds_dates(column: pd.Series) -> bool:
+    if not _is_written(column):
+        return column.dtype.kind == "M"
+    return any(map(cells.is_date, _text(column).tolist()))
+
+
+def _categories(column: pd.Series, first_rows: int, alone: bool) -> list[str]:
+    """The values of a column; none if nearly every row has its own, unless it was declared a category or is `alone`.
+
+    Case and spacing tell values apart only in the `first_rows`, which are the user's main table.
+    """
+    text = pd.Series(_text(column).tolist())
+    first = text[:first_rows].unique().tolist()
+    if len(first) <= MOST_CATEGORIES:
+        later = sorted(set(text) - set(first))
+        alike = zip(later, match(later, first), strict=True)
+        text = text.replace({cell: first[place] for cell, place in alike if place is not None})
+    counts = text.value_counts().drop("", errors="ignore")
+    declared = alone or isinstance(column.dtype, pd.CategoricalDtype)
+    if not declared and counts.sum() >= _FEWEST_FOR_NAMES and len(counts) > 0.9 * counts.sum():
+        return []
+    if len(counts) > MOST_CATEGORIES:
+        warnings.warn(
+            f"column {column.name!r} has {len(counts):,} categories: all but the {MOST_CATEGORIES:,} commonest "
+            "count as unseen",
+            stacklevel=2,
+        )
+    values = sorted(counts.index[:MOST_CATEGORIES])
+    warn_if_alike(values, f"column {column.name!r}")
+    return values
+
+
+def _codes(column: pd.Series, categories: list[str]) -> Float[np.ndarray, " rows"]:
+    """A cell is the category that it equals, or else the only one that differs just in case or spacing."""
+    text = _text(column).tolist()
+    codes: dict[str, float] = {"": np.nan} | {category: code for code, category in enumerate(categories)}
+    for cell in set(text) - set(codes):
+        (alike,) = match([cell], categories)
+        # The code of an unseen category depends on its name alone, and is exact in float32.
+        codes[cell] = -1 - zlib.crc32(cell.encode()) % 2**23 if alike is None else alike
+    found = np.array([codes[cell] for cell in text], float)
+    unseen = np.flatnonzero(found < 0)
+    if unseen.size and categories:
+        warnings.warn(
+            f"column {column.name!r}: {text[unseen[0]]!r} is not among the categories of training, "
+            f"{listing(categories)} (rows like it: {len(unseen):,})",
+            stacklevel=2,
+        )
+    return found
+
+
+def _numbers(column: pd.Series) -> Float[np.ndarray, " rows"]:
+    if column.dtype.kind == "M":
+        column = column - pd.Timestamp(0, tz=column.dt.tz)
+    if column.dtype.kind == "m":
+        column = column / _DAY
+    if not _is_written(column):
+        return column.to_numpy(float, na_value=np.nan)
+    text = _text(column)
+    has_commas = (np.strings.find(text, ",") >= 0).any()
+    decimal = cells.guess_decimal(text.tolist()) if has_commas else "."
+    if decimal is None and cells.ambiguous(text).any():
+        cell = text[cells.ambiguous(text)][0]
+        raise ValueError(f"column {column.name!r}: the mark in {cell!r} could be for decimals or for thousands")
+    values = cells.parse_numbers(text, decimal or ".")
+    odd = text[cells.unreadable(text, values)]
+    if len(odd) > np.isfinite(values).sum():
+        raise ValueError(f"column {column.name!r}: {odd[0]!r} is no number, nor are most of its cells: convert them")
+    if len(odd):
+        warnings.warn(
+            f"column {column.name!r}: {odd[0]!r} is no number, and counts as missing (rows like it: {len(odd):,})",
+            stacklevel=2,
+        )
+    return values

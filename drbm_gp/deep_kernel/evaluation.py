@@ -1,0 +1,102 @@
+"""Where a fitted model's members are evaluated.
+
+Under `jit`, `grad` or `vmap` they are traced with everything else. Otherwise the rows stay on the host, where they may
+be sparse or mapped from disk, and each member takes them a block at a time. Then memory grows only with the results,
+and another choice of members compiles nothing.
+"""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from drbm_gp.data.gaps import DRAWS
+from drbm_gp.deep_kernel import padding
+from drbm_gp.deep_kernel.fitted import Fitted, Member
+from drbm_gp.deep_kernel.networks import as_network
+from drbm_gp.engine.precision import computing_in
+from drbm_gp.engine.rows import Rows, map_rows
+
+# The members that are on the device, by the identity of those on the host, which never change.
+_RESIDENT: dict[int, Member] = {}
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+@contextlib.contextmanager
+def computing(fitted: Fitted, rows: Any = None) -> Iterator[None]:
+    """The model's own precision. A trace has its precision already, and one that is too low is an error."""
+    if not is_traced(fitted, rows):
+        with jax.core.eval_context(), computing_in(fitted.precision):
+            yield
+        return
+    if fitted.precision == "float64" and not jax.enable_x64.value:
+        raise ValueError(
+            "this model was fitted in float64, and JAX would round it to float32, which can be far off: call jit, grad "
+            "or vmap inside `with jax.enable_x64(True):`, or fit with precision='float32'"
+        )
+    yield
+
+
+def as_rows(fitted: Fitted, rows: Any) -> Any:
+    """A matrix with the model's columns."""
+    if is_traced(fitted, rows):
+        rows = jnp.asarray(rows)
+    elif not scipy.sparse.issparse(rows):
+        rows = np.asarray(rows)
+    if rows.dtype.kind not in "biuf":
+        raise ValueError("the rows must be numbers: an estimator's `encode` makes them of a table with text")
+    width = rows.shape[-1] if fitted.scaling is None else len(fitted.scaling.families)
+    if rows.shape[1:] != (width,):
+        raise ValueError(f"the rows must be a matrix of {width} columns, not of shape {rows.shape}")
+    return rows.tocsr() if scipy.sparse.issparse(rows) else rows
+
+
+def each_member(function: Callable[[Member, Any], Any], fitted: Fitted, rows: Any, draw: Any = None) -> list[Any]:
+    """`function(member, scaled rows)` for each member. Gaps get their mean, or else the `draw` of this number."""
+    if is_traced(fitted, rows):
+        x = rows if fitted.scaling is None else fitted.scaling(rows, draw)
+        return [function(member, x) for member in fitted.members]
+    if fitted.scaling is None:
+        x = Rows((rows,), dtype=np.float32 if rows.dtype == np.float32 else np.dtype(fitted.precision).type)
+    else:
+        x = fitted.scaling.rows(rows, draw=draw)
+    return [map_rows(function, resident(member, x.shape[1]), x) for member in fitted.members]
+
+
+def variance_over_draws(function: Callable[[Any, Any], Any], fitted: Fitted, rows: Any, like: Any) -> Any:
+    """The variance of `function(rows, draw)` over the draws of their gaps, which is 0 for a complete row."""
+    if fitted.scaling is None or fitted.scaling.gaps is None:
+        return 0 * like
+    if is_traced(fitted, rows):
+        return jax.lax.cond(
+            fitted.scaling.incomplete(rows).any(),
+            lambda: jax.lax.map(lambda draw: function(rows, draw), jnp.arange(DRAWS)).var(axis=0, ddof=1),
+            lambda: jnp.zeros_like(like),
+        )
+    variance = np.zeros_like(like)
+    incomplete = fitted.scaling.incomplete_rows(rows)
+    if len(incomplete):
+        variance[incomplete] = np.var([function(rows[incomplete], draw) for draw in range(DRAWS)], axis=0, ddof=1)
+    return variance
+
+
+def resident(member: Member, columns: int) -> Member:
+    """The member on the device, padded so that nearby numbers of labels share their programs."""
+    if id(member) not in _RESIDENT:
+        model = member.model._replace(network=as_network(member.model.network, columns, trained=False))
+        _RESIDENT[id(member)] = jax.device_put(Member(model, *padding.widened(member.basis, member.posterior)))
+        weakref.finalize(member, _RESIDENT.pop, id(member))
+    return _RESIDENT[id(member)]
+
+
+def features_of(member: Member, x: Any) -> Any:
+    """For `each_member`."""
+    return member.model.features(x)

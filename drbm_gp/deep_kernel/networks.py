@@ -1,0 +1,96 @@
+"""Any callable pytree as a network: whether it takes a matrix or one row, and whatever else its leaves are."""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from drbm_gp import rbm
+from drbm_gp._pytrees import Module, static
+
+Inputs: TypeAlias = Float[Array, "rows columns"]
+Features: TypeAlias = Float[Array, "rows features"]
+
+
+class Then(Module):
+    """A network with a `head` on top. Either may be None."""
+
+    network: Any
+    head: Any
+
+    def __call__(self, x: Inputs) -> Features:
+        return apply(self.head, apply(self.network, x))
+
+
+class Wrapped(Module):
+    """A user's `module`, with only its `weights` for leaves. Its other leaves, such as activations, are `constants`."""
+
+    weights: tuple[Any, ...]
+    constants: tuple[Any, ...] = static()
+    structure: Any = static()
+
+    @property
+    def module(self) -> Any:
+        """The module, with these weights."""
+        leaves = (_Constant.open(c) if w is None else w for w, c in zip(self.weights, self.constants, strict=True))
+        return jax.tree.unflatten(self.structure, leaves)
+
+    def __call__(self, x: Inputs) -> Features:
+        return apply(self.module, x)
+
+
+class _Constant:
+    """A leaf as part of a structure, which must be hashable. Arrays are not, so it goes by identity."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def open(self) -> Any:
+        return self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Constant) and self.value is other.value
+
+
+def apply(network: Any, x: Inputs) -> Features:
+    """The features of each row. None is the identity, and a network that takes one row is mapped over them."""
+    if network is None:
+        return x
+    if _takes_matrices(network, x.shape[1]):
+        return network(x)
+    return jax.vmap(network)(x).reshape(len(x), -1)
+
+
+def as_network(network: Any, columns: int, trained: bool) -> Any:
+    """The network as a pytree of weights that maps matrices. Raises a `ValueError` if it is to be `trained` on none."""
+    if network is None:
+        return None
+    leaves, structure = jax.tree.flatten(network)
+    if trained and not any(map(_is_weight, leaves)):
+        raise ValueError(
+            f"no weights were found in the network, a {type(network).__name__}, so it cannot be fine-tuned: give the "
+            "module itself and not a function that holds it, such as its jax.vmap; or set fine_tune=False"
+        )
+    if all(_is_weight(leaf) or isinstance(leaf, float) for leaf in leaves) and _takes_matrices(network, columns):
+        return network
+    weights = tuple(leaf if _is_weight(leaf) else None for leaf in leaves)
+    return Wrapped(weights, tuple(None if _is_weight(leaf) else _Constant(leaf) for leaf in leaves), structure)
+
+
+def _is_weight(leaf: Any) -> bool:
+    return hasattr(leaf, "shape") and jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+def _takes_matrices(network: Any, columns: int) -> bool:
+    if isinstance(network, Module | rbm.Stack):
+        return True
+    rows = columns + 1  # A square matrix could pass for a row that has been multiplied from the left.
+    try:
+        found = jax.eval_shape(lambda x: network(x), jax.ShapeDtypeStruct((rows, columns), jnp.float32))
+    except (TypeError, ValueError):
+        return False
+    return found.ndim == 2 and len(found) == rows

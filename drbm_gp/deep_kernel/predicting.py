@@ -1,0 +1,133 @@
+"""Predictions of a `Fitted`, in the units of the rows and of y. All of them work under `jit`, `grad` and `vmap`."""
+
+import operator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from drbm_gp import gp
+from drbm_gp._pytrees import namespace
+from drbm_gp.deep_kernel import padding
+from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, features_of, is_traced, variance_over_draws
+from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, mixed
+from drbm_gp.engine.compiling import jit
+from drbm_gp.engine.rows import Rows, map_rows
+
+
+def predict(fitted: Fitted | Separate, rows: Any, *, include_noise: bool = True) -> gp.Moments:
+    """The calibrated mean and variance: of y where it is f plus noise (Eq. 4), and otherwise of f (Eq. 5).
+
+    `rows` is a matrix, or one row. What their gaps leave open adds to the variance.
+    """
+    if np.ndim(rows) == 1:
+        one = predict(fitted, namespace(rows).asarray(rows)[None], include_noise=include_noise)
+        return jax.tree.map(operator.itemgetter(0), one)
+    if isinstance(fitted, Separate):
+        return _side_by_side([predict(part, rows, include_noise=include_noise) for part in fitted.parts])
+    with computing(fitted, rows):
+        rows = as_rows(fitted, rows)
+        mean, variance = _calibrated(fitted, rows)
+        return fitted.in_units(gp.Moments(mean, variance + _gap_variance(fitted, rows, mean)), include_noise)
+
+
+def log_probabilities(fitted: Fitted | Separate, rows: Any) -> Float[Array, "rows *labels classes"]:
+    """log p(y | x) for each class (Eq. 6), of a model whose likelihood is one of classes."""
+    if isinstance(fitted, Separate):
+        return _side_by_side([log_probabilities(part, rows) for part in fitted.parts], axis=-2)
+    return log_probabilities_at(fitted, predict(fitted, rows))
+
+
+def log_probabilities_at(fitted: Fitted, latent: gp.Moments) -> Float[Array, "rows classes"]:
+    """`log_probabilities`, given what `predict` gave."""
+    with computing(fitted, latent):
+        both = namespace(latent).stack(latent, axis=-1)
+        if is_traced(fitted, latent):
+            return _log_probabilities(fitted.likelihood, both.reshape(len(both), -1))
+        flat = Rows((both.reshape(len(both), -1),), dtype=np.dtype(fitted.precision).type)
+        return map_rows(_log_probabilities, fitted.likelihood, flat)
+
+
+def predict_joint(
+    fitted: Fitted | Separate, rows: Any, *, include_noise: bool = True
+) -> tuple[Float[Array, "rows *targets"], Float[Array, "values values"]]:
+    """The mean of `predict`, and the covariance of all its values: row by row, and within a row by target.
+
+    C = Σ wᵢ (Cᵢ + dᵢ dᵢᵀ), where dᵢ is member i's mean less the mixture's. Gaps and noise add to each row by itself.
+    """
+    if isinstance(fitted, Separate):
+        each = [predict_joint(part, rows, include_noise=include_noise) for part in fitted.parts]
+        xp = namespace(each)
+        covariances = xp.stack([C for _, C in each])
+        interleaved = xp.einsum("sij,st->isjt", covariances, xp.eye(len(each), dtype=covariances.dtype))
+        return _side_by_side([mean for mean, _ in each]), interleaved.reshape(len(each) * covariances.shape[1], -1)
+    with computing(fitted, rows):
+        rows = as_rows(fitted, rows)
+        latents = each_member(operator.call, fitted, rows)
+        mixture = mixed(fitted.weights, latents, fitted.bounds)
+        xp = namespace(mixture)
+        C: Any = 0
+        for i, f in enumerate(each_member(features_of, fitted, rows)):
+            deviation = (latents[i].mean - mixture.mean).ravel()
+            C += fitted.weights[i] * (xp.asarray(_covariance(fitted.members[i], f)) + xp.outer(deviation, deviation))
+
+        def rescaled(covariance: Any, factor: Any) -> Any:
+            each_value = xp.broadcast_to(factor, mixture.mean.shape).ravel()
+            return xp.outer(each_value, each_value) * covariance
+
+        latent = fitted.calibration.apply(mixture)
+        C = rescaled(C, xp.sqrt(fitted.calibration.variance_scale))
+        C += xp.diag(_gap_variance(fitted, rows, latent.mean).ravel())
+        if include_noise:
+            within_a_row = xp.asarray(fitted.likelihood.noise_correlation(latent.mean[0].size))
+            C += rescaled(xp.kron(xp.eye(len(latent.mean)), within_a_row), xp.sqrt(fitted.calibration.noise))
+        return fitted.in_units(latent).mean, rescaled((C + C.T) / 2, fitted.y_scale)
+
+
+def sample(
+    key: PRNGKeyArray, fitted: Fitted | Separate, rows: Any, n: int, *, include_noise: bool = True
+) -> Float[Array, "rows *targets draws"]:
+    """n draws from `predict_joint`."""
+    if isinstance(fitted, Separate):
+        keyed = zip(jax.random.split(key, len(fitted.parts)), fitted.parts, strict=True)
+        return _side_by_side([sample(*pair, rows, n, include_noise=include_noise) for pair in keyed], axis=-2)
+    mean, covariance = predict_joint(fitted, rows, include_noise=include_noise)
+    with computing(fitted, (key, rows)):
+        xp = np if not is_traced(key, fitted, rows) else namespace(key)
+        draws = xp.asarray(_sample(key, np.zeros(len(covariance)), covariance, n))
+    return mean[..., None] + draws.reshape(*mean.shape, n)
+
+
+def _calibrated(fitted: Fitted, rows: Any, draw: Any = None) -> gp.Moments:
+    each = each_member(operator.call, fitted, rows, draw)
+    return fitted.calibration.apply(mixed(fitted.weights, each, fitted.bounds))
+
+
+def _gap_variance(fitted: Fitted, rows: Any, mean: Any) -> Any:
+    """By the law of total variance, that of the mean over what the gaps could hold."""
+    return variance_over_draws(lambda rows, draw: _calibrated(fitted, rows, draw).mean, fitted, rows, mean)
+
+
+def _side_by_side(results: Any, axis: int = -1) -> Any:
+    return jax.tree.map(lambda *parts: namespace(parts).stack(parts, axis), *results)
+
+
+def _log_probabilities(likelihood: Any, moments: Float[Array, "rows 2*functions"]) -> Float[Array, "rows classes"]:
+    """The means and the variances alternate."""
+    mean, variance = moments[:, ::2], moments[:, 1::2]
+    latent = gp.Moments(mean, variance) if mean.shape[1] > 1 else gp.Moments(mean[:, 0], variance[:, 0])
+    return jax.nn.log_softmax(likelihood.log_probabilities(latent))
+
+
+def _covariance(member: Member, f: Any) -> Any:
+    given = (member.basis, member.posterior)
+    return _latent_covariance(*member.model[1:], *(given if is_traced(member) else padding.widened(*given)), f)
+
+
+@jit
+def _latent_covariance(kernel: gp.Kernel, likelihood: gp.Likelihood, basis: Any, posterior: Any, f: Any) -> Any:
+    return likelihood.covariance(posterior, kernel(basis, f), kernel(f))
+
+
+_sample = jit(gp.sample, static_argnums=3)

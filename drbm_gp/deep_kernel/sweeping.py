@@ -1,0 +1,107 @@
+"""`fit` and `sweep`: the one fit of a GP, on arrays, for those who use it without an estimator."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from drbm_gp.data.folds import some_folds
+from drbm_gp.data.labels import find_labels
+from drbm_gp.deep_kernel.conditioning import check_gp_fits
+from drbm_gp.deep_kernel.diagnosis import wild_warning
+from drbm_gp.deep_kernel.fitted import Fitted
+from drbm_gp.deep_kernel.fitting import Fit, Report, as_rng, fitting
+from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.deep_kernel.networks import as_network
+from drbm_gp.deep_kernel.recipes import Recipe
+from drbm_gp.engine import plans
+from drbm_gp.engine.fingerprints import digest
+from drbm_gp.engine.job import Plan
+from drbm_gp.engine.precision import current_dtype
+from drbm_gp.engine.rows import Rows
+from drbm_gp.storage.checkpoints import format_version
+
+_DEFAULT = Recipe()
+
+
+def fit(
+    key: PRNGKeyArray, model: DeepKernel, x: Any, y: Any, recipe: Recipe = _DEFAULT, **options: Any
+) -> tuple[Fitted, Report]:
+    """Fits network, kernel and likelihood to the rows x, which should be scaled, and their targets y.
+
+    The likelihood standardises its targets. The GP is in float64 if x64 is enabled. The options are those of `sweep`.
+
+    >>> x = np.linspace(0, 6, 30)[:, None]
+    >>> fitted, report = fit(jax.random.key(0), DeepKernel(), x, np.sin(x[:, 0]) + 0.05 * np.cos(40 * x[:, 0]))
+    >>> fitted.basis.shape, report.loss < 0.01
+    ((30, 1), True)
+    """
+    (outcome,) = sweep(key, [(model, recipe)], x, y, **options)
+    if isinstance(outcome, FloatingPointError):
+        raise outcome
+    return outcome
+
+
+def sweep(
+    key: PRNGKeyArray,
+    trials: Sequence[tuple[DeepKernel, Recipe]],
+    x: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    checkpoint_dir: str | os.PathLike[str] | None = None,
+    verbose: bool = False,
+) -> list[tuple[Fitted, Report] | FloatingPointError]:
+    """`fit` for each model and recipe, on the same folds. Those that differ only in numbers train as one `vmap`.
+
+    A trial that diverged gives its error. Folds are made of whole `groups`, if those are given. A run that was killed
+    resumes from its `checkpoint_dir`. A network under a graph kernel is not fine-tuned.
+    """
+    x = x.tocsr() if hasattr(x, "tocsr") else np.asarray(x)
+    y = np.asarray(y, float)
+    if x.ndim != 2 or y.shape[:1] != x.shape[:1] or not np.isfinite(x.sum()):
+        raise ValueError(f"x must be a finite matrix with a y for each row; the shapes are {x.shape}, {y.shape}")
+    for model, recipe in trials:
+        model.likelihood.check_targets(y)
+        check_gp_fits(model.likelihood.latent_layout(y).astype(current_dtype()), recipe.n_inducing)
+    trials = [
+        (model._replace(network=as_network(model.network, x.shape[1], recipe.fine_tune)), recipe)
+        for model, recipe in trials
+    ]
+    # A run from before format 4 took scans for labels, and left some labels out of every fold.
+    is_new = checkpoint_dir is None or format_version(checkpoint_dir) >= 4
+    labels = find_labels(x, y, groups, merge_scans=is_new)
+
+    def trial(model: DeepKernel, recipe: Recipe) -> Plan[Any]:
+        rows = labels.inputs(Rows((x,), dtype=current_dtype() if model.network is None else np.float32))
+        classes = model.likelihood.classes(labels.y)
+        folds = some_folds(as_rng(key), labels, classes, recipe.validation_fraction, cover=is_new)
+        try:
+            found = yield from fitting(key, model, rows, labels.y, recipe, folds, verbose)
+        except FloatingPointError as error:
+            return error
+        warn_of(found, labels.first, labels.y)
+        return found.fitted.with_more_noise(labels.scatter), found.report
+
+    settings = {
+        f"{name} of trial {i}": value
+        for i, (_, recipe) in enumerate(trials)
+        for name, value in recipe._asdict().items()
+    }
+    models = checkpoint_dir and digest([model for model, _ in trials])
+    data = {"key": jax.random.key_data(key), "models": models, "x": x, "y": y, "groups": groups}
+    return plans.run_together([trial(*pair) for pair in trials], plans.checkpoints(checkpoint_dir, settings, data))
+
+
+def warn_of(found: Fit, rows: np.ndarray, y: np.ndarray, unconverged: type[Warning] = UserWarning) -> None:
+    """Issues the warnings of a fit that is kept. `rows` numbers its labels y as the user does."""
+    for concern in found.concerns:
+        warnings.warn(concern, stacklevel=3)
+    if len(found.wild):
+        warnings.warn(wild_warning(rows[found.wild], y[found.wild]), stacklevel=3)
+    if not found.report.converged:
+        warnings.warn("expectation propagation did not converge", unconverged, stacklevel=3)

@@ -1,0 +1,120 @@
+"""A `Fitted` with more labels, or with each left out. Its networks, kernels, weights and calibration stay."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from drbm_gp import gp
+from drbm_gp.data.folds import Folds
+from drbm_gp.deep_kernel import padding
+from drbm_gp.deep_kernel.calibration import HeldOut
+from drbm_gp.deep_kernel.conditioning import gram, infer, low_rank
+from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, features_of
+from drbm_gp.deep_kernel.fitted import Fitted, Member, bounds_of, log_units, mixed
+from drbm_gp.deep_kernel.fitting import held_out_by_folds
+from drbm_gp.engine.rows import Rows
+from drbm_gp.gp.inference import Prior, Targets
+
+# Each fold is a fit of its own, so more groups than this share them.
+_MOST_FOLDS = 20
+
+
+def update(fitted: Fitted, rows: Any, y: Any) -> Fitted:
+    """The model given more labels, laid out as its likelihood takes them and in their own units.
+
+    For an exact GP with independent normal noise, each takes O(N²). Any other is conditioned afresh.
+    """
+    rows, y = as_rows(fitted, rows), np.asarray(y, float)
+    fitted.likelihood.check_targets(y)
+    if y.shape != (rows.shape[0], *labels_of(fitted).shape[1:]):
+        raise ValueError(f"y must have shape {(rows.shape[0], *fitted.y.shape[1:])}, not {y.shape}")
+    new = fitted.likelihood.standardized(y, fitted.y_mean, fitted.y_scale).astype(fitted.precision)
+    labels = np.concatenate([fitted.y, new])
+
+    def extended(member: Member, f: np.ndarray) -> Member:
+        kernel, likelihood = member.model[1:]
+        if not _is_exact(member, fitted.y):
+            return _afresh(member.replace(features=np.r_[_features(member), f]), labels, fitted.y_scale)
+        longer = member.replace(basis=np.r_[member.basis, f])
+        if (noise := likelihood.exact_noise(new)) is None:
+            return _afresh(longer, labels, fitted.y_scale)
+        noise = (noise + member.jitter).astype(f.dtype)
+        posterior, gain = padding.extended(kernel, member.basis, member.posterior, f, noise, likelihood.values(new).T)
+        if not np.isfinite(gain):
+            raise FloatingPointError("the new labels make the kernel matrix singular: fit the model again")
+        log_evidence = member.log_evidence + gain - log_units(likelihood, new, fitted.y_scale)
+        return longer.replace(posterior=posterior, log_evidence=log_evidence)
+
+    with computing(fitted):
+        members = tuple(map(extended, fitted.members, each_member(features_of, fitted, rows)))
+    return fitted.replace(members=members, y=labels, bounds=fitted.bounds and bounds_of(labels))
+
+
+def relabel(fitted: Fitted, y: Targets, change: Callable[[Any], gp.Likelihood]) -> Fitted:
+    """The model with its standardised labels laid out anew as y, and with the `change` to its likelihood."""
+    y = y.astype(fitted.precision)
+
+    def changed(member: Member) -> Member:
+        model = member.model._replace(likelihood=change(member.model.likelihood))
+        if not _is_exact(member, y):
+            _features(member)
+        return _afresh(member.replace(model=model), y, fitted.y_scale)
+
+    with computing(fitted):
+        return fitted.replace(members=tuple(map(changed, fitted.members)), y=y)
+
+
+def left_out(fitted: Fitted, groups: Int[np.ndarray, " labels"] | None = None) -> gp.Moments:
+    """`predict` for each label given the others, or given the other groups. The kernels have seen every label."""
+    y = labels_of(fitted)
+
+    def of_member(member: Member) -> gp.Moments:
+        likelihood = member.model.likelihood
+        K = _prior(member, y)
+        if groups is None or groups.max() in (0, len(y) - 1):
+            return infer(likelihood, K, y)[1].left_out
+        by_folds = held_out_by_folds(likelihood, K, y, Folds.of(groups % _MOST_FOLDS, grouped=True))
+        return HeldOut.everywhere(by_folds, like=by_folds.latent)
+
+    with computing(fitted):
+        return of_labels(fitted, mixed(fitted.weights, list(map(of_member, fitted.members)), fitted.bounds))
+
+
+def of_labels(fitted: Fitted, latent: gp.Moments) -> gp.Moments:
+    """Uncalibrated latent moments of the labels as `predict` would give them, but each with its own known noise."""
+    mean, variance = fitted.calibration.apply(latent)
+    extra = np.maximum(fitted.likelihood.extra_noise(fitted.y), -fitted.calibration.noise)
+    return fitted.in_units(gp.Moments(mean, variance + extra))
+
+
+def labels_of(fitted: Fitted) -> Targets:
+    """The standardised labels, which files of formats 1 and 2 lack."""
+    if fitted.y is None:
+        raise ValueError("this model was saved by a release that did not keep its labels: fit it again")
+    return fitted.y
+
+
+def _is_exact(member: Member, y: Targets) -> bool:
+    return member.features is None and len(member.basis) == len(y)
+
+
+def _features(member: Member) -> np.ndarray:
+    if member.features is None:
+        raise ValueError("this model has inducing points, and had too many labelled rows to keep: fit it again")
+    return member.features
+
+
+def _prior(member: Member, y: Targets) -> Prior:
+    if _is_exact(member, y):
+        return gram(member.model.kernel, member.basis)
+    x = Rows((_features(member),), dtype=y.dtype.type)
+    return low_rank(member.model._replace(network=None), x, member.basis)
+
+
+def _afresh(member: Member, y: Targets, y_scale: Any) -> Member:
+    likelihood = member.model.likelihood
+    posterior, inference = infer(likelihood, _prior(member, y), y)
+    log_evidence = float(inference.log_evidence) - log_units(likelihood, y, y_scale)
+    return member.replace(posterior=posterior, log_evidence=log_evidence)

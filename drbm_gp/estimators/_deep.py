@@ -1,0 +1,215 @@
+"""The fit of a `GPRegressor` or `GPClassifier`: its network, its GP on the labels, and then any student."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.frozen import FrozenEstimator
+
+from drbm_gp import deep_kernel, gp, graph
+from drbm_gp.data.dataset import Data
+from drbm_gp.data.folds import Folds, partition
+from drbm_gp.data.kinds import Kind
+from drbm_gp.data.labels import Labels
+from drbm_gp.data.scaling import Scaling
+from drbm_gp.data.survey import survey, with_gaps_filled
+from drbm_gp.deep_kernel.conditioning import check_gp_fits, embed
+from drbm_gp.deep_kernel.fitting import fitting
+from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
+from drbm_gp.deep_kernel.networks import as_network
+from drbm_gp.deep_kernel.sweeping import warn_of
+from drbm_gp.engine.job import Plan
+from drbm_gp.engine.plans import within
+from drbm_gp.engine.precision import computing_in
+from drbm_gp.engine.rows import Rows, thin
+from drbm_gp.estimators._base import Network
+from drbm_gp.estimators._gp import Outcome
+from drbm_gp.estimators._ranges import check_rows
+from drbm_gp.estimators._recipe import Recipe
+from drbm_gp.estimators._run import Run, is_trained, unfrozen
+from drbm_gp.estimators._settings import random_key, random_rng
+from drbm_gp.estimators.dbn import DBN
+from drbm_gp.estimators.rbm_classifier import RBMClassifier
+from drbm_gp.graph.spectrum import MOST_NODES
+from drbm_gp.semi_supervised.fitting import PartlyLabelled, ruled_out, try_student
+from drbm_gp.semi_supervised.student import usual_steps
+from drbm_gp.semi_supervised.training_set import FOLDS
+from drbm_gp.semi_supervised.verdict import Verdict
+
+# A few Gibbs steps vary an image or a document, and seldom change its class.
+_GIBBS_STEPS = 3
+
+
+class Inputs(NamedTuple):
+    """What lies under the kernel: the `scaling` of rows of this `kind`, and any network, as given and as a pytree."""
+
+    scaling: Scaling
+    kind: Kind
+    network: Any
+    feature_map: Any
+
+
+def check_arguments(estimator: Any) -> None:
+    """What their annotations cannot say."""
+    kernel_of(estimator.kernel)
+    network = unfrozen(estimator.network)
+    if isinstance(estimator.network, FrozenEstimator) and not is_trained(network):
+        raise ValueError(f"a frozen network must be a fitted DBN or RBMClassifier, not {network!r}")
+    if isinstance(network, Network):
+        network._check_settings()
+
+
+def kernel_of(kernel: str | gp.Kernel) -> gp.Kernel:
+    return gp.kernels.named(kernel) if isinstance(kernel, str) else kernel
+
+
+def fit_deep(run: Run, data: Data, labels: Labels, likelihood: gp.Likelihood, first: Outcome | None) -> Plan[Outcome]:
+    """Separate targets share the DBN that was pretrained for the `first`."""
+    network = unfrozen(run.estimator.network)
+    if first is not None and isinstance(network, DBN):
+        network = first.attributes["network_"]
+    recipe = _possible(run.recipe(), network)
+    kernel, dtype, verbose = kernel_of(recipe.kernel), _dtype(recipe.precision), run.estimator.verbose
+    check_gp_fits(likelihood.latent_layout(labels.y).astype(dtype), recipe.n_inducing)
+    is_tuned = network is not None and recipe.fine_tune
+    if labels.groups is not None and not labels.groups.any() and not is_tuned:
+        labels = labels._replace(groups=None)  # One group can be no fold, and a plain GP needs none.
+
+    rng, classes = random_rng(recipe.random_state), likelihood.classes(labels.y)
+    folds = run.rules.folds(rng, labels, classes, recipe.validation_fraction)
+    if isinstance(network, RBMClassifier) and not is_trained(network):
+        # Labels that the network has learnt cannot judge fine-tuning, so one fold is kept from it.
+        folds = folds._replace(held=folds.held[:1])
+    inputs = yield from _inputs(run, recipe, network, data, _seen_by_network(data, labels, classes, folds))
+    x = labels.inputs(inputs.scaling.rows(data.X))
+    recipe = recipe | {"kind_of_data": inputs.kind}
+    if is_tuned:
+        recipe = run.settled(recipe, _usual_tuning(run, inputs, data, labels, likelihood))
+    learns_graph = any(part.eigenmap is None for part in graphs_in(kernel))
+    if learns_graph:
+        kernel = with_eigenmap(kernel, _eigenmap(inputs, inputs.scaling.rows(*data.parts)))
+
+    # First the labels alone.
+    model = deep_kernel.DeepKernel(inputs.feature_map, kernel, likelihood)
+    key = random_key(recipe.random_state)
+    method = deep_kernel.Recipe(**{name: recipe[name] for name in deep_kernel.Recipe._fields if name in recipe})
+    fit = yield from within(lambda: computing_in(dtype), fitting(key, model, x, labels.y, method, folds, verbose))
+
+    # Then a student of the unlabelled rows, which takes that fit's place if held-out labels prefer it.
+    verdict = None
+    if is_tuned and recipe.semi_supervised and data.unlabelled is not None:
+        unlabelled = inputs.scaling.rows(data.unlabelled)
+        verdict = ruled_out(likelihood, labels.y, folds, len(unlabelled))
+        if verdict is None:
+            recipe = run.settled(recipe, {"semi_supervised_steps": usual_steps(len(data.y) + len(unlabelled))})
+            both = PartlyLabelled(x, labels.y, partition(rng, labels, classes, FOLDS), unlabelled, inputs.kind)
+            plan = try_student(key, model, both, fit, method, recipe.semi_supervised_steps, verbose)
+            fit, verdict = yield from within(lambda: computing_in(dtype), plan)
+        run.say(verdict.reason)
+
+    warn_of(fit, labels.first, labels.y, ConvergenceWarning)
+    if data.unlabelled is not None and data.target_names is None and not learns_graph:
+        _warn_if_unused(data.unlabelled.shape[0], network, verdict)
+    attributes = {
+        "network_": inputs.network,
+        "kind_of_data_": inputs.kind,
+        "recipe_": recipe,
+        "semi_supervised_": verdict,
+        "n_iter_": fit.report.evaluations,
+        "n_steps_": fit.report.steps,
+        "held_out_loss_": fit.report.held_out_loss,
+    }
+    return Outcome(fit.fitted.replace(scaling=inputs.scaling), labels, fit.held_out, attributes)
+
+
+def _possible(recipe: Recipe, network: Any) -> Recipe:
+    """A graph is of the features as they are. And an RBMClassifier's have seen the labels, so none can calibrate."""
+    fine_tune = recipe.fine_tune and not graphs_in(kernel_of(recipe.kernel))
+    if isinstance(network, RBMClassifier) and not fine_tune:
+        recipe = recipe | {"validation_fraction": 0.0}
+    return recipe | {"fine_tune": fine_tune}
+
+
+def _dtype(precision: str) -> type:
+    automatic = "float32" if jax.default_backend() == "tpu" else "float64"
+    return np.dtype(automatic if precision == "auto" else precision).type
+
+
+def _seen_by_network(data: Data, labels: Labels, classes: np.ndarray | None, folds: Folds) -> Data | None:
+    """The data of an RBMClassifier that is yet to be trained: one row for each label outside the first fold."""
+    if classes is None:
+        return None
+    seen = np.delete(np.arange(len(classes)), folds.held[0] if folds.held else [])
+    y = data.y[labels.first[seen]] if data.target_names is None else classes[seen]
+    return Data(data.columns, data.X[labels.first[seen]], y, data.unlabelled)
+
+
+def _inputs(run: Run, recipe: Recipe, network: Any, data: Data, for_classifier: Data | None) -> Plan[Inputs]:
+    """Trains one of our networks, unless it is fitted. Any other, or none, gets the scaling that suits a kernel."""
+    if not isinstance(network, Network):
+        scaling, kind = run.survey(data, "plain" if recipe.standardize else "raw", recipe.kind_of_data)
+        scaling = with_gaps_filled(scaling, data.parts, mark=network is None)
+        if network is None:
+            return Inputs(scaling.replace(dtype=np.dtype(_dtype(recipe.precision)).name), kind, None, None)
+        return Inputs(scaling, kind, network, as_network(network, len(scaling.shift), recipe.fine_tune))
+
+    if is_trained(network):
+        check_rows(run.estimator, network.scaling_, data.X, for_units=True)
+    elif isinstance(network := _copy_to_train(run.estimator, recipe, network), DBN):
+        yield from network._plan(data, run.rules, fill_gaps=True)
+    elif for_classifier is None:
+        raise ValueError("an RBMClassifier needs classes: fit it before using it as a regressor's network")
+    else:
+        yield from network._plan(for_classifier, run.rules)
+    scaling = network.scaling_
+    kind = network.kind_of_data_ if recipe.kind_of_data == "auto" else recipe.kind_of_data
+    kind = kind or survey([data.X], data.columns, run.rules, scaling.visible)[1]  # Files of format 1 have none.
+    if scaling.gaps is None:
+        scaling = with_gaps_filled(scaling, data.parts, mark=False)
+    return Inputs(scaling, kind, network, network._stack())
+
+
+def _copy_to_train(estimator: Any, recipe: Recipe, network: Network) -> Any:
+    """It takes from the GP the arguments that it leaves open."""
+    if network.checkpoint_dir not in (None, estimator.checkpoint_dir):
+        warnings.warn("the network's checkpoint_dir has no effect: give it to the GP", stacklevel=2)
+    inherited = {
+        name: getattr(estimator, name) for name in ("kind_of_data", "recipe") if getattr(network, name) == "auto"
+    }
+    if isinstance(network, RBMClassifier) and not recipe.semi_supervised:
+        inherited["semi_supervised"] = False
+    twin = clone(network).set_params(verbose=network.verbose or estimator.verbose, **inherited)
+    vars(twin).pop("_original", None)
+    return twin._adopt_columns(estimator)
+
+
+def _usual_tuning(run: Run, inputs: Inputs, data: Data, labels: Labels, likelihood: gp.Likelihood) -> dict[str, Any]:
+    y = likelihood.plain(labels.y[labels.place])
+    dropout, adversarial = run.rules.tuning_perturbation(inputs.kind, inputs.scaling.rows(data.X), y)
+    usual = {"fine_tune_dropout": dropout, "fine_tune_adversarial": adversarial}
+    if likelihood.classes(labels.y) is not None:
+        can_redraw = isinstance(inputs.network, DBN) and inputs.kind in ("images", "words")
+        usual["fine_tune_gibbs_steps"] = _GIBBS_STEPS if can_redraw else 0
+    return usual | {"fine_tune_steps": deep_kernel.Recipe().steps(len(labels.y))}
+
+
+def _eigenmap(inputs: Inputs, x: Rows) -> gp.graphs.Eigenmap:
+    if inputs.feature_map is None:
+        return graph.eigenmap(x, inputs.kind)
+    return graph.eigenmap(embed(inputs.feature_map, x.select(thin(np.arange(len(x)), MOST_NODES)), np.float32))
+
+
+def _warn_if_unused(rows: int, network: Any, verdict: Verdict | None) -> None:
+    is_pretrained_on_them = isinstance(network, Network) and not is_trained(network)
+    if is_pretrained_on_them or (verdict and verdict.used):
+        return
+    if network is None:
+        why = "only set the scaling: give a network, or kernel='graph+gaussian'"
+    elif verdict is None:
+        why = "are not used: the network is not pretrained on them, and semi-supervised fine-tuning is off"
+    else:
+        why = f"are not used: {verdict.reason}"
+    warnings.warn(f"the {rows:,} unlabelled rows {why}", stacklevel=2)

@@ -1,0 +1,109 @@
+"""What a GP estimator keeps of the labelled rows that it was given."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from jaxtyping import Bool, Int, UInt
+
+from drbm_gp.data.dataset import Data
+from drbm_gp.data.scaling import CODED_ROWS, Scaling
+from drbm_gp.data.tables import stacked
+from drbm_gp.engine.rows import Rows, thin
+
+# The most cells of a table that are kept for fitting it again: 8 MiB.
+_MOST_CELLS = 2**20
+
+
+class Labelled(NamedTuple):
+    """The rows that a model was given. Each separate target has labels of its own, and any other model one set.
+
+    Attributes:
+      digests: those of each row, as it was and in float32.
+      places: for each row and set, which label it went into; −1 if none.
+      groups: each row's, as text; None if there are none.
+      data: the rows themselves, if they are a small table, so that `update` can fit a new column or category.
+    """
+
+    digests: UInt[np.ndarray, "given 2"]
+    places: Int[np.ndarray, "given sets"]
+    groups: np.ndarray | None = None
+    data: Data | None = None
+
+    @classmethod
+    def of(cls, data: Data, scaling: Scaling, places: np.ndarray, keep_rows: bool) -> "Labelled":
+        groups = None if data.groups is None else data.groups.astype(str)
+        return cls(_digests(scaling, data.X), places, groups, _if_small(data) if keep_rows else None)
+
+    def plus(self, new: Data, scaling: Scaling, places: np.ndarray) -> "Labelled":
+        """With these rows too."""
+        digests = np.concatenate([self.digests, _digests(scaling, new.X)])
+        data = self.data and _if_small(self.data_with(new))
+        return Labelled(digests, np.concatenate([self.places, places]), self._groups_with(new), data)
+
+    def data_with(self, new: Data) -> Data:
+        """The kept rows, and then the new ones."""
+        assert self.data is not None
+        both = self.data, new
+        noise = None
+        if any(part.noise is not None for part in both):
+            noise = np.concatenate([part.noise_of_each for part in both])
+        return self.data._replace(
+            columns=new.columns,
+            X=stacked(self.data.X, new.X),
+            y=np.concatenate([part.y for part in both]),
+            index=np.concatenate([part.index.astype(object) for part in both]),
+            groups=self._groups_with(new),
+            noise=noise,
+        )
+
+    def as_given(self, values: Any, labels: int) -> np.ndarray:
+        """Something of each label of a set, for each row that was given, with NaN where it went into none."""
+        places = self.places[:, labels]
+        values = np.asarray(values, float)[places]
+        values[places < 0] = np.nan
+        return values
+
+    def groups_of(self, labels: int) -> Int[np.ndarray, " labels"] | None:
+        """The group of each label of a set, as a number."""
+        if self.groups is None:
+            return None
+        places = self.places[:, labels]
+        first = np.unique(places, return_index=True)[1][int(places.min() < 0) :]
+        return pd.factorize(self.groups[first])[0]
+
+    def are_new(self, scaling: Scaling, pool: Any) -> Bool[np.ndarray, " pool"]:
+        """Which rows equal no labelled one, in float64 or float32, and no earlier row of the pool."""
+        exact, rounded = map(pd.Index, _digests(scaling, pool).T)
+        return ~(exact.duplicated() | exact.isin(self.digests.ravel()) | rounded.isin(self.digests[:, 0]))
+
+    def _groups_with(self, new: Data) -> np.ndarray | None:
+        """A row without a group is its own."""
+        if self.groups is None and new.groups is None:
+            return None
+        own = np.strings.add("row ", np.arange(len(self.places) + len(new.y)).astype(str))
+        before = own[: len(self.places)] if self.groups is None else self.groups
+        return np.concatenate([before, own[len(before) :] if new.groups is None else new.groups.astype(str)])
+
+
+def _if_small(data: Data) -> Data | None:
+    """The data, with no more of its unlabelled rows than there is room for; None if the labelled ones do not fit."""
+    room = _MOST_CELLS // data.X.shape[1] - data.X.shape[0]
+    if room <= 0 or any(map(scipy.sparse.issparse, data.parts)):
+        return None
+    unlabelled = data.unlabelled
+    if unlabelled is not None:
+        unlabelled = np.asarray(unlabelled[thin(np.arange(len(unlabelled)), room)])
+    groups = None if data.groups is None else data.groups.astype(str)
+    y = data.y if data.target_names is None else pd.DataFrame(data.y).to_numpy(float, na_value=np.nan)
+    kept = Data(data.columns, np.array(data.X), np.array(y), unlabelled, data.target_names, data.index, groups)
+    return kept._replace(noise=None if data.noise is None else data.noise_of_each)
+
+
+def _digests(scaling: Scaling, X: Any) -> UInt[np.ndarray, "rows 2"]:
+    def of_block(block: np.ndarray) -> np.ndarray:
+        rows = Rows((block if scaling.coding is None else scaling.coding.identifying(block),))
+        return np.column_stack([rows.digests(), rows.digests(np.float32)])
+
+    return np.vstack([of_block(block) for block in Rows((X,), dtype=np.float64).blocks(CODED_ROWS)])

@@ -1,0 +1,177 @@
+"""The estimators that choose their own model: a weighted mean of least-squares GPs on views of the inputs."""
+
+import sys
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from drbm_gp import deep_kernel, gp
+from drbm_gp._arguments.automatic import AutoGPClassifierArguments, AutoGPRegressorArguments
+from drbm_gp.auto.candidates import CANDIDATES, EFFORTS, Candidate
+from drbm_gp.auto.fitting import Choice, choose
+from drbm_gp.auto.importances import importances
+from drbm_gp.auto.trials import Task
+from drbm_gp.auto.views import Rescale, Views
+from drbm_gp.data.columns import Columns
+from drbm_gp.data.dataset import Data
+from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT, is_grouped, partition
+from drbm_gp.data.kinds import Kind
+from drbm_gp.data.labels import Labels
+from drbm_gp.data.survey import with_gaps_filled
+from drbm_gp.deep_kernel.diagnosis import name_rows
+from drbm_gp.deep_kernel.networks import Then
+from drbm_gp.engine.job import Plan
+from drbm_gp.engine.precision import computing_in
+from drbm_gp.engine.rows import Rows
+from drbm_gp.estimators._classifier import Classifier
+from drbm_gp.estimators._gp import Outcome
+from drbm_gp.estimators._recipe import Recipe
+from drbm_gp.estimators._regressor import Regressor
+from drbm_gp.estimators._run import Run
+from drbm_gp.estimators._settings import random_key, random_rng
+from drbm_gp.estimators.dbn import DBN
+from drbm_gp.gp.likelihoods import LeastSquares, LeastSquaresClasses
+
+# Groups are fewer than labels and of uneven sizes, so a smaller share of them is held out at a time.
+_FOLDS, _FOLDS_OF_GROUPS = 5, 10
+# A target is wild if it lies beyond the middle 90% by this many times their range.
+_WILD = 4.0
+
+
+def fit_automatic(
+    run: Run, data: Data, labels: Labels, likelihood: LeastSquares, first: Outcome | None
+) -> Plan[Outcome]:
+    """Learns views from all the rows, and chooses among GPs on them."""
+    recipe = run.recipe()
+    candidates = _candidates(recipe)
+    if likelihood.additive:
+        labels = labels.only(~_wild(labels.first, labels.y, "is left out"))
+    if labels.groups is not None and not labels.groups.any():
+        labels = labels._replace(groups=None)  # One group can be no fold.
+    scaling, kind = run.survey(data, "raw", "auto")
+    scaling = with_gaps_filled(scaling, data.parts).replace(dtype="float64")
+    everything, x = scaling.rows(*data.parts), labels.inputs(scaling.rows(data.X))
+
+    rng = random_rng(recipe.random_state)
+    count = _FOLDS_OF_GROUPS if is_grouped(labels.groups) else _FOLDS
+    fold = partition(rng, labels, likelihood.classes(labels.y), count)
+    task = Task(x, labels.y, likelihood, fold, is_grouped(labels.together))
+    network, tuning = None, deep_kernel.Recipe()
+    if any(candidate.view == "network" for candidate in candidates):
+        network, tuning = yield from _network(run, everything, task, kind)
+    with computing_in(np.float64):
+        views = Views(everything, kind, np.isinf(scaling.scale), scaling.is_indicator, network)
+        choice = choose(random_key(recipe.random_state), candidates, views, task, tuning, run.estimator.verbose)
+        fitted = choice.fitted.replace(scaling=scaling)
+        shares = importances(rng, fitted, Rows(data.parts, dtype=np.float64))
+
+    for concern in choice.concerns:
+        warnings.warn(concern, stacklevel=2)
+    table = _table_of(choice)
+    if run.estimator.verbose:
+        print(table.query("weight > 0").to_string(index=False, float_format="{:.3g}".format), file=sys.stderr)
+    error, error_std = _score(fitted, choice.held_out.mean)
+    attributes = {
+        "kind_of_data_": kind,
+        "recipe_": recipe,
+        "candidates_": table,
+        "expected_error_": error,
+        "expected_error_std_": error_std,
+        "feature_importances_": shares,
+    }
+    return Outcome(fitted, labels, choice.held_out, attributes)
+
+
+class AutoGPRegressor(Regressor, AutoGPRegressorArguments):
+    __doc__ = AutoGPRegressorArguments.__doc__ or ""
+
+    _procedure = fit_automatic
+
+    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
+        """Learns views from all the rows, and GPs on them from y. The arguments are as for `GPRegressor.fit`.
+
+        A target that is far beyond all the others is left out, with a warning.
+        """
+        return self._fit(X, y, X_unlabeled, groups=groups)
+
+    def update(self, X: Any, y: Any, noise: Any = None, groups: Any = None) -> Self:
+        if noise is not None:
+            raise ValueError("the automatic GP takes no known noise: GPRegressor does")
+        super().update(X, y, groups=groups)
+        for part in self._parts:
+            y = part.y_mean + part.y_scale * part.y
+            _wild(np.arange(len(y)), y, "can spoil the model until it is fitted again")
+        return self
+
+    def _likelihoods(self, count: int, known_noise: bool) -> list[gp.Likelihood]:
+        return [LeastSquares()] * count
+
+
+class AutoGPClassifier(Classifier, AutoGPClassifierArguments):
+    __doc__ = AutoGPClassifierArguments.__doc__ or ""
+
+    _procedure = fit_automatic
+
+    def _likelihood(self) -> gp.Likelihood:
+        return LeastSquaresClasses()
+
+
+def _candidates(recipe: Recipe) -> list[Candidate]:
+    candidates = recipe.candidates or CANDIDATES
+    for candidate in candidates:
+        if isinstance(candidate.view, str) and candidate.view not in Views.NAMES:
+            raise ValueError(f"no view {candidate.view!r}: the names are {', '.join(Views.NAMES)}")
+    return [candidate for candidate in candidates if EFFORTS.index(candidate.effort) <= EFFORTS.index(recipe.effort)]
+
+
+def _network(run: Run, everything: Rows, task: Task, kind: Kind) -> Plan[tuple[Then, deep_kernel.Recipe]]:
+    """A DBN of all the rows as a view, and the recipe by which to fine-tune it."""
+    width = int(np.clip(4 * everything.shape[1], 100, 500))
+    dbn = DBN((width, width), random_state=run.estimator.random_state, verbose=run.estimator.verbose)
+    labelled, *others = everything.parts
+    yield from dbn._plan(Data(Columns({}, [], {}), labelled, None, *others), run.rules)
+    x = dbn.scaling_.rows(*task.x.parts).select(task.x.places)
+    dropout, adversarial = run.rules.tuning_perturbation(kind, x, task.y)
+    view = Then(Rescale(dbn.scaling_.shift, dbn.scaling_.scale), dbn.stack_)
+    return view, deep_kernel.Recipe(fine_tune_dropout=dropout, fine_tune_adversarial=adversarial)
+
+
+def _table_of(choice: Choice) -> pd.DataFrame:
+    rows = [
+        {
+            "candidate": candidate.name,
+            "held_out_score": _score(fit.fitted, np.clip(fit.held_out.mean, *choice.fitted.bounds or ()))[0],
+            "log_evidence": fit.report.log_evidence,
+            "labels": len(fit.fitted.y),
+            "weight": weight,
+        }
+        for (candidate, fit), weight in zip(choice.tried, choice.weights, strict=True)
+    ]
+    return pd.DataFrame(rows).sort_values(["weight", "held_out_score"], ascending=[False, True], ignore_index=True)
+
+
+def _score(fitted: deep_kernel.Fitted, mean: Any) -> tuple[float, float]:
+    """The RMSE or the error rate of standardised predictions of the labels, and its standard error."""
+    n = len(fitted.y)
+    truth = fitted.likelihood.classes(fitted.y)
+    if truth is None:
+        squares = (fitted.y_scale * (mean - fitted.y)) ** 2
+        rmse = float(np.sqrt(squares.mean()))
+        return rmse, float(squares.std() / np.sqrt(n) / (2 * rmse or 1.0))
+    wrong = fitted.likelihood.classes(fitted.y_mean + fitted.y_scale * mean) != truth
+    rate = (wrong.sum() + 1) / (n + 2)
+    return float(wrong.mean()), float(np.sqrt(rate * (1 - rate) / n))
+
+
+def _wild(rows: np.ndarray, y: np.ndarray, fate: str) -> np.ndarray:
+    low, high = np.quantile(y, 0.05, method="higher"), np.quantile(y, 0.95, method="lower")
+    wild = (np.maximum(low - y, y - high) > _WILD * (high - low)) & (high > low) & (len(y) >= FEWEST_TO_HOLD_OUT)
+    if wild.any():
+        warnings.warn(
+            f"the target of {name_rows(rows[wild], y[wild])}, counting the labelled rows from 0, "
+            f"is far beyond the others, and {fate}: check it, or if it is real, fit the logarithm of the targets",
+            stacklevel=3,
+        )
+    return wild

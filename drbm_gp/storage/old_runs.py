@@ -1,0 +1,123 @@
+"""The rules under which checkpoints of earlier format versions were written.
+
+Such a checkpoint holds parameters, but not the reading of the table, the scaling, the split of the labels or the
+rates that they belong to. Resuming it derives those again, so these rules never change.
+"""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from drbm_gp.data import targets
+from drbm_gp.data.coding import Coding, is_coded
+from drbm_gp.data.columns import Columns
+from drbm_gp.data.folds import Folds, some_folds
+from drbm_gp.data.kinds import Kind, Sample
+from drbm_gp.data.labels import Labels, equal_rows, find_labels
+from drbm_gp.data.rules import Perturbation, Rules
+from drbm_gp.data.scaling import PerUnit, Scaling, ranges, standard, uniform
+from drbm_gp.engine.rows import Rows
+from drbm_gp.storage import checkpoints
+
+
+def rules_of(folder: str | os.PathLike[str] | None) -> Rules:
+    """Those under which the run in this folder began; today's for a new run."""
+    if folder is None:
+        return Rules()
+    old = {1: FirstRules, 2: SecondRules, 3: ThirdRules}.get(checkpoints.format_version(folder))
+    return Rules(functools.partial(checkpoints.remember, folder)) if old is None else old()
+
+
+class ThirdRules(Rules):
+    """Every row that was given had a label, and every column was a feature. The command coded text itself."""
+
+    def identity(self, settings: dict[str, Any], data: dict[str, Any], columns: Columns) -> tuple[dict, dict]:
+        if not columns.categories:
+            return settings, data
+        width = data["X"].shape[1]
+        name = "visible" if "visible" in settings else "network__visible"
+        visible = settings.get(name, "auto")
+        if not is_coded(visible):
+            one_hot = Coding.one_hot(columns, width)
+            return settings, data | {k: one_hot(v) for k, v in data.items() if k.startswith("X") and v is not None}
+        if isinstance(visible, str):
+            listed = [
+                "categorical" if visible == "categorical" or j in columns.categories else "auto" for j in range(width)
+            ]
+            return settings | {name: listed}, data
+        return settings, data
+
+    def has_target(self, y: Any, classes: bool) -> np.ndarray:
+        return np.ones(len(y), bool) if classes else targets.has_target(y)
+
+    def left_out(self, X: Any, unlabelled: Any, y: Any, names: Sequence[str]) -> dict[int, str]:
+        return {}
+
+    def labels(self, X: Any, y: np.ndarray, groups: Any) -> Labels:
+        return find_labels(X, y, groups, merge_scans=False)
+
+    def folds(self, rng: np.random.Generator, labels: Labels, classes: Any, fraction: float) -> Folds:
+        return some_folds(rng, labels, classes, fraction, cover=False)
+
+    def families(self, visible: Any, columns: Columns, width: int) -> Any:
+        return visible
+
+    def held_together(self, X: Any, y: Any, n_held: float) -> np.ndarray | None:
+        return self._copies(X, n_held)
+
+
+class SecondRules(ThirdRules):
+    """Unlabelled rows got no soft labels, and persistent chains were not centred."""
+
+    def settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**given} | {name: False for name in ("semi_supervised", "centred") if name in given}
+
+    def held_together(self, X: Any, y: Any, n_held: float) -> np.ndarray | None:
+        return equal_rows(X)
+
+
+class FirstRules(SecondRules):
+    """The kind of data followed from the number of columns, and equal rows were not looked for."""
+
+    def scaling(self, rows: Rows, visible: str, kind: str) -> tuple[Scaling, Kind]:
+        (low, high), sample = ranges(*rows.parts), rows.spread(2000)
+        chosen = visible in ("auto", "plain")
+        family = _family(sample, low, high) if chosen else visible.replace("raw", "gaussian")
+        if family == "gaussian" and visible != "raw":
+            scaling = standard(rows, high > low)
+        else:
+            scaling = uniform(family, len(low), 0, max(high.max(), 1) if chosen and family == "bernoulli" else 1)
+        if len(low) < 50:
+            return scaling, "table"
+        if family == "gaussian":
+            return scaling, "signals"
+        return scaling, "words" if family == "poisson" or np.mean(sample != 0) < 0.05 else "images"
+
+    def layer(self, n_hidden: int, optimizer: str) -> tuple[float, float]:
+        return 1.0, 1.0
+
+    def classifier_perturbation(self, kind: Kind, x: Rows, y: np.ndarray, n_hidden: int) -> Perturbation:
+        return Perturbation({"words": 0.5, "images": 0.15}.get(kind, 0.0), 0.07 * (kind == "images"))
+
+    def tuning_perturbation(self, kind: Kind, x: Rows, y: np.ndarray) -> Perturbation:
+        return Perturbation(0.25, {"images": 0.07, "signals": 0.03}.get(kind, 0.0))
+
+    def labels(self, X: Any, y: np.ndarray, groups: Any) -> Labels:
+        return Labels.one_each(y, groups)
+
+    def held_together(self, X: Any, y: Any, n_held: float) -> None:
+        return None
+
+
+def _family(sample: Sample, low: PerUnit, high: PerUnit) -> str:
+    if low.min() >= 0 and high.max() <= 1 + 1e-6:
+        return "bernoulli"
+    if low.min() < 0 or not sample.any():
+        return "gaussian"
+    zeros, values = np.mean(sample == 0), sample[sample > 0]
+    if not np.any(values % 1) and zeros > 0.6 and np.median(values) <= 3 and np.median(sample, axis=0).max() <= 30:
+        return "poisson"
+    return "bernoulli" if zeros > 0.3 and np.median(high[high > 0]) >= 0.9 * high.max() else "gaussian"
