@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from drbm_gp import load
+from drbm_gp import deep_kernel, load
 from drbm_gp.auto import Candidate
 from drbm_gp.cli import main as command
 from drbm_gp.estimators import DBN, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier, metrics
@@ -258,3 +258,30 @@ def test_an_rbm_validates_on_whole_groups():
     model = RBMClassifier(30, epochs=150, validation_fraction=0.4)
     errors = [model.fit(x, groups % 2, groups=given).history_["validation_error"][-1] for given in (None, groups)]
     assert errors[0] < 0.1 and errors[1] > 0.25
+
+
+def test_update_needs_no_id_and_passes_over_a_row_without_a_target():
+    table = TABLE.assign(colour=np.resize(["red", "blue"], 100))[["colour", "a", "b"]]
+    y = np.where(np.arange(100) < 10, np.nan, Y)
+    model = GPRegressor().fit(pd.concat([pd.Series(range(100), name="sample_id"), table], axis=1), y)
+    model.update(table[:3].assign(colour=["green", "red", "pink"]), [1.0, 0.5, np.nan])
+    assert model.columns_.categories == {1: ["blue", "red", "green"]} and len(model.held_out_) == 92
+
+
+def test_update_checks_labels_as_fit_does_and_keeps_their_type():
+    model = GPClassifier(max_iter=2).fit(X[:40], np.r_[np.full(10, None), np.arange(30) % 3])
+    with pytest.raises(ValueError, match="may mark unlabelled rows"):
+        model.update(X[40:43], [-1, -1, 0])
+    held = model.update(X[40:42], [3, np.nan]).held_out_
+    assert held.index[-2:].tolist() == [39, 40] and held.p_0.notna().all() and model.classes_.dtype.kind == "i"
+    one = deep_kernel.log_probabilities(model.fitted_, X[0])
+    np.testing.assert_allclose(np.exp(one), model.predict_proba(X[:1])[0])
+
+
+def test_a_fit_that_fails_leaves_the_last_one_whole():
+    table = TABLE.assign(site=np.resize(["east", "west"], 100))
+    model = GPRegressor().fit(table, Y + (table.site == "east"))
+    before = model.predict(table)
+    with pytest.raises(ValueError, match="inconsistent"):
+        model.fit(table.assign(site=np.resize(["down", "east"], 100)), Y[:-1])
+    np.testing.assert_array_equal(model.predict(table), before)

@@ -23,7 +23,8 @@ _SHARED = """
         products such as "graph+matern52"; or in Python a `gp.Kernel`. The graph joins the labelled and unlabelled
         rows, by the features of any network, which is then not fine-tuned.
       semi_supervised: Fine-tune on the unlabelled rows too, with soft labels from their graph, and keep the result
-        if held-out labels prefer it. "auto" does so, unless the recipe is the paper's.
+        if held-out labels prefer it. The GP then has a linear kernel on the network's own predictions, in place of
+        `kernel` and `ard`. "auto" does so, unless the recipe is the paper's.
       semi_supervised_steps: Its Adam steps. None is 20 passes over the rows, within 500 and 4,000 steps.
       recipe: "paper" is the published procedure: the evidence of all the labels, unperturbed and uncalibrated.
         It sets the arguments that are left at "auto" or at a default of None.

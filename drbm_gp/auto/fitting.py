@@ -10,7 +10,7 @@ from tqdm import tqdm
 from drbm_gp import gp
 from drbm_gp.auto.candidates import Candidate
 from drbm_gp.auto.stacking import stack
-from drbm_gp.auto.trials import Task, attempt
+from drbm_gp.auto.trials import Contest, attempt
 from drbm_gp.auto.views import Views
 from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT
 from drbm_gp.deep_kernel import diagnosis
@@ -39,18 +39,18 @@ class Choice(NamedTuple):
 
 
 def choose(
-    key: PRNGKeyArray, candidates: Sequence[Candidate], views: Views, task: Task, tuning: Recipe, verbose: bool
+    key: PRNGKeyArray, candidates: Sequence[Candidate], views: Views, contest: Contest, tuning: Recipe, verbose: bool
 ) -> Choice:
     """`tuning` is the recipe for the candidates that are fine-tuned."""
     rng = as_rng(key)
-    few = task.select(np.sort(rng.permutation(len(task.y))[:_LABELS_TO_SCREEN_ON]))
+    few = contest.select(np.sort(rng.permutation(len(contest.y))[:_LABELS_TO_SCREEN_ON]))
     progress = tqdm(candidates, desc="candidates", disable=not verbose)
     tried = [(candidate, fit) for candidate in progress if (fit := attempt(key, candidate, views, few, tuning))]
-    if tried and len(few.y) < len(task.y):
+    if tried and len(few.y) < len(contest.y):
         for i in np.flatnonzero(_weights(rng, [fit for _, fit in tried])):
             candidate, screened = tried[i]
-            tried[i] = candidate, attempt(key, candidate, views, task, tuning) or screened
-    on_all = np.array([len(fit.fitted.y) == len(task.y) for _, fit in tried])
+            tried[i] = candidate, attempt(key, candidate, views, contest, tuning) or screened
+    on_all = np.array([len(fit.fitted.y) == len(contest.y) for _, fit in tried])
     if not on_all.any():
         raise ValueError("none of the candidates suits this data")
 
@@ -60,9 +60,9 @@ def choose(
     members = tuple(fit.fitted.member for (_, fit), weight in zip(tried, weights, strict=True) if weight)
     y = fits[0].fitted.y
     fitted = fits[0].fitted.replace(members=members, weights=weights[weights > 0], bounds=bounds_of(y))
-    held_out = _held_out(rng, fits, weights[on_all], task.fold)
-    fitted = _with_intervals(fitted, held_out) if task.likelihood.additive else _with_probabilities(fitted, held_out)
-    return Choice(fitted, tried, weights, held_out, diagnosis.no_skill(task.likelihood, held_out, y))
+    held_out = _held_out(rng, fits, weights[on_all], contest.fold)
+    fitted = _with_intervals(fitted, held_out) if contest.likelihood.additive else _with_probabilities(fitted, held_out)
+    return Choice(fitted, tried, weights, held_out, diagnosis.no_skill(contest.likelihood, held_out, y))
 
 
 def _weights(rng: np.random.Generator, fits: list[Fit], labels: np.ndarray | slice = slice(None)) -> np.ndarray:

@@ -32,8 +32,8 @@ _MOST_VALUES = 10**8
 _ARD_ITERATIONS = 40
 
 
-class Task(NamedTuple):
-    """Labelled rows, their targets and likelihood, and a fold for each. If `grouped`, a fold is held out as a whole."""
+class Contest(NamedTuple):
+    """What the candidates are all tried on: labelled rows, and a fold for each, held out as a whole if `grouped`."""
 
     x: Rows
     y: Targets
@@ -41,15 +41,15 @@ class Task(NamedTuple):
     fold: Int[np.ndarray, " labels"]
     grouped: bool
 
-    def select(self, rows: Int[np.ndarray, " rows"]) -> "Task":
+    def select(self, rows: Int[np.ndarray, " rows"]) -> "Contest":
         return self._replace(x=self.x.select(rows), y=self.y[rows], fold=self.fold[rows])
 
 
-def attempt(key: PRNGKeyArray, candidate: Candidate, views: Views, task: Task, tuning: Recipe) -> Fit | None:
+def attempt(key: PRNGKeyArray, candidate: Candidate, views: Views, contest: Contest, tuning: Recipe) -> Fit | None:
     """The fit of a candidate; None if it does not suit the data. `tuning` is the recipe for one that is fine-tuned."""
     kernel = gp.kernels.named(candidate.kernel) if isinstance(candidate.kernel, str) else candidate.kernel
     view = views[candidate.view]
-    if view is None or not _suits(candidate, view, task) or (graphs_in(kernel) and len(views.rows) < _FEWEST_NODES):
+    if view is None or not _suits(candidate, view, contest) or (graphs_in(kernel) and len(views.rows) < _FEWEST_NODES):
         return None
     if graphs_in(kernel):
         nodes = embed(view, views.rows.select(thin(np.arange(len(views.rows)), _MOST_NODES)), np.float32)
@@ -62,21 +62,21 @@ def attempt(key: PRNGKeyArray, candidate: Candidate, views: Views, task: Task, t
         fixed, network = (view.network, view.head) if isinstance(view, Then) else (None, view)
         recipe = tuning._replace(ard=candidate.ard)
     dtype = np.float64 if network is None else np.float32
-    x = Rows((embed(fixed, task.x, dtype),), dtype=dtype)
+    x = Rows((embed(fixed, contest.x, dtype),), dtype=dtype)
     # Only the mixture is calibrated.
     recipe = recipe._replace(validation_fraction=0.0, n_inducing=_INDUCING if len(x) > _MOST_EXACT else None)
-    folds = Folds.of(task.fold, task.grouped)
+    folds = Folds.of(contest.fold, contest.grouped)
     try:
-        fit = plans.run(fitting(key, DeepKernel(network, kernel, task.likelihood), x, task.y, recipe, folds))
+        fit = plans.run(fitting(key, DeepKernel(network, kernel, contest.likelihood), x, contest.y, recipe, folds))
     except FloatingPointError:
         return None
     if not all(np.isfinite(part).all() for part in fit.held_out):
         return None
-    return fit._replace(fitted=fit.fitted.replace(members=(fit.fitted.member.under(fixed),)))
+    return fit._replace(fitted=fit.fitted.replace(members=(fit.fitted.member.preceded_by(fixed),)))
 
 
-def _suits(candidate: Candidate, view: Any, task: Task) -> bool:
-    labels, columns = task.x.shape
+def _suits(candidate: Candidate, view: Any, contest: Contest) -> bool:
+    labels, columns = contest.x.shape
     width = jax.eval_shape(view, np.zeros((1, columns))).shape[1]
     if (candidate.ard or candidate.fine_tune) and labels < _FEWEST_TO_TUNE:
         return False

@@ -38,8 +38,8 @@ class Data(NamedTuple):
     positions: Any = None
 
     @property
-    def parts(self) -> tuple[Any, ...]:
-        """The matrices that the model may learn from."""
+    def matrices(self) -> tuple[Any, ...]:
+        """X, and any unlabelled rows: all that a scaling, a network or a view learns from."""
         return (self.X,) if self.unlabelled is None else (self.X, self.unlabelled)
 
     @property

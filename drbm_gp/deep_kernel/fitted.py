@@ -43,7 +43,7 @@ class Member(Module):
         kernel = self.model.kernel
         return latent_moments(self.model.likelihood, self.posterior, kernel(self.basis, f), kernel.diagonal(f))
 
-    def under(self, view: Any) -> "Member":
+    def preceded_by(self, view: Any) -> "Member":
         """The member that first puts its inputs through `view`."""
         network = view if self.model.network is None else Then(view, self.model.network)
         return self.replace(model=self.model._replace(network=network))

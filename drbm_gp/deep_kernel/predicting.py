@@ -34,6 +34,8 @@ def predict(fitted: Fitted | Separate, rows: Any, *, include_noise: bool = True)
 
 def log_probabilities(fitted: Fitted | Separate, rows: Any) -> Float[Array, "rows *labels classes"]:
     """log p(y | x) for each class (Eq. 6), of a model whose likelihood is one of classes."""
+    if np.ndim(rows) == 1:
+        return log_probabilities(fitted, namespace(rows).asarray(rows)[None])[0]
     if isinstance(fitted, Separate):
         return _side_by_side([log_probabilities(part, rows) for part in fitted.parts], axis=-2)
     return log_probabilities_at(fitted, predict(fitted, rows))

@@ -40,10 +40,12 @@ class Estimator(BaseEstimator):
 
     def _fit(self, X: Any, y: Any = None, X_unlabeled: Any = None, **more: Any) -> Self:
         self._check_settings()
-        X_unlabeled = _callers.as_meant(self, X, X_unlabeled)
-        data, rules, checkpoints = open_run(self, lambda rules: self._read(rules, X, y, X_unlabeled, **more))
+        X_unlabeled = _callers.undo_routing(self, X, X_unlabeled)
+        model = copy.copy(self)  # A fit that fails leaves the last one whole.
+        data, rules, checkpoints = open_run(model, lambda rules: model._read(rules, X, y, X_unlabeled, **more))
         with self._threads(data.X.shape[0]):
-            plans.run(self._plan(data, rules), checkpoints)
+            plans.run(model._plan(data, rules), checkpoints)
+        self.__dict__ = model.__dict__
         return self
 
     def _check_settings(self) -> None:

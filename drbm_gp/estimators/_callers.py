@@ -20,7 +20,7 @@ from drbm_gp.engine.rows import Rows
 _COMPARED_ROWS = 1000
 
 
-def as_meant(estimator: Any, X: Any, X_unlabeled: Any) -> Any:
+def undo_routing(estimator: Any, X: Any, X_unlabeled: Any) -> Any:
     """All the unlabelled rows that were given, after the same steps as X."""
     if X_unlabeled is None:
         return None

@@ -104,6 +104,20 @@ class Classifier(ClassifierMixin, GPEstimator):
             return list(2.0 * targets.as_label_sets(data.y).T.astype(float) - 1)
         return [signs(targets.class_indices(self.classes_, data.y), len(self.classes_))]
 
+    def _checked_targets(self, new: Data, is_declared: bool) -> Data:
+        if self.multilabel_:
+            return new._replace(y=targets.as_label_sets(new.y))
+        y = targets.as_labels(new.y)
+        if self.classes_.dtype.kind in "biu" and y.dtype.kind == "f" and np.all(y.astype(self.classes_.dtype) == y):
+            y = y.astype(self.classes_.dtype)  # A gap beside them made them floats.
+        classes = targets.more_classes(self.classes_, y)
+        if -1 not in self.classes_.tolist() and not is_declared:
+            targets.check_minus_one(np.concatenate([self.classes_, y]))
+        verdict = getattr(self, "semi_supervised_", None)
+        if len(classes) > len(self.classes_) and verdict and verdict.used:
+            raise ValueError("this model is a student, whose features tell only its own classes apart: fit it again")
+        return new._replace(y=y)
+
     def _making_room(self, new: Data) -> Self:
         model = copy.copy(self)
         if self.multilabel_:

@@ -4,7 +4,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from drbm_gp.engine.optimizers import OPTIMIZERS
-from drbm_gp.estimators._recipe import Recipe
+from drbm_gp.estimators._resolved import Settings
 from drbm_gp.estimators._run import Run
 from drbm_gp.estimators._settings import enough_epochs, per_layer
 from drbm_gp.training.pretraining import Layer
@@ -13,7 +13,7 @@ from drbm_gp.training.pretraining import Layer
 _DEFAULTS = {"adam": (0.002, 0.002, 0.02), "momentum": (0.05, 0.002, 2e-4), "sgd": (0.1, 0.005, 2e-4)}
 
 
-def settled(run: Run, recipe: Recipe, visible: str, steps_per_epoch: int) -> Recipe:
+def settled(run: Run, recipe: Settings, visible: str, steps_per_epoch: int) -> Settings:
     """With a value for each choice that is None, for units of this family."""
     recipe = recipe | {"persistent": recipe.persistent or recipe.temperatures > 1}
     recipe = run.settled(recipe, {"centred": recipe.persistent, "learn_variance": visible == "mixed"})
@@ -33,7 +33,7 @@ def settled(run: Run, recipe: Recipe, visible: str, steps_per_epoch: int) -> Rec
     return run.settled(recipe, usual)
 
 
-def layers_of(recipe: Recipe, steps_per_epoch: int) -> list[Layer]:
+def layers_of(recipe: Settings, steps_per_epoch: int) -> list[Layer]:
     """Those of a `settled` recipe."""
 
     def layer(size: int, rate: float, epochs: int, sparsity: float) -> Layer:

@@ -26,9 +26,9 @@ from drbm_gp.engine.plans import within
 from drbm_gp.engine.precision import computing_in
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.estimators._base import Network
-from drbm_gp.estimators._gp import Outcome
+from drbm_gp.estimators._gp import Outcome, Task
 from drbm_gp.estimators._ranges import check_rows
-from drbm_gp.estimators._recipe import Recipe
+from drbm_gp.estimators._resolved import Settings
 from drbm_gp.estimators._run import Run, is_trained, unfrozen
 from drbm_gp.estimators._settings import random_key, random_rng
 from drbm_gp.estimators.dbn import DBN
@@ -66,8 +66,9 @@ def kernel_of(kernel: str | gp.Kernel) -> gp.Kernel:
     return gp.kernels.named(kernel) if isinstance(kernel, str) else kernel
 
 
-def fit_deep(run: Run, data: Data, labels: Labels, likelihood: gp.Likelihood, first: Outcome | None) -> Plan[Outcome]:
-    """Separate targets share the DBN that was pretrained for the `first`."""
+def fit_deep(task: Task) -> Plan[Outcome]:
+    """Separate targets share the DBN that was pretrained for the first."""
+    run, data, labels, likelihood, first = task
     network = unfrozen(run.estimator.network)
     if first is not None and isinstance(network, DBN):
         network = first.attributes["network_"]
@@ -83,14 +84,14 @@ def fit_deep(run: Run, data: Data, labels: Labels, likelihood: gp.Likelihood, fi
     if isinstance(network, RBMClassifier) and not is_trained(network):
         # Labels that the network has learnt cannot judge fine-tuning, so one fold is kept from it.
         folds = folds._replace(held=folds.held[:1])
-    inputs = yield from _inputs(run, recipe, network, data, _seen_by_network(data, labels, classes, folds))
+    inputs = yield from _scale_and_pretrain(run, recipe, network, data, _seen_by_network(data, labels, classes, folds))
     x = labels.inputs(inputs.scaling.rows(data.X))
     recipe = recipe | {"kind_of_data": inputs.kind}
     if is_tuned:
         recipe = run.settled(recipe, _usual_tuning(run, inputs, data, labels, likelihood))
     learns_graph = any(part.eigenmap is None for part in graphs_in(kernel))
     if learns_graph:
-        kernel = with_eigenmap(kernel, _eigenmap(inputs, inputs.scaling.rows(*data.parts)))
+        kernel = with_eigenmap(kernel, _eigenmap(inputs, inputs.scaling.rows(*data.matrices)))
 
     # First the labels alone.
     model = deep_kernel.DeepKernel(inputs.feature_map, kernel, likelihood)
@@ -105,7 +106,9 @@ def fit_deep(run: Run, data: Data, labels: Labels, likelihood: gp.Likelihood, fi
         verdict = ruled_out(likelihood, labels.y, folds, len(unlabelled))
         if verdict is None:
             recipe = run.settled(recipe, {"semi_supervised_steps": usual_steps(len(data.y) + len(unlabelled))})
-            both = PartlyLabelled(x, labels.y, partition(rng, labels, classes, FOLDS), unlabelled, inputs.kind)
+            # `folds` may leave labels out, but each label needs a head of the student that never saw it.
+            fold_of_label = partition(rng, labels, classes, FOLDS)
+            both = PartlyLabelled(x, labels.y, fold_of_label, unlabelled, inputs.kind)
             plan = try_student(key, model, both, fit, method, recipe.semi_supervised_steps, verbose)
             fit, verdict = yield from within(lambda: computing_in(dtype), plan)
         run.say(verdict.reason)
@@ -125,7 +128,7 @@ def fit_deep(run: Run, data: Data, labels: Labels, likelihood: gp.Likelihood, fi
     return Outcome(fit.fitted.replace(scaling=inputs.scaling), labels, fit.held_out, attributes)
 
 
-def _possible(recipe: Recipe, network: Any) -> Recipe:
+def _possible(recipe: Settings, network: Any) -> Settings:
     """A graph is of the features as they are. And an RBMClassifier's have seen the labels, so none can calibrate."""
     fine_tune = recipe.fine_tune and not graphs_in(kernel_of(recipe.kernel))
     if isinstance(network, RBMClassifier) and not fine_tune:
@@ -147,32 +150,36 @@ def _seen_by_network(data: Data, labels: Labels, classes: np.ndarray | None, fol
     return Data(data.columns, data.X[labels.first[seen]], y, data.unlabelled)
 
 
-def _inputs(run: Run, recipe: Recipe, network: Any, data: Data, for_classifier: Data | None) -> Plan[Inputs]:
+def _scale_and_pretrain(
+    run: Run, recipe: Settings, network: Any, data: Data, for_classifier: Data | None
+) -> Plan[Inputs]:
     """Trains one of our networks, unless it is fitted. Any other, or none, gets the scaling that suits a kernel."""
     if not isinstance(network, Network):
         scaling, kind = run.survey(data, "plain" if recipe.standardize else "raw", recipe.kind_of_data)
-        scaling = with_gaps_filled(scaling, data.parts, mark=network is None)
+        scaling = with_gaps_filled(scaling, data.matrices, mark=network is None)
         if network is None:
             return Inputs(scaling.replace(dtype=np.dtype(_dtype(recipe.precision)).name), kind, None, None)
         return Inputs(scaling, kind, network, as_network(network, len(scaling.shift), recipe.fine_tune))
 
     if is_trained(network):
         check_rows(run.estimator, network.scaling_, data.X, for_units=True)
-    elif isinstance(network := _copy_to_train(run.estimator, recipe, network), DBN):
+    elif isinstance(network, DBN):
+        network = _copy_to_train(run.estimator, recipe, network)
         yield from network._plan(data, run.rules, fill_gaps=True)
     elif for_classifier is None:
         raise ValueError("an RBMClassifier needs classes: fit it before using it as a regressor's network")
     else:
+        network = _copy_to_train(run.estimator, recipe, network)
         yield from network._plan(for_classifier, run.rules)
     scaling = network.scaling_
     kind = network.kind_of_data_ if recipe.kind_of_data == "auto" else recipe.kind_of_data
     kind = kind or survey([data.X], data.columns, run.rules, scaling.visible)[1]  # Files of format 1 have none.
     if scaling.gaps is None:
-        scaling = with_gaps_filled(scaling, data.parts, mark=False)
+        scaling = with_gaps_filled(scaling, data.matrices, mark=False)
     return Inputs(scaling, kind, network, network._stack())
 
 
-def _copy_to_train(estimator: Any, recipe: Recipe, network: Network) -> Any:
+def _copy_to_train(estimator: Any, recipe: Settings, network: Network) -> Any:
     """It takes from the GP the arguments that it leaves open."""
     if network.checkpoint_dir not in (None, estimator.checkpoint_dir):
         warnings.warn("the network's checkpoint_dir has no effect: give it to the GP", stacklevel=2)

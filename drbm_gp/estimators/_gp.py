@@ -4,7 +4,6 @@ import contextlib
 import copy
 import numbers
 import warnings
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -46,20 +45,33 @@ class Outcome(NamedTuple):
     attributes: dict[str, Any]
 
 
+class Task(NamedTuple):
+    """What one `Fitted` is to be fitted to. Of separate targets, all but the `first` get its outcome."""
+
+    run: Run
+    data: Data
+    labels: Labels
+    likelihood: Any
+    first: Outcome | None
+
+
 class GPEstimator(Estimator):
-    """A regressor or a classifier says what its targets are, and a subclass of that which `_procedure` fits them."""
+    """A regressor or a classifier says what its targets are, and its subclass how they are fitted."""
 
     # With scikit-learn's metadata routing on, a search hands these to `fit` unasked.
     __metadata_request__fit: ClassVar = {"groups": True, "X_unlabeled": True}
-    # (run, data, labels, likelihood, the outcome for the first of several targets or None) → a plan of an `Outcome`.
-    _procedure: ClassVar[Callable[..., Plan[Outcome]]]
     network: Any = None
     n_inducing: Any = None
     _is_clone = False
     fitted_: Any
+    held_out_: Any
     labelled_: Labelled | None
 
-    # What a regressor or a classifier defines.
+    # What a subclass defines.
+
+    def _fit_target(self, task: Task) -> Plan[Outcome]:
+        """`_deep.fit_deep` or `automatic.fit_automatic`."""
+        raise NotImplementedError
 
     def _learn_targets(self, data: Data) -> list[gp.Likelihood]:
         """Takes note of the targets' names or classes. Gives one likelihood, or one for each separate target."""
@@ -67,6 +79,10 @@ class GPEstimator(Estimator):
 
     def _laid_out(self, data: Data, sets: int) -> list[np.ndarray]:
         """The targets for each of so many likelihoods, with NaN in a row that one of them lacks."""
+        raise NotImplementedError
+
+    def _checked_targets(self, new: Data, is_declared: bool) -> Data:
+        """The data of an update, if its targets go with the model's."""
         raise NotImplementedError
 
     def _making_room(self, new: Data) -> Self:
@@ -96,7 +112,7 @@ class GPEstimator(Estimator):
             own = data.labelled_where(known)
             labels = rules.labels(own.features, y[known], own.groups)
             first = outcomes[0] if outcomes else None
-            outcome = yield from type(self)._procedure(Run(self, rules, part), own, labels, likelihoods[part], first)
+            outcome = yield from self._fit_target(Task(Run(self, rules, part), own, labels, likelihoods[part], first))
             places[known, part] = outcome.labels.place
             outcomes.append(outcome)
 
@@ -131,22 +147,31 @@ class GPEstimator(Estimator):
 
     def _update(self, X: Any, y: Any, **more: Any) -> Self:
         """Nothing changes unless it succeeds. Rows without a target are passed over."""
-        table = as_table(X)
-        reader = copy.copy(self)
-        if self._labelled.data is not None:
-            reader.columns_ = self.columns_.widened(table)
-        rows = reader.encode(table)
-        y, names = _reading.read_targets(self, y, rows.shape[0])
+        labelled = self._labelled
+        table = _reading.with_left_out_columns(self, as_table(X))
+        y, names = _reading.read_targets(self, y, table.shape[0])
         y = targets.in_order(y, names, self._target_names)
-        known = targets.has_target(y, getattr(self, "classes_", None))
-        index = _reading.row_names(table, start=len(self._labelled.places))
+        known = np.flatnonzero(targets.has_target(y, getattr(self, "classes_", None)))
+        if not len(known):
+            return self
+        model = copy.copy(self)
+        if labelled.data is not None and isinstance(table, pd.DataFrame):
+            model.columns_ = self.columns_.widened(table.iloc[known])
+        rows = model.encode(table)
+        index = _reading.row_names(table, start=self._next_row())
         new = Data(
-            reader.columns_, rows, np.asarray(y), None, self._target_names, index, **_reading.per_row(rows, **more)
+            model.columns_, rows, np.asarray(y), None, self._target_names, index, **_reading.per_row(rows, **more)
         )
-        if known.any():
-            new = new.select(np.flatnonzero(known))
-            self.__dict__.update(vars(reader._refitted(new) if self._cannot_express(new) else self._conditioned(new)))
+        new = model._checked_targets(new.select(known), is_declared=isinstance(y, pd.Categorical))
+        self.__dict__.update(vars(model._refitted(new) if self._cannot_express(new) else self._conditioned(new)))
         return self
+
+    def _next_row(self) -> int:
+        """The first position after those in `held_out_`."""
+        names = () if self.held_out_ is None else self.held_out_.index
+        return max(
+            (int(name) + 1 for name in names if isinstance(name, numbers.Integral)), default=len(self._labelled.places)
+        )
 
     def _cannot_express(self, new: Data) -> bool:
         """Whether these rows have a category, or vary in a column, that the kernel knows nothing of."""

@@ -17,17 +17,17 @@ _MOST_CELLS = 2**20
 
 
 class Labelled(NamedTuple):
-    """The rows that a model was given. Each separate target has labels of its own, and any other model one set.
+    """The rows that a model was given. Each of its parts, which are its separate targets, has labels of its own.
 
     Attributes:
       digests: those of each row, as it was and in float32.
-      places: for each row and set, which label it went into; −1 if none.
+      places: for each row and part, which label it went into; −1 if none.
       groups: each row's, as text; None if there are none.
       data: the rows themselves, if they are a small table, so that `update` can fit a new column or category.
     """
 
     digests: UInt[np.ndarray, "given 2"]
-    places: Int[np.ndarray, "given sets"]
+    places: Int[np.ndarray, "given parts"]
     groups: np.ndarray | None = None
     data: Data | None = None
 
@@ -58,20 +58,20 @@ class Labelled(NamedTuple):
             noise=noise,
         )
 
-    def as_given(self, values: Any, labels: int) -> np.ndarray:
-        """Something of each label of a set, for each row that was given, with NaN where it went into none."""
-        places = self.places[:, labels]
+    def as_given(self, values: Any, part: int) -> np.ndarray:
+        """Something of each label of a part, for each row that was given, with NaN where it went into none."""
+        places = self.places[:, part]
         values = np.asarray(values, float)[places]
         values[places < 0] = np.nan
         return values
 
-    def groups_of(self, labels: int) -> Int[np.ndarray, " labels"] | None:
-        """The group of each label of a set, as a number."""
+    def groups_of(self, part: int) -> Int[np.ndarray, " labels"] | None:
+        """The group of each label of a part, as a number."""
         if self.groups is None:
             return None
-        places = self.places[:, labels]
-        first = np.unique(places, return_index=True)[1][int(places.min() < 0) :]
-        return pd.factorize(self.groups[first])[0]
+        places = self.places[:, part]
+        labels, first_rows = np.unique(places, return_index=True)
+        return pd.factorize(self.groups[first_rows[labels >= 0]])[0]
 
     def are_new(self, scaling: Scaling, pool: Any) -> Bool[np.ndarray, " pool"]:
         """Which rows equal no labelled one, in float64 or float32, and no earlier row of the pool."""
@@ -90,7 +90,7 @@ class Labelled(NamedTuple):
 def _if_small(data: Data) -> Data | None:
     """The data, with no more of its unlabelled rows than there is room for; None if the labelled ones do not fit."""
     room = _MOST_CELLS // data.X.shape[1] - data.X.shape[0]
-    if room <= 0 or any(map(scipy.sparse.issparse, data.parts)):
+    if room <= 0 or any(map(scipy.sparse.issparse, data.matrices)):
         return None
     unlabelled = data.unlabelled
     if unlabelled is not None:

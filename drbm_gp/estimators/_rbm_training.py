@@ -19,7 +19,7 @@ from drbm_gp.engine.compiling import initialiser
 from drbm_gp.engine.job import Execution, Job, Progress
 from drbm_gp.engine.optimizers import OPTIMIZERS
 from drbm_gp.engine.rows import Rows, thin
-from drbm_gp.estimators._recipe import Recipe
+from drbm_gp.estimators._resolved import Settings
 from drbm_gp.estimators._settings import enough_epochs, random_key, random_rng
 from drbm_gp.training.classification import Chains, ClassifierObjective, ValidationError, sparse
 from drbm_gp.training.column_sampling import ColumnSampling, transposed
@@ -42,7 +42,7 @@ class Scaled(NamedTuple):
         return (self.labelled,) if self.unlabelled is None else (self.labelled, self.unlabelled)
 
 
-def hold_out(recipe: Recipe, rules: Rules, scaled: Scaled, data: Data) -> Scaled:
+def hold_out(recipe: Settings, rules: Rules, scaled: Scaled, data: Data) -> Scaled:
     """Moves `validation_fraction` of the labels to validation, if there is none and they can be spared."""
     x, y = scaled.labelled
     n_held = min(int(recipe.validation_fraction * len(y)), _VALIDATION_BYTES // (4 * x.shape[1]))
@@ -58,7 +58,7 @@ def hold_out(recipe: Recipe, rules: Rules, scaled: Scaled, data: Data) -> Scaled
     return scaled._replace(labelled=(x.select(kept), y[kept]), validation=(x.select(held), y[held]))
 
 
-def make_job(recipe: Recipe, data: Scaled, n_outputs: int, exact: bool | None, row_size: int, verbose: bool) -> Job:
+def make_job(recipe: Settings, data: Scaled, n_outputs: int, exact: bool | None, row_size: int, verbose: bool) -> Job:
     """The job. `exact` is None for classes, and otherwise says how several labels are inferred."""
     init_key, train_key = jax.random.split(random_key(recipe.random_state))
     sources, units = data.sources, data.scaling.units
@@ -97,7 +97,7 @@ def make_job(recipe: Recipe, data: Scaled, n_outputs: int, exact: bool | None, r
     )
 
 
-def _objective(recipe: Recipe, data: Scaled, exact: bool | None) -> ClassifierObjective:
+def _objective(recipe: Settings, data: Scaled, exact: bool | None) -> ClassifierObjective:
     if recipe.self_training and exact is not None:
         raise ValueError("self_training needs one class for each row, not several labels")
     return ClassifierObjective(
@@ -116,7 +116,7 @@ def _objective(recipe: Recipe, data: Scaled, exact: bool | None) -> ClassifierOb
     )
 
 
-def usual_choices(recipe: Recipe, rules: Rules, data: Scaled) -> dict[str, Any]:
+def usual_choices(recipe: Settings, rules: Rules, data: Scaled) -> dict[str, Any]:
     """What the arguments whose default is None come to on this data."""
     (x, y), words = data.labelled, data.kind == "words"
     steps = steps_per_epoch(data.sources, recipe.batch_size)

@@ -107,17 +107,26 @@ class Regressor(RegressorMixin, GPEstimator):
         noise = targets.check_noise(np.where(np.isnan(y), 0, data.noise_of_each)).reshape(len(y), -1)
         return [np.column_stack(pair) for pair in zip(columns, noise.T, strict=True)]
 
-    def _making_room(self, new: Data) -> Self:
-        model, first = copy.copy(self), self._parts[0]
-        is_joint = self.target_names_ is not None and len(self._parts) == 1
-        has_noise = first.y.ndim == 2 and not is_joint
-        if new.noise is None and has_noise:
+    def _checked_targets(self, new: Data, is_declared: bool) -> Data:
+        if new.noise is None and self._has_known_noise:
             raise ValueError("this model was given the noise of its labels, and needs that of the new ones too")
-        if new.noise is not None and is_joint:
+        if new.noise is not None and self._is_correlated:
             raise ValueError("this model of several targets was fitted without noise: fit it again, with noise")
-        if new.noise is not None and not has_noise:
+        return new._replace(y=targets.as_numbers(new.y))
+
+    def _making_room(self, new: Data) -> Self:
+        model = copy.copy(self)
+        if new.noise is not None and not self._has_known_noise:
             model._keep([relabel(part, np.column_stack(split(part.y)), _with_known_noise) for part in self._parts])
         return model
+
+    @property
+    def _is_correlated(self) -> bool:
+        return self.target_names_ is not None and len(self._parts) == 1
+
+    @property
+    def _has_known_noise(self) -> bool:
+        return self._parts[0].y.ndim == 2 and not self._is_correlated
 
     def _table(self, y: np.ndarray, moments: gp.Moments) -> pd.DataFrame:
         mean, std = np.asarray(moments.mean), np.sqrt(moments.variance)

@@ -23,7 +23,7 @@ from drbm_gp.engine import plans
 from drbm_gp.engine.fingerprints import digest
 from drbm_gp.estimators._ranges import check_support
 from drbm_gp.estimators._reading import column_name
-from drbm_gp.estimators._recipe import NO_EFFECT_ON_RESULTS, Recipe, recipe_of
+from drbm_gp.estimators._resolved import NO_EFFECT_ON_RESULTS, Settings, recipe_of
 from drbm_gp.storage.checkpoints import Stage
 from drbm_gp.storage.old_runs import rules_of
 
@@ -35,10 +35,10 @@ class Run(NamedTuple):
     rules: Rules
     part: int = 0
 
-    def recipe(self) -> Recipe:
-        return Recipe(self.rules.settings(recipe_of(self.estimator)))
+    def recipe(self) -> Settings:
+        return Settings(self.rules.settings(recipe_of(self.estimator)))
 
-    def settled(self, recipe: Recipe, usual: Mapping[str, Any]) -> Recipe:
+    def settled(self, recipe: Settings, usual: Mapping[str, Any]) -> Settings:
         """The recipe with these values for the choices that are None. A resumed run keeps those that it began with."""
         decided = {name: value for name, value in usual.items() if recipe[name] is None}
         question = re.sub(r"0x\w+", "", repr((type(self.estimator).__name__, self.part, recipe, list(decided))))
@@ -48,12 +48,12 @@ class Run(NamedTuple):
 
     def survey(self, data: Data, visible: Any, kind: str) -> tuple[Scaling, Kind]:
         """`data.survey`, checked and shown."""
-        empty = set(np.flatnonzero(np.isnan(ranges(*data.parts)[0]))) - set(data.columns.left_out)
+        empty = set(np.flatnonzero(np.isnan(ranges(*data.matrices)[0]))) - set(data.columns.left_out)
         if empty:
             raise ValueError(f"{column_name(self.estimator, min(empty))} has no known value: leave it out")
-        scaling, found = survey(data.parts, data.columns, self.rules, visible, kind)
+        scaling, found = survey(data.matrices, data.columns, self.rules, visible, kind)
         if is_coded(visible) or visible in ("bernoulli", "poisson"):
-            check_support(self.estimator, scaling, *data.parts, slack=1e-6)
+            check_support(self.estimator, scaling, *data.matrices, slack=1e-6)
         self.say(f"kind_of_data={found}", *_described(scaling, visible))
         return scaling, found
 

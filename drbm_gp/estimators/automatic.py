@@ -12,13 +12,12 @@ from drbm_gp._arguments.automatic import AutoGPClassifierArguments, AutoGPRegres
 from drbm_gp.auto.candidates import CANDIDATES, EFFORTS, Candidate
 from drbm_gp.auto.fitting import Choice, choose
 from drbm_gp.auto.importances import importances
-from drbm_gp.auto.trials import Task
+from drbm_gp.auto.trials import Contest
 from drbm_gp.auto.views import Rescale, Views
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT, is_grouped, partition
 from drbm_gp.data.kinds import Kind
-from drbm_gp.data.labels import Labels
 from drbm_gp.data.survey import with_gaps_filled
 from drbm_gp.deep_kernel.diagnosis import name_rows
 from drbm_gp.deep_kernel.networks import Then
@@ -26,9 +25,9 @@ from drbm_gp.engine.job import Plan
 from drbm_gp.engine.precision import computing_in
 from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators._classifier import Classifier
-from drbm_gp.estimators._gp import Outcome
-from drbm_gp.estimators._recipe import Recipe
+from drbm_gp.estimators._gp import Outcome, Task
 from drbm_gp.estimators._regressor import Regressor
+from drbm_gp.estimators._resolved import Settings
 from drbm_gp.estimators._run import Run
 from drbm_gp.estimators._settings import random_key, random_rng
 from drbm_gp.estimators.dbn import DBN
@@ -40,10 +39,9 @@ _FOLDS, _FOLDS_OF_GROUPS = 5, 10
 _WILD = 4.0
 
 
-def fit_automatic(
-    run: Run, data: Data, labels: Labels, likelihood: LeastSquares, first: Outcome | None
-) -> Plan[Outcome]:
+def fit_automatic(task: Task) -> Plan[Outcome]:
     """Learns views from all the rows, and chooses among GPs on them."""
+    run, data, labels, likelihood, _ = task
     recipe = run.recipe()
     candidates = _candidates(recipe)
     if likelihood.additive:
@@ -51,21 +49,21 @@ def fit_automatic(
     if labels.groups is not None and not labels.groups.any():
         labels = labels._replace(groups=None)  # One group can be no fold.
     scaling, kind = run.survey(data, "raw", "auto")
-    scaling = with_gaps_filled(scaling, data.parts).replace(dtype="float64")
-    everything, x = scaling.rows(*data.parts), labels.inputs(scaling.rows(data.X))
+    scaling = with_gaps_filled(scaling, data.matrices).replace(dtype="float64")
+    everything, x = scaling.rows(*data.matrices), labels.inputs(scaling.rows(data.X))
 
     rng = random_rng(recipe.random_state)
     count = _FOLDS_OF_GROUPS if is_grouped(labels.groups) else _FOLDS
     fold = partition(rng, labels, likelihood.classes(labels.y), count)
-    task = Task(x, labels.y, likelihood, fold, is_grouped(labels.together))
+    contest = Contest(x, labels.y, likelihood, fold, is_grouped(labels.together))
     network, tuning = None, deep_kernel.Recipe()
     if any(candidate.view == "network" for candidate in candidates):
-        network, tuning = yield from _network(run, everything, task, kind)
+        network, tuning = yield from _network(run, everything, contest, kind)
     with computing_in(np.float64):
         views = Views(everything, kind, np.isinf(scaling.scale), scaling.is_indicator, network)
-        choice = choose(random_key(recipe.random_state), candidates, views, task, tuning, run.estimator.verbose)
+        choice = choose(random_key(recipe.random_state), candidates, views, contest, tuning, run.estimator.verbose)
         fitted = choice.fitted.replace(scaling=scaling)
-        shares = importances(rng, fitted, Rows(data.parts, dtype=np.float64))
+        shares = importances(rng, fitted, Rows(data.matrices, dtype=np.float64))
 
     for concern in choice.concerns:
         warnings.warn(concern, stacklevel=2)
@@ -87,8 +85,6 @@ def fit_automatic(
 class AutoGPRegressor(Regressor, AutoGPRegressorArguments):
     __doc__ = AutoGPRegressorArguments.__doc__ or ""
 
-    _procedure = fit_automatic
-
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Learns views from all the rows, and GPs on them from y. The arguments are as for `GPRegressor.fit`.
 
@@ -105,6 +101,9 @@ class AutoGPRegressor(Regressor, AutoGPRegressorArguments):
             _wild(np.arange(len(y)), y, "can spoil the model until it is fitted again")
         return self
 
+    def _fit_target(self, task: Task) -> Plan[Outcome]:
+        return fit_automatic(task)
+
     def _likelihoods(self, count: int, known_noise: bool) -> list[gp.Likelihood]:
         return [LeastSquares()] * count
 
@@ -112,13 +111,14 @@ class AutoGPRegressor(Regressor, AutoGPRegressorArguments):
 class AutoGPClassifier(Classifier, AutoGPClassifierArguments):
     __doc__ = AutoGPClassifierArguments.__doc__ or ""
 
-    _procedure = fit_automatic
+    def _fit_target(self, task: Task) -> Plan[Outcome]:
+        return fit_automatic(task)
 
     def _likelihood(self) -> gp.Likelihood:
         return LeastSquaresClasses()
 
 
-def _candidates(recipe: Recipe) -> list[Candidate]:
+def _candidates(recipe: Settings) -> list[Candidate]:
     candidates = recipe.candidates or CANDIDATES
     for candidate in candidates:
         if isinstance(candidate.view, str) and candidate.view not in Views.NAMES:
@@ -126,14 +126,14 @@ def _candidates(recipe: Recipe) -> list[Candidate]:
     return [candidate for candidate in candidates if EFFORTS.index(candidate.effort) <= EFFORTS.index(recipe.effort)]
 
 
-def _network(run: Run, everything: Rows, task: Task, kind: Kind) -> Plan[tuple[Then, deep_kernel.Recipe]]:
+def _network(run: Run, everything: Rows, contest: Contest, kind: Kind) -> Plan[tuple[Then, deep_kernel.Recipe]]:
     """A DBN of all the rows as a view, and the recipe by which to fine-tune it."""
     width = int(np.clip(4 * everything.shape[1], 100, 500))
     dbn = DBN((width, width), random_state=run.estimator.random_state, verbose=run.estimator.verbose)
     labelled, *others = everything.parts
     yield from dbn._plan(Data(Columns({}, [], {}), labelled, None, *others), run.rules)
-    x = dbn.scaling_.rows(*task.x.parts).select(task.x.places)
-    dropout, adversarial = run.rules.tuning_perturbation(kind, x, task.y)
+    x = dbn.scaling_.rows(*contest.x.parts).select(contest.x.places)
+    dropout, adversarial = run.rules.tuning_perturbation(kind, x, contest.y)
     view = Then(Rescale(dbn.scaling_.shift, dbn.scaling_.scale), dbn.stack_)
     return view, deep_kernel.Recipe(fine_tune_dropout=dropout, fine_tune_adversarial=adversarial)
 

@@ -50,9 +50,9 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
         run = Run(self, rules)
         data, weights = _weighted(data)
         scaling, kind = run.survey(data, self.visible, self.kind_of_data)
-        if fill_gaps and scaling.rows(*data.parts).has_gaps():
-            scaling = with_gaps_filled(scaling, data.parts)
-        rows, units = scaling.rows(*data.parts), scaling.units
+        if fill_gaps and scaling.rows(*data.matrices).has_gaps():
+            scaling = with_gaps_filled(scaling, data.matrices)
+        rows, units = scaling.rows(*data.matrices), scaling.units
         steps = steps_per_epoch([rows], self.batch_size)
         recipe = settled(run, run.recipe() | {"kind_of_data": kind}, scaling.visible, steps)
         if recipe.learn_variance and scaling.visible == "gaussian":

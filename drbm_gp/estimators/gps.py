@@ -6,9 +6,11 @@ import numpy as np
 
 from drbm_gp import gp
 from drbm_gp._arguments.gps import GPClassifierArguments, GPRegressorArguments
+from drbm_gp.engine.job import Plan
 from drbm_gp.engine.precision import computing_in
 from drbm_gp.estimators._classifier import Classifier
 from drbm_gp.estimators._deep import check_arguments, fit_deep
+from drbm_gp.estimators._gp import Outcome, Task
 from drbm_gp.estimators._regressor import Regressor
 from drbm_gp.gp.multitarget import Correlated, correlation
 from drbm_gp.gp.noise import KnownNoise, StudentT
@@ -18,7 +20,6 @@ class GPRegressor(Regressor, GPRegressorArguments):
     __doc__ = GPRegressorArguments.__doc__ or ""
 
     __metadata_request__fit: ClassVar = {"groups": True, "X_unlabeled": True, "noise": True}
-    _procedure = fit_deep
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None, noise: Any = None) -> Self:
         """Pretrains the network on all the rows unless it is fitted, then fits the GP to y.
@@ -39,6 +40,9 @@ class GPRegressor(Regressor, GPRegressorArguments):
         with computing_in(self.fitted_.precision):
             return np.asarray(correlation(self.fitted_.likelihood.B))
 
+    def _fit_target(self, task: Task) -> Plan[Outcome]:
+        return fit_deep(task)
+
     def _likelihoods(self, count: int, known_noise: bool) -> list[gp.Likelihood]:
         """Several targets are correlated in an exact GP with one normal noise, and otherwise separate."""
         if self.likelihood == "student_t":
@@ -57,7 +61,8 @@ class GPRegressor(Regressor, GPRegressorArguments):
 class GPClassifier(Classifier, GPClassifierArguments):
     __doc__ = GPClassifierArguments.__doc__ or ""
 
-    _procedure = fit_deep
+    def _fit_target(self, task: Task) -> Plan[Outcome]:
+        return fit_deep(task)
 
     def _likelihood(self) -> gp.Likelihood:
         return gp.likelihoods.Bernoulli(self.likelihood)

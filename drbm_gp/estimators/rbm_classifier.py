@@ -100,7 +100,7 @@ class RBMClassifier(
         else:
             self.classes_, y = targets.encode_classes(data.y)
         scaling, kind = run.survey(data, self.visible, self.kind_of_data)
-        scaling = with_gaps_filled(scaling, data.parts)
+        scaling = with_gaps_filled(scaling, data.matrices)
         validation = None
         if data.X_val is not None:
             y_val = targets.as_targets(data.y_val)

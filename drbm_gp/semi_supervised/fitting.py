@@ -17,7 +17,7 @@ from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows, call_on_rows, thin
 from drbm_gp.gp.inference import Targets
 from drbm_gp.semi_supervised.student import Head, student_job, summary, top_kernel
-from drbm_gp.semi_supervised.teacher import held_out
+from drbm_gp.semi_supervised.teacher import from_own_heads
 from drbm_gp.semi_supervised.training_set import TrainingSet, make_training_set
 from drbm_gp.semi_supervised.verdict import Verdict, on_teacher, too_few
 
@@ -26,6 +26,8 @@ from drbm_gp.semi_supervised.verdict import Verdict, on_teacher, too_few
 _MOST_BEHIND = 1.3, 3.5
 # A number with at most this many values is taught as those, and any other as this many quantiles.
 _MOST_VALUES, _QUANTILES = 16, 10
+_WORSE = "held-out labels were predicted better without the graph"
+_BETTER = "held-out labels were predicted better by a student of the graph"
 
 
 class PartlyLabelled(NamedTuple):
@@ -74,19 +76,18 @@ def try_student(
         return supervised, verdict
 
     teacher_loss = float(_teacher_losses(training, classes, data.fold)[compared].mean())
-    verdict = verdict._replace(reason="held-out labels were predicted better without the graph")
     verdict = verdict._replace(teacher_loss=teacher_loss)
-    if teacher_loss >= np.interp(training.trust, (0, 1), _MOST_BEHIND) * supervised_loss:
-        return supervised, verdict
+    most_behind = np.interp(training.trust, (0, 1), _MOST_BEHIND)
+    if teacher_loss >= most_behind * supervised_loss:
+        return supervised, verdict._replace(reason=_WORSE)
 
     student = yield from _fit_on_student(key, model, data, training, classes.levels, recipe, steps, verbose)
     student_loss = float(student.losses[training.labelled][compared].mean())
     verdict = verdict._replace(student_loss=student_loss)
     if student_loss > supervised_loss:
-        return supervised, verdict
-    reason = "held-out labels were predicted better by a student of the graph"
+        return supervised, verdict._replace(reason=_WORSE)
     # The last GP's concerns are about its own simple kernel, which the user did not choose.
-    return student._replace(concerns=[], wild=supervised.wild), verdict._replace(used=True, reason=reason)
+    return student._replace(concerns=[], wild=supervised.wild), verdict._replace(used=True, reason=_BETTER)
 
 
 def as_classes(likelihood: gp.Likelihood, y: Targets) -> Classes:
@@ -107,7 +108,7 @@ def as_classes(likelihood: gp.Likelihood, y: Targets) -> Classes:
 
 def _teacher_losses(training: TrainingSet, classes: Classes, fold: Int[np.ndarray, " labels"]) -> np.ndarray:
     """The Brier score, or the squared error of a number, for each label in the graph: as `Likelihood.loss`."""
-    p = np.exp(held_out(training.teacher.log_p, fold[training.labelled]))
+    p = np.exp(from_own_heads(training.teacher.log_p, fold[training.labelled]))
     truth = classes.p[training.labelled]
     errors = 1 - np.sum(p * truth, axis=1) if classes.levels is None else (p - truth) @ classes.levels
     return errors**2
@@ -123,11 +124,14 @@ def _fit_on_student(
     steps: int,
     verbose: bool,
 ) -> Plan[Fit]:
-    """Trains the model's network as a student, and fits a GP to its output."""
-    # A student is surer of the rows that it trains on. So those whose errors will size an interval are kept from it.
+    """Trains the model's pretrained network as a student, and fits a GP to its output."""
+    is_regression = levels is not None
+    # A student is surer of the rows that it trains on. So a regression keeps from it the labelled rows, whose errors
+    # will size its intervals: all of them, unless they are over a fifth of its rows.
     unseen = thin(training.labelled, len(training.x) // 5)
-    shown = training if levels is None else _without_rows(training, data.x.select(unseen))
-    result = yield student_job(key, model.network, shown, steps, verbose)
+    shown = _without_rows(training, data.x.select(unseen)) if is_regression else training
+    job = student_job(key, model.network, shown, steps, verbose)
+    result = yield job  # `engine.plans` trains it.
     if result.diverged:
         raise FloatingPointError("fine-tuning on the unlabelled rows diverged: set semi_supervised=False")
     student = result.params
@@ -135,18 +139,21 @@ def _fit_on_student(
     # Each labelled row gets the output of the head that does not know its label, as a new row would.
     fold = np.full(len(data.y), -1)
     fold[training.labelled] = data.fold[training.labelled]
-    outputs = np.asarray(summary(np.exp(held_out(call_on_rows(student, data.x), fold)), levels))
+    log_p = from_own_heads(call_on_rows(student, data.x), fold)
+    outputs = np.asarray(summary(np.exp(log_p), levels))
     top = DeepKernel(None, top_kernel(levels), model.likelihood)
     # The kernel of classes is linear and so has low rank: a few inducing points are exact.
-    top_recipe = Recipe(n_inducing=4 * outputs.shape[1] if levels is None else recipe.n_inducing)
+    top_recipe = Recipe(n_inducing=recipe.n_inducing if is_regression else 4 * outputs.shape[1])
     fit = yield from fitting(key, top, Rows((outputs,)), data.y, top_recipe, Folds.of(data.fold, grouped=True), verbose)
-    fitted = fit.fitted if levels is None else _with_residuals(fit.fitted, outputs, data.y, unseen)
+    fitted = _with_residuals(fit.fitted, outputs, data.y, unseen) if is_regression else fit.fitted
 
     network = student.network
     if isinstance(network, rbm.Stack):
         network = network._replace(units=model.network.units)
-    member = fitted.member.under(Then(network, Head(student.W[:, 0], student.b[0], levels)))
-    return fit._replace(fitted=fitted.replace(members=(member,)), report=fit.report._replace(steps=steps))
+    head = Head(student.W[:, 0], student.b[0], levels)  # Head 0 knows all the labels.
+    member = fitted.member.preceded_by(Then(network, head))
+    report = fit.report._replace(steps=job.epochs * (job.steps or 0))
+    return fit._replace(fitted=fitted.replace(members=(member,)), report=report)
 
 
 def _without_rows(training: TrainingSet, rows: Rows) -> TrainingSet:

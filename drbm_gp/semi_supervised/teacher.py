@@ -92,22 +92,22 @@ def fit_teacher(x: Rows, targets: Targets, fold: Int[np.ndarray, " labels"], kin
         scores += prior.linear * (words @ (words[:n].T @ weights))
 
     loss, log_p = _calibrated(_SHARPNESS * scores.reshape(len(x), len(left_out), -1), targets, fold)
-    shares = estimate_shares(log_p[n:, 0], held_out(log_p, fold), targets)
+    shares = estimate_shares(log_p[n:, 0], from_own_heads(log_p, fold), targets)
     if words is not None and words.min() >= 0:
         refined_loss, refined_log_p = _calibrated(refined(log_p, words, targets, fold, shares), targets, fold)
         log_p = refined_log_p if refined_loss < loss else log_p
     return Teacher(log_p, shares, prior.gain)
 
 
-def held_out(values: Float[np.ndarray, "rows heads outputs"], fold: Int[np.ndarray, " labels"]) -> Targets:
+def from_own_heads(values: Float[np.ndarray, "rows heads outputs"], fold: Int[np.ndarray, " labels"]) -> Targets:
     """For each labelled row, what the head that does not know it says. A fold of −1 takes head 0."""
     return values[np.arange(len(fold)), fold + 1]
 
 
 def _calibrated(scores: Scores, targets: Targets, fold: Int[np.ndarray, " labels"]) -> tuple[float, Scores]:
     """The held-out log loss, and the log probabilities, at the best temperature."""
-    log_p = log_softmax(scores / temperature(held_out(scores, fold), targets), axis=2)
-    return -np.sum(targets * held_out(log_p, fold)), log_p.astype(np.float32)
+    log_p = log_softmax(scores / temperature(from_own_heads(scores, fold), targets), axis=2)
+    return -np.sum(targets * from_own_heads(log_p, fold)), log_p.astype(np.float32)
 
 
 def _choose(graph: Eigenmap, f: np.ndarray, linear: Among, y: Targets) -> _Prior:

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.graph.spectrum import MOST_NODES
-from drbm_gp.semi_supervised.teacher import MOST_LABELS, Teacher, fit_teacher, held_out
+from drbm_gp.semi_supervised.teacher import MOST_LABELS, Teacher, fit_teacher, from_own_heads
 from drbm_gp.training.soft_labels import SoftLabels
 
 # Teacher and student have a head for each fold, so more would cost time in proportion.
@@ -62,7 +62,7 @@ def make_training_set(
     teacher = fit_teacher(rows, targets, fold, kind)
     if kind == "words":
         return TrainingSet(rows, labelled, teacher, _WORD_DROPOUT, None, 0.0)
-    error = np.mean(held_out(teacher.log_p, fold).argmax(axis=1) != targets.argmax(axis=1))
+    error = np.mean(from_own_heads(teacher.log_p, fold).argmax(axis=1) != targets.argmax(axis=1))
     clearness = float(np.interp(error, (_CLEAR, _BLURRED), (1, 0)))
     step = max(clearness, _LEAST_STEP) * _step_length(rows)
     return TrainingSet(rows, labelled, teacher, None, step, _MOST_TRUST * clearness)

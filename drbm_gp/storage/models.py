@@ -19,7 +19,7 @@ from drbm_gp.data.scaling import Scaling
 from drbm_gp.deep_kernel.graphs import WithCoordinates
 from drbm_gp.deep_kernel.networks import Then
 from drbm_gp.estimators._labelled import Labelled
-from drbm_gp.estimators._recipe import Recipe
+from drbm_gp.estimators._resolved import Settings
 from drbm_gp.estimators._run import unfrozen
 from drbm_gp.semi_supervised.student import Head, OwnVariance
 from drbm_gp.semi_supervised.verdict import Verdict
@@ -29,7 +29,7 @@ from drbm_gp.storage import archive, migrations
 _BY_OWN_NAME: tuple[type, ...] = (
     *(getattr(estimators, name) for name in estimators.__all__ if name.endswith(("DBN", "Classifier", "Regressor"))),
     *(rbm.Bernoulli, rbm.Gaussian, rbm.Poisson, rbm.Categorical, rbm.Mixed, rbm.Stack),
-    *(Columns, Coding, Data, Factors, Gaps, Scaling, Labelled, Recipe, pd.DataFrame),
+    *(Columns, Coding, Data, Factors, Gaps, Scaling, Labelled, pd.DataFrame),
     *(deep_kernel.Calibration, deep_kernel.DeepKernel, deep_kernel.Fitted, deep_kernel.Member, deep_kernel.Separate),
     *(gp.Posterior, gp.graphs.Eigenmap, gp.graphs.Projection, gp.graphs.Tabulated, WithCoordinates, Then),
     *(gp.likelihoods.OneAgainstRest, gp.likelihoods.LeastSquares, gp.likelihoods.LeastSquaresClasses),
@@ -40,6 +40,7 @@ _CLASSES: dict[str, Any] = (
     {cls.__name__: cls for cls in _BY_OWN_NAME}
     | {f"{name}Kernel": getattr(gp.kernels, name) for name in gp.kernels.__all__ if name[0].isupper()}
     | {
+        "Recipe": Settings,
         "RBM": rbm.Params,
         "ClassRBM": classrbm.Params,
         "DoubtKernel": OwnVariance,

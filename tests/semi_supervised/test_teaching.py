@@ -10,7 +10,7 @@ from drbm_gp.data.labels import Labels
 from drbm_gp.deep_kernel.calibration import half_width
 from drbm_gp.engine.rows import Rows
 from drbm_gp.semi_supervised.fitting import as_classes
-from drbm_gp.semi_supervised.teacher import held_out
+from drbm_gp.semi_supervised.teacher import from_own_heads
 from drbm_gp.semi_supervised.training_set import make_training_set
 from drbm_gp.semi_supervised.words import naive_bayes
 from drbm_gp.training.soft_labels import SoftLabels
@@ -49,7 +49,7 @@ def test_shares_of_ten_to_one_are_found(picked):
 def test_heads_do_not_know_their_folds_and_random_labels_are_not_taught():
     x, y, fold = RNG.normal(size=(700, 30)), RNG.integers(4, size=100), np.arange(100) % 5
     training = make_training_set(Rows((x[:100],)), Rows((x[100:],)), np.eye(4)[y], fold, "table")
-    assert np.mean(held_out(training.teacher.log_p, fold).argmax(axis=1) == y) < 0.4
+    assert np.mean(from_own_heads(training.teacher.log_p, fold).argmax(axis=1) == y) < 0.4
     assert np.mean(training.teacher.log_p[:100, 0].argmax(axis=1) == y) > 0.4
     assert not training.teacher.sound and training.trust == 0
 

@@ -7,8 +7,11 @@ from drbm_gp._arguments.annotations import parameters
 NO_EFFECT_ON_RESULTS = ("verbose", "checkpoint_dir", "data_parallel")
 
 
-class Recipe(dict):
-    """The arguments that shape a fit, by key or as attributes. `recipe | changes` is a new one."""
+class Settings(dict):
+    """An estimator's `recipe_`: the arguments that shape a fit, by key or as attributes.
+
+    `recipe | changes` is a new one.
+    """
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -17,10 +20,10 @@ class Recipe(dict):
             raise AttributeError(name) from None
 
     def __or__(self, changes: Any) -> Any:
-        return Recipe({**self, **changes})
+        return Settings({**self, **changes})
 
     def __reduce__(self) -> tuple:
-        return Recipe, (dict(self),)
+        return Settings, (dict(self),)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a recipe is frozen: write recipe | {name: value} for a new one")
