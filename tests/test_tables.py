@@ -285,3 +285,10 @@ def test_a_fit_that_fails_leaves_the_last_one_whole():
     with pytest.raises(ValueError, match="inconsistent"):
         model.fit(table.assign(site=np.resize(["down", "east"], 100)), Y[:-1])
     np.testing.assert_array_equal(model.predict(table), before)
+
+
+def test_a_column_of_mostly_zeros_in_a_wide_table_is_not_important_for_that():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.lognormal(size=(150, 2)), rng.lognormal(size=(150, 70)) * (rng.random((150, 70)) < 0.03)]
+    model = AutoGPRegressor(candidates=[Candidate("ranks", "linear")]).fit(x, np.log(x[:, :2]).sum(axis=1))
+    assert model.feature_importances_[:2].sum() > 0.7

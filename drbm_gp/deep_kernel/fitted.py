@@ -147,7 +147,7 @@ def latent_moments(
     return gp.Moments(mean.T, jnp.broadcast_to(variance, mean.shape).T * likelihood.variances)
 
 
-def mixed(weights: Float[Any, " members"], each: Sequence[gp.Moments], bounds: Bounds | None) -> gp.Moments:
+def mixed(weights: Float[Any, " members"], each: Sequence[gp.Moments], bounds: Bounds | None = None) -> gp.Moments:
     """m = Σ wᵢ m̃ᵢ for the means m̃ within the bounds, and v = Σ wᵢ (vᵢ + (mᵢ − m)²): disagreement is doubt too."""
     xp = namespace(weights, each)
     means, variances = (xp.stack(part, axis=-1) for part in zip(*each, strict=True))
