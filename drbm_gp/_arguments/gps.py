@@ -19,9 +19,9 @@ _SHARED = """
         any callable pytree, such as an Equinox module, which takes the inputs as a plain GP would scale them.
       fine_tune: Fine-tune the network through the evidence. Without a network it has no effect.
       ard: Give each feature a length scale of its own.
-      kernel: "gaussian", "matern12", "matern32", "matern52", "linear", "periodic", "tanimoto" or "graph"; sums and
-        products such as "graph+matern52"; or in Python a `gp.Kernel`. The graph joins the labelled and unlabelled
-        rows, by the features of any network, which is then not fine-tuned.
+      kernel: "gaussian", "matern12", "matern32", "matern52", "linear", "periodic", "tanimoto", "laplace", "additive",
+        "categorical", "table" or "graph"; sums and products such as "graph+matern52"; or in Python a `gp.Kernel`.
+        The graph joins the labelled and unlabelled rows, by the features of any network, which is then not fine-tuned.
       semi_supervised: Fine-tune on the unlabelled rows too, with soft labels from their graph, and keep the result
         if held-out labels prefer it. The GP then has a linear kernel on the network's own predictions, in place of
         `kernel` and `ard`. "auto" does so, unless the recipe is the paper's.
@@ -91,12 +91,16 @@ class GPArguments:
         "ard_spread": 1.5,
         "fine_tune_batch_size": 128,
         "validation_fraction": 0.2,
+        "adapt_targets": True,
+        "average": True,
     }
     PAPER: ClassVar[dict[str, Any]] = {
         "semi_supervised": False,
         "ard_spread": None,
         "fine_tune_batch_size": None,
         "validation_fraction": 0.0,
+        "adapt_targets": False,
+        "average": False,
         "fine_tune_steps": 40,
         "fine_tune_dropout": 0.0,
         "fine_tune_adversarial": 0.0,
@@ -133,9 +137,15 @@ class GPRegressorArguments(GPArguments):
     __doc__ = f"""GP regression, on raw inputs or on the fine-tuned features of a network.
 
     Args:
-      likelihood: "gaussian", or "student_t", under which wild targets do no harm.{_SHARED}"""
+      likelihood: "gaussian", or "student_t", whose heavy tail suits many wild targets.
+      adapt_targets: Warp a skewed target, keep within its bounds, and tell slips from hits, all by the evidence.
+        "auto" does so, unless the recipe is the paper's.
+      average: With fewer than 50 labels, average over the hyperparameters. "auto" does so, unless the recipe is the
+        paper's.{_SHARED}"""
 
     likelihood: Literal["gaussian", "student_t"] = "gaussian"
+    adapt_targets: bool | Auto = "auto"
+    average: bool | Auto = "auto"
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)

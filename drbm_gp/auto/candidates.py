@@ -52,6 +52,7 @@ CANDIDATES: tuple[Candidate, ...] = (
     *(Candidate(view, kernel, effort="medium") for view in ("logs", "profiles") for kernel in ("matern52", "matern12")),
     *(Candidate(view, "graph", effort="medium") for view in ("directions", "leading directions")),
     Candidate("leading directions", "matern12", effort="medium"),
+    Candidate("columns", "table", effort="medium"),
     Candidate("scaled", "matern52", ard=True, effort="medium"),
     Candidate("leading", "matern32", ard=True, effort="high"),
     Candidate("network", "matern52", effort="high"),

@@ -1,5 +1,6 @@
 """The whole choice: fit each candidate, weigh them, and judge the weighing on labels that it did not see."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,20 +10,29 @@ from tqdm import tqdm
 
 from drbm_gp import gp
 from drbm_gp.auto.candidates import Candidate
+from drbm_gp.auto.classes import with_probabilities
 from drbm_gp.auto.stacking import stack
 from drbm_gp.auto.trials import Contest, attempt
 from drbm_gp.auto.views import Views
-from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT
+from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT, Folds
 from drbm_gp.deep_kernel import diagnosis
-from drbm_gp.deep_kernel.calibration import Calibration, calibrate, temperature
-from drbm_gp.deep_kernel.fitted import Fitted, bounds_of, mixed
+from drbm_gp.deep_kernel.calibration import Calibration, calibrate, few_labels_factor
+from drbm_gp.deep_kernel.fitted import Fitted, side_by_side
 from drbm_gp.deep_kernel.fitting import Fit, as_rng
 from drbm_gp.deep_kernel.recipes import Recipe
 
 # With more labels, these many choose the candidates that are then fitted to all.
 _LABELS_TO_SCREEN_ON = 1000
-# Least squares on ±1 gives log odds that are about this many times too small. The temperature's prior is about it.
-_SHARPNESS = 3.0
+# The weights of a few labels are noisy, so a ridge worth this many labels draws them to even. A class says less than a
+# number, and needs more. There a `Table`, which averages over many kernels already, is held back less than the others.
+_RIDGE, _CLASS_RIDGE, _TABLE_RIDGE = 30.0, 120.0, 6.0
+# Held-out labels cannot tell whether a model learns a class with one label, or continues a trend. The evidence can: a
+# model that is this many nats behind for each label and class is out.
+_MOST_NATS_BEHIND = 0.7
+# A length scale, a noise and a warp have seen every label. As by Akaike, each flatters a squared error by 2/n.
+_CHOICES = 3
+
+Entry = tuple[Candidate, Fit]
 
 
 class Choice(NamedTuple):
@@ -32,7 +42,7 @@ class Choice(NamedTuple):
     """
 
     fitted: Fitted
-    tried: list[tuple[Candidate, Fit]]
+    tried: list[Entry]
     weights: Float[np.ndarray, " tried"]
     held_out: gp.Moments
     concerns: list[str]
@@ -47,57 +57,58 @@ def choose(
     progress = tqdm(candidates, desc="candidates", disable=not verbose)
     tried = [(candidate, fit) for candidate in progress if (fit := attempt(key, candidate, views, few, tuning))]
     if tried and len(few.y) < len(contest.y):
-        for i in np.flatnonzero(_weights(rng, [fit for _, fit in tried])):
+        for i in np.flatnonzero(_weights(rng, tried)):
             candidate, screened = tried[i]
             tried[i] = candidate, attempt(key, candidate, views, contest, tuning) or screened
-    on_all = np.array([len(fit.fitted.y) == len(contest.y) for _, fit in tried])
-    if not on_all.any():
+    competes = np.array([len(fit.fitted.y) == len(contest.y) for _, fit in tried])
+    if not competes.any():
         raise ValueError("none of the candidates suits this data")
 
-    fits = [fit for (_, fit), whole in zip(tried, on_all, strict=True) if whole]
+    evidence = np.where(competes, [fit.report.log_evidence for _, fit in tried], -np.inf)
+    competes &= evidence >= evidence.max() - _MOST_NATS_BEHIND * contest.y.size
+    entries = [entry for entry, is_in in zip(tried, competes, strict=True) if is_in]
     weights = np.zeros(len(tried))
-    weights[on_all] = _weights(rng, fits)
+    weights[competes] = _weights(rng, entries)
     members = tuple(fit.fitted.member for (_, fit), weight in zip(tried, weights, strict=True) if weight)
-    y = fits[0].fitted.y
-    fitted = fits[0].fitted.replace(members=members, weights=weights[weights > 0], bounds=bounds_of(y))
-    held_out = _held_out(rng, fits, weights[on_all], contest.fold)
-    fitted = _with_intervals(fitted, held_out) if contest.likelihood.additive else _with_probabilities(fitted, held_out)
-    return Choice(fitted, tried, weights, held_out, diagnosis.no_skill(contest.likelihood, held_out, y))
+    fitted = entries[0][1].fitted.replace(members=members, weights=weights[weights > 0])
+    fitted = fitted.replace(usual_error=min(float(np.mean((fit.held_out.mean - fitted.y) ** 2)) for _, fit in entries))
+    held_out = _held_out(rng, fitted, entries, weights[competes], contest.fold)
+    concerns = diagnosis.no_skill(contest.likelihood, held_out, fitted.y)
+    if contest.likelihood.additive:
+        fitted = _with_intervals(fitted, held_out)
+    else:
+        fitted, held_out = with_probabilities(fitted, held_out, Folds.of(contest.fold, contest.grouped))
+    return Choice(fitted, tried, weights, held_out, concerns)
 
 
-def _weights(rng: np.random.Generator, fits: list[Fit], labels: np.ndarray | slice = slice(None)) -> np.ndarray:
-    y = fits[0].fitted.y
-    means = np.stack([fit.held_out.mean for fit in fits]).clip(*bounds_of(y))
-    return stack(rng, means[:, labels], y[labels])
+def _weights(rng: np.random.Generator, entries: list[Entry], labels: np.ndarray | slice = slice(None)) -> np.ndarray:
+    first = entries[0][1].fitted
+    means = np.stack([fit.held_out.mean for _, fit in entries])
+    ridges = np.full(len(entries), _RIDGE)
+    if not first.likelihood.additive:
+        ridges = np.array([_TABLE_RIDGE if candidate.kernel == "table" else _CLASS_RIDGE for candidate, _ in entries])
+    return stack(rng, means[:, labels], first.y[labels], ridges)
 
 
-def _held_out(rng: np.random.Generator, fits: list[Fit], weights: np.ndarray, fold: np.ndarray) -> gp.Moments:
+def _held_out(
+    rng: np.random.Generator, fitted: Fitted, entries: list[Entry], weights: np.ndarray, fold: np.ndarray
+) -> gp.Moments:
     """The mixture's, with the weights chosen again without each fold."""
-    each, bounds = [fit.held_out for fit in fits], bounds_of(fits[0].fitted.y)
-    mean, variance = map(np.array, mixed(weights, each, bounds))
+    each = side_by_side([fit.held_out for _, fit in entries])
+    mix = functools.partial(fitted.likelihood.mix, each=each, error=fitted.usual_error)
+    mean, variance = map(np.array, mix(weights))
     for k in np.unique(fold) if np.ptp(fold) else ():
         held = fold == k
-        without = mixed(_weights(rng, fits, ~held), each, bounds)
+        without = mix(_weights(rng, entries, ~held))
         mean[held], variance[held] = without.mean[held], without.variance[held]
     return gp.Moments._make((mean, variance))
 
 
 def _with_intervals(fitted: Fitted, held_out: gp.Moments) -> Fitted:
-    if len(fitted.y) < FEWEST_TO_HOLD_OUT:
-        return fitted.replace(calibration=Calibration(noise=float(np.mean((fitted.y - held_out.mean) ** 2))))
-    return fitted.replace(calibration=calibrate(fitted.likelihood, held_out, fitted.y))
-
-
-def _with_probabilities(fitted: Fitted, held_out: gp.Moments) -> Fitted:
-    """Sets the sharpness and the usual variance of `LeastSquaresClasses`."""
-    fitted = fitted.replace(calibration=Calibration())
-    latent = fitted.in_units(held_out)
-    variance = np.reshape(latent.variance, (len(fitted.y), -1)).mean(axis=1)
-    rough = fitted.likelihood.replace(sharpness=_SHARPNESS, usual_variance=float(np.quantile(variance, 0.9)) + 4e-6)
-    log_odds = rough.log_odds(latent)
-    truth = np.eye(log_odds.shape[1])[rough.classes(fitted.y)]
-    found = {"sharpness": _SHARPNESS / temperature(log_odds, truth), "usual_variance": rough.usual_variance}
-    models = (member.model._replace(likelihood=member.model.likelihood.replace(**found)) for member in fitted.members)
-    return fitted.replace(
-        members=tuple(m.replace(model=model) for m, model in zip(fitted.members, models, strict=True))
-    )
+    n = len(fitted.y)
+    if n < FEWEST_TO_HOLD_OUT:
+        found = Calibration(noise=few_labels_factor(n) * float(np.mean((fitted.y - held_out.mean) ** 2)))
+    else:
+        found = calibrate(fitted.likelihood, held_out, fitted.y)
+    optimism = 1 + 2 * _CHOICES / n
+    return fitted.replace(calibration=Calibration(1.0, optimism * found.variance_scale, optimism * found.noise))

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from drbm_gp.deep_kernel.evaluation import each_member, resident
-from drbm_gp.deep_kernel.fitted import Fitted, Member, mixed
+from drbm_gp.deep_kernel.fitted import Fitted, Member
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
 from drbm_gp.engine.rows import Rows, thin
@@ -18,7 +18,9 @@ from drbm_gp.engine.rows import Rows, thin
 _ROWS = 256
 # A swap costs a prediction for each column and row. In a wider table only the categories get one, and all the swaps
 # together get this many rows, or 32 each.
-_MOST_SWAPPED, _SWAPPED_ROWS = 64, 4096
+_MOST_SWAPPED, _SWAPPED_ROWS = 64, 2048
+# The heaviest members say nearly all that the mixture would.
+_MOST_MEMBERS = 4
 
 
 def importances(rng: np.random.Generator, fitted: Fitted, rows: Rows) -> Float[np.ndarray, " columns"]:
@@ -26,6 +28,9 @@ def importances(rng: np.random.Generator, fitted: Fitted, rows: Rows) -> Float[n
 
     For the numbers of a wide table, that change is taken to first order, by the slope halfway between the rows.
     """
+    heaviest = np.argsort(-fitted.weights)[:_MOST_MEMBERS]
+    weights = fitted.weights[heaviest] / fitted.weights[heaviest].sum()
+    fitted = fitted.replace(members=tuple(fitted.members[i] for i in heaviest), weights=weights)
     assert fitted.scaling is not None
     x = rows[thin(np.arange(len(rows)), _ROWS)]
     others = rng.permutation(x)
@@ -44,7 +49,7 @@ def importances(rng: np.random.Generator, fitted: Fitted, rows: Rows) -> Float[n
 
 def _by_swaps(fitted: Fitted, x: np.ndarray, others: np.ndarray, columns: np.ndarray) -> Float[np.ndarray, " columns"]:
     versions = [x, *(np.where(np.arange(x.shape[1]) == j, others, x) for j in columns)]
-    mean = mixed(fitted.weights, each_member(operator.call, fitted, np.vstack(versions))).mean
+    mean = fitted.mix(each_member(operator.call, fitted, np.vstack(versions))).mean
     before, *after = np.reshape(mean, (len(versions), len(x), -1))
     return np.sum((np.array(after) - before) ** 2, axis=2).mean(axis=1)
 

@@ -8,7 +8,7 @@ from jaxtyping import Int, PRNGKeyArray
 
 from drbm_gp import gp, graph
 from drbm_gp.auto.candidates import Candidate
-from drbm_gp.auto.views import Views
+from drbm_gp.auto.views import ByColumn, Views
 from drbm_gp.data.folds import Folds
 from drbm_gp.deep_kernel.conditioning import embed
 from drbm_gp.deep_kernel.fitting import Fit, fitting
@@ -23,9 +23,12 @@ from drbm_gp.gp.inference import Targets
 # An exact GP of more labels takes over a gigabyte, and gives way to this many inducing points.
 _MOST_EXACT, _INDUCING = 4000, 1000
 # A graph needs this many rows to show clusters, and takes seconds on the second number.
-_FEWEST_NODES, _MOST_NODES = 100, 20_000
+# Those of a table's few columns need no more than the third.
+_FEWEST_NODES, _MOST_NODES, _MOST_TABLE_NODES = 100, 20_000, 3000
 # ARD and fine-tuning have too many parameters for fewer labels, and ARD for more features.
 _FEWEST_TO_TUNE, _MOST_ARD_FEATURES = 20, 200
+# A `Table` takes time in proportion to its columns, and among more than this no single one matters.
+_MOST_TABLE_COLUMNS = 96
 # The features of the labelled rows are held whole, in float64: 800 MB.
 _MOST_VALUES = 10**8
 # ARD is fitted once for each fold, and gains little from more iterations.
@@ -51,8 +54,11 @@ def attempt(key: PRNGKeyArray, candidate: Candidate, views: Views, contest: Cont
     view = views[candidate.view]
     if view is None or not _suits(candidate, view, contest) or (graphs_in(kernel) and len(views.rows) < _FEWEST_NODES):
         return None
+    if isinstance(kernel, gp.kernels.Table) and isinstance(view, ByColumn):
+        kernel = kernel.replace(categorical=view.categorical)
     if graphs_in(kernel):
-        nodes = embed(view, views.rows.select(thin(np.arange(len(views.rows)), _MOST_NODES)), np.float32)
+        most = _MOST_TABLE_NODES if views.kind == "table" else _MOST_NODES
+        nodes = embed(view, views.rows.select(thin(np.arange(len(views.rows)), most)), np.float32)
         kernel = with_eigenmap(kernel, graph.eigenmap(nodes))
 
     # What is not fine-tuned is applied once, and put back in front of the fitted model.
@@ -64,7 +70,9 @@ def attempt(key: PRNGKeyArray, candidate: Candidate, views: Views, contest: Cont
     dtype = np.float64 if network is None else np.float32
     x = Rows((embed(fixed, contest.x, dtype),), dtype=dtype)
     # Only the mixture is calibrated.
-    recipe = recipe._replace(validation_fraction=0.0, n_inducing=_INDUCING if len(x) > _MOST_EXACT else None)
+    recipe = recipe._replace(
+        validation_fraction=0.0, average=False, n_inducing=_INDUCING if len(x) > _MOST_EXACT else None
+    )
     folds = Folds.of(contest.fold, contest.grouped)
     try:
         fit = plans.run(fitting(key, DeepKernel(network, kernel, contest.likelihood), x, contest.y, recipe, folds))
@@ -80,4 +88,6 @@ def _suits(candidate: Candidate, view: Any, contest: Contest) -> bool:
     width = jax.eval_shape(view, np.zeros((1, columns))).shape[1]
     if (candidate.ard or candidate.fine_tune) and labels < _FEWEST_TO_TUNE:
         return False
-    return labels * width <= _MOST_VALUES and (not candidate.ard or 1 < width <= _MOST_ARD_FEATURES)
+    if candidate.ard:  # Classes say too little for a free length scale on every feature: there a `Table` does better.
+        return contest.likelihood.additive and 1 < width <= _MOST_ARD_FEATURES
+    return width <= _MOST_TABLE_COLUMNS if candidate.kernel == "table" else labels * width <= _MOST_VALUES

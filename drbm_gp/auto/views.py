@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+import scipy.special
+from jaxtyping import Array, Float, Int
 from sklearn.utils.extmath import randomized_svd
 
 from drbm_gp._pytrees import Module, static
+from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.survey import INDICATOR_SCALE
 from drbm_gp.deep_kernel.networks import Features, Inputs, Then
 from drbm_gp.engine.rows import Rows, call_on_rows
@@ -67,27 +69,50 @@ class Profiles(Module):
         return unit_length((x - jnp.sum(x * self.used, axis=1, keepdims=True) / self.used.sum()) * self.used)
 
 
+class ByColumn(Module):
+    """One feature for each column of a table: first the `numbers`, and then the code of each block of indicators.
+
+    A number is the mean of its z-score and its normal score, so that a long tail neither dominates nor is lost.
+    """
+
+    numbers: Int[Any, " numbers"]
+    standard: Rescale
+    quantiles: Float[Any, "levels numbers"]
+    scores: Float[Any, "levels numbers"]
+    blocks: tuple[tuple[int, int], ...] = static()
+
+    def __call__(self, x: Inputs) -> Features:
+        values = x[:, self.numbers]
+        scores = jax.vmap(jnp.interp, 1, 1)(values, self.quantiles, self.scores)
+        codes = [jnp.argmax(x[:, start:stop], axis=1, keepdims=True) for start, stop in self.blocks]
+        return jnp.hstack([(self.standard(values) + scores) / 2, *codes])
+
+    @property
+    def categorical(self) -> tuple[int, ...]:
+        """The features that are codes."""
+        return tuple(range(len(self.numbers), len(self.numbers) + len(self.blocks)))
+
+
 class Views:
     """Our views of some rows, by name. Each is learnt when it is first asked for, and is None if it does not suit.
 
-    Some columns are `constant`, and some are the `indicators` of categories, which are fractions where one was missing.
-    `network` is a scaling and then a pretrained DBN.
+    The rows are what `scaling` gives. Whoever wants the view `network` sets it: a scaling, and then a pretrained DBN.
     """
 
     NAMES = (
         "scaled", "half whitened", "whitened", "leading", "bits", "ranks", "logs", "shapes", "profiles", "directions",
-        "leading directions", "network",
+        "leading directions", "columns", "network",
     )  # fmt: skip
 
-    def __init__(
-        self, rows: Rows, kind: str, constant: np.ndarray, indicators: np.ndarray, network: Then | None
-    ) -> None:
+    def __init__(self, rows: Rows, kind: str, scaling: Scaling) -> None:
         self.rows = rows
         self.sample = x = rows.spread(_SAMPLE_ROWS)
-        self.network = network
-        self._kind = kind
-        self._constant = constant
-        self._bits = np.all((x == 0) | (x == 1), axis=0) | constant | indicators
+        self.network: Then | None = None
+        self.kind = kind
+        self._constant = constant = np.isinf(scaling.scale)
+        self._blocks = () if scaling.coding is None else scaling.coding.blocks
+        # An indicator is a fraction where its category was missing.
+        self._bits = np.all((x == 0) | (x == 1), axis=0) | constant | scaling.is_indicator
         self._counts = bool(kind == "words" and not self._bits.all() and x.min() >= 0 and not np.any(x % 1))
         self._wide = np.sum(~constant) > 3
 
@@ -99,7 +124,7 @@ class Views:
         """Standardised columns. Words and pixels keep their sizes, and a rare category is no further than others."""
         x = self._of(Rescale(0.0, 1.0, True)) if self._counts else self.sample
         scale = np.where(self._bits, INDICATOR_SCALE, x.std(axis=0))
-        if self._kind in ("words", "images"):
+        if self.kind in ("words", "images"):
             scale = np.full_like(scale, np.sqrt(x.var(axis=0).mean()))
         return Rescale(x.mean(axis=0), self._ignoring(scale), self._counts)
 
@@ -126,9 +151,29 @@ class Views:
     @functools.cached_property
     def ranks(self) -> Then | None:
         """For measurements."""
-        if self._bits.all() or self._kind in ("words", "images"):
+        if self._bits.all() or self.kind in ("words", "images"):
             return None
         return Then(self.scaled, Ranks(np.quantile(self._of(self.scaled), np.linspace(0, 1, _QUANTILES), axis=0)))
+
+    @functools.cached_property
+    def columns(self) -> ByColumn | None:
+        """For tables and signals."""
+        is_number = ~self._constant
+        for start, stop in self._blocks:
+            is_number[start:stop] = False
+        if self.kind in ("words", "images") or not (is_number.any() or self._blocks):
+            return None
+        x = self.sample[:, is_number]
+        quantiles = np.quantile(x, np.linspace(0, 1, _QUANTILES), axis=0)
+        # Ties take the middle of their ranks.
+        ranks = (np.mean(x[:, None] < quantiles, axis=0) + np.mean(x[:, None] <= quantiles, axis=0)) / 2
+        standard = Rescale(x.mean(axis=0), np.where(self._bits[is_number], INDICATOR_SCALE, x.std(axis=0) + 1e-300))
+        scores = np.where(
+            self._bits[is_number],
+            (quantiles - standard.shift) / standard.scale,
+            scipy.special.ndtri(ranks.clip(0.005, 0.995)),
+        )
+        return ByColumn(np.flatnonzero(is_number), standard, quantiles, scores, self._blocks)
 
     @functools.cached_property
     def logs(self) -> Then | None:
@@ -143,7 +188,7 @@ class Views:
     @functools.cached_property
     def profiles(self) -> Then | None:
         """For signals: half-whitened components of their `Profiles`."""
-        if self._kind != "signals":
+        if self.kind != "signals":
             return None
         view = Profiles(1.0 * ~self._constant)
         return self._components(view, _principal(self._of(view)), _COMPONENTS, 0.5)
@@ -151,7 +196,7 @@ class Views:
     @functools.cached_property
     def shapes(self) -> Rescale | None:
         """Each row at unit length, without centring: what is left of it apart from its strength. For words, tf-idf."""
-        if self._kind == "words":
+        if self.kind == "words":
             scale = 1 / (1 + np.log((len(self.sample) + 1) / (np.count_nonzero(self.sample, axis=0) + 1)))
         else:
             scale = np.abs(self.sample).mean(axis=0)
@@ -160,7 +205,7 @@ class Views:
     @functools.cached_property
     def directions(self) -> Then | None:
         """For words and images, half-whitened components of their shapes, at unit length."""
-        if self.shapes is None or self._kind not in ("words", "images"):
+        if self.shapes is None or self.kind not in ("words", "images"):
             return None
         return self._components(self.shapes, _principal(self._of(self.shapes)), _COMPONENTS, 0.5, unit=True)
 

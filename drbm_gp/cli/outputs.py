@@ -58,7 +58,12 @@ def with_gaps(column: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 
 def predictions(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:
-    """The columns that say what a model makes of some rows."""
+    """The columns that say what a model makes of some rows, and how new they are to it."""
+    novelty = {"novelty": model.novelty(X)} if hasattr(model, "predict") and model.novelty_ else {}
+    return _outputs(model, X, level) | novelty
+
+
+def _outputs(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:
     if hasattr(model, "predict_interval"):
         (mean, std), (lower, upper) = model.predict(X, return_std=True), model.predict_interval(X, level)
         found = {"prediction": mean, "std": std, "lower": lower, "upper": upper}

@@ -75,6 +75,18 @@ class Scaling(Module):
             return np.empty(0, int)
         return np.flatnonzero(np.concatenate([self.incomplete(block) for block in rows.blocks(CODED_ROWS)]))
 
+    def never_seen(self, matrix: Any, constants: bool) -> Bool[np.ndarray, " rows"]:
+        """Which rows have an unseen category or, if `constants` count, another value in a column that was constant."""
+        units, columns = self.numbers
+        ignored = np.isinf(self.scale[units]) & constants
+        was = self.shift[units[ignored]]
+
+        def of_block(rows: np.ndarray) -> Any:
+            changed = has_changed(was, rows[:, columns[ignored]]).any(axis=1)
+            return changed if self.coding is None else changed | self.coding.unseen(rows).any(axis=1)
+
+        return np.concatenate([of_block(block) for block in Rows((matrix,), dtype=np.float64).blocks()])
+
     @property
     def units(self) -> rbm.Units:
         if self.visible in _UNITS:
@@ -129,6 +141,11 @@ class Scaling(Module):
         if scipy.sparse.issparse(matrix) or self.visible == "categorical" or len(self.shift) > 8 * rows.shape[1]:
             return scipy.sparse.vstack([scipy.sparse.csr_array(block) for block in blocks], format="csr")
         return np.vstack(list(blocks))
+
+
+def has_changed(was: PerUnit, now: Float[np.ndarray, "*rows units"]) -> Bool[np.ndarray, "*rows units"]:
+    """Whether values differ from a column's constant by more than rounding."""
+    return np.abs(now - was) > 2 * ROUNDING * np.abs(was) + 1e-12
 
 
 def uniform(visible: str, columns: int, shift: float = 0.0, scale: float = 1.0) -> Scaling:

@@ -1,13 +1,14 @@
 """The DBN paper's method for any network, kernel and likelihood: a GP on features, fine-tuned through its evidence."""
 
 from drbm_gp.data.folds import folds
+from drbm_gp.deep_kernel.averaging import sample_hyperparameters
 from drbm_gp.deep_kernel.calibration import Calibration, calibrate
 from drbm_gp.deep_kernel.fine_tuning import choose_round
 from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, condition
 from drbm_gp.deep_kernel.fitting import Report
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.objectives import log_evidence
-from drbm_gp.deep_kernel.predicting import log_probabilities, predict, predict_joint, sample
+from drbm_gp.deep_kernel.predicting import interval, log_probabilities, predict, predict_joint, sample
 from drbm_gp.deep_kernel.recipes import PAPER, Recipe
 from drbm_gp.deep_kernel.suggesting import suggest
 from drbm_gp.deep_kernel.sweeping import fit, sweep
@@ -15,6 +16,6 @@ from drbm_gp.deep_kernel.updating import left_out, update
 
 __all__ = [
     "PAPER", "Calibration", "DeepKernel", "Fitted", "Member", "Recipe", "Report", "Separate", "calibrate",
-    "choose_round", "condition", "fit", "folds", "left_out", "log_evidence", "log_probabilities", "predict",
-    "predict_joint", "sample", "suggest", "sweep", "update",
+    "choose_round", "condition", "fit", "folds", "interval", "left_out", "log_evidence", "log_probabilities", "predict",
+    "predict_joint", "sample", "sample_hyperparameters", "suggest", "sweep", "update",
 ]  # fmt: skip

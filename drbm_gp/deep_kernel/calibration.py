@@ -12,6 +12,7 @@ import scipy.special
 from jaxtyping import Array, Float, Int
 
 from drbm_gp import gp
+from drbm_gp._pytrees import namespace
 from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.lbfgs import minimize
@@ -108,14 +109,19 @@ def half_width(level: float, residuals: Float[np.ndarray, " n"] | None = None) -
 
     That is a normal quantile; or, given held-out |errors| in standard deviations, the ⌈(n + 1)·level⌉th smallest.
 
-    >>> round(half_width(0.95), 2), half_width(0.5, np.array([0.1, 0.2, 9.0]))
+    >>> round(half_width(0.95), 2), float(half_width(0.5, np.array([0.1, 0.2, 9.0])))
     (1.96, 0.2)
     """
     normal = float(scipy.special.ndtri((1 + level) / 2))
     if residuals is None:
         return normal
-    rank = math.ceil((len(residuals) + 1) * level)
-    return float(np.sort(residuals)[rank - 1]) if rank <= len(residuals) else max(normal, float(residuals.max()))
+    rank, xp = math.ceil((len(residuals) + 1) * level), namespace(residuals)
+    return xp.sort(residuals)[rank - 1] if rank <= len(residuals) else xp.maximum(normal, residuals.max())
+
+
+def few_labels_factor(labels: int) -> float:
+    """The factor on a variance from so few labels, and a mean from the same, that gives it Student's 95% interval."""
+    return (1 + 1 / labels) * (float(scipy.special.stdtrit(max(labels - 1, 1), 0.5 + _LEVEL / 2)) / _HALF_WIDTH) ** 2
 
 
 def fit_variance(error: Any, v: Any, narrow: bool = True) -> tuple[float, float]:

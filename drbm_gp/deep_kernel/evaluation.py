@@ -20,7 +20,7 @@ from drbm_gp.deep_kernel import padding
 from drbm_gp.deep_kernel.fitted import Fitted, Member
 from drbm_gp.deep_kernel.networks import as_network
 from drbm_gp.engine.precision import computing_in
-from drbm_gp.engine.rows import Rows, map_rows
+from drbm_gp.engine.rows import Rows, call_on_rows, map_rows
 
 # The members that are on the device, by the identity of those on the host, which never change.
 _RESIDENT: dict[int, Member] = {}
@@ -61,14 +61,26 @@ def as_rows(fitted: Fitted, rows: Any) -> Any:
 
 def each_member(function: Callable[[Member, Any], Any], fitted: Fitted, rows: Any, draw: Any = None) -> list[Any]:
     """`function(member, scaled rows)` for each member. Gaps get their mean, or else the `draw` of this number."""
-    if is_traced(fitted, rows):
-        x = rows if fitted.scaling is None else fitted.scaling(rows, draw)
+    x = _scaled(fitted, rows, draw)
+    if not isinstance(x, Rows):
         return [function(member, x) for member in fitted.members]
-    if fitted.scaling is None:
-        x = Rows((rows,), dtype=np.float32 if rows.dtype == np.float32 else np.dtype(fitted.precision).type)
-    else:
-        x = fitted.scaling.rows(rows, draw=draw)
     return [map_rows(function, resident(member, x.shape[1]), x) for member in fitted.members]
+
+
+def slip_sizes(fitted: Fitted, rows: Any) -> Any:
+    """By how much each row's target is off if the slips near it are right."""
+    if fitted.slips is None:
+        return 0.0
+    x = _scaled(fitted, rows, None)
+    return call_on_rows(fitted.slips, x) if isinstance(x, Rows) else fitted.slips(x)
+
+
+def _scaled(fitted: Fitted, rows: Any, draw: Any) -> Any:
+    if is_traced(fitted, rows):
+        return rows if fitted.scaling is None else fitted.scaling(rows, draw)
+    if fitted.scaling is not None:
+        return fitted.scaling.rows(rows, draw=draw)
+    return Rows((rows,), dtype=np.float32 if rows.dtype == np.float32 else np.dtype(fitted.precision).type)
 
 
 def variance_over_draws(function: Callable[[Any, Any], Any], fitted: Fitted, rows: Any, like: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
@@ -10,10 +11,11 @@ from jaxtyping import Float
 from drbm_gp import gp
 from drbm_gp._pytrees import Module, namespace, static
 from drbm_gp.data.scaling import Scaling
-from drbm_gp.deep_kernel.calibration import Calibration
+from drbm_gp.deep_kernel.calibration import Calibration, half_width
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import Inputs, Then
 from drbm_gp.gp.inference import Inference
+from drbm_gp.gp.warps import Warp
 
 Bounds = tuple[Any, Any]
 
@@ -49,17 +51,33 @@ class Member(Module):
         return self.replace(model=self.model._replace(network=network))
 
 
+class Slips(Module):
+    """Labels that were taken for slips. If one is right after all, the target is off by its `size` near its row x."""
+
+    x: Float[Any, "slips units"]
+    squared_reach: Float[Any, " slips"]
+    size: Float[Any, " slips"]
+
+    def __call__(self, x: Inputs) -> Float[Any, " rows"]:
+        """Σⱼ sizeⱼ · max(1 − ‖x − xⱼ‖² / reachⱼ², 0)², at scaled rows."""
+        d = jnp.stack([jnp.sum((x - own) ** 2, axis=1) for own in self.x], axis=1)
+        return jnp.sum(self.size * jnp.maximum(1 - d / self.squared_reach, 0) ** 2, axis=1)
+
+
 class Fitted(Module):
     """All that predictions need, as one pytree.
 
     Attributes:
       members: the GPs that it mixes; most models have one.
       weights: theirs, which sum to 1.
-      y: the labels, standardised to (y − y_mean) / y_scale. None in files from before they were kept.
+      y: the labels, as (warp(y) − y_mean) / y_scale. None in files from before they were kept.
       calibration: of the mixture's standardised predictions.
-      bounds: on each member's standardised mean, so that a linear kernel does not run away; or None.
+      bounds: on each member's standardised mean, in the automatic GPs of format 3; otherwise None.
       scaling: from rows to the members' inputs; None takes them as they are.
       residuals: held-out |errors| in standard deviations, if they are too far from normal for its quantiles.
+      usual_error: the squared error of standardised labels, by which the members of a mixture give way.
+      warp: from the targets to what the GPs model, with their bounds; None is the identity.
+      slips: the labels that are not among y, if any.
       precision: the dtype of the GP's algebra.
     """
 
@@ -72,6 +90,9 @@ class Fitted(Module):
     bounds: Bounds | None = None
     scaling: Scaling | None = None
     residuals: Float[Any, " held"] | None = None
+    usual_error: Any = 1.0
+    warp: Warp | None = None
+    slips: Slips | None = None
     precision: str = static(default="float32")
 
     @classmethod
@@ -82,9 +103,7 @@ class Fitted(Module):
 
     @property
     def member(self) -> Member:
-        """The one GP of a model that is no mixture."""
-        if len(self.members) > 1:
-            raise AttributeError(f"this is a mixture of {len(self.members)} GPs: see its `members`")
+        """The first GP. Where the others are draws of its hyperparameters, it has the best ones."""
         return self.members[0]
 
     @property
@@ -104,6 +123,16 @@ class Fitted(Module):
         """The members' likelihoods differ only in their noise, so the first speaks for the targets."""
         return self.members[0].model.likelihood
 
+    def mix(self, each: Sequence[gp.Moments]) -> gp.Moments:
+        """The latent moments of the whole, given those of its members."""
+        if len(each) == 1 and self.bounds is None:
+            return each[0]
+        means, variances = side_by_side(each)
+        if self.bounds is None:
+            return self.likelihood.mix(self.weights, gp.Moments(means, variances), self.usual_error)
+        mean = (self.weights * means.clip(*self.bounds)).sum(axis=-1)
+        return gp.Moments(mean, (self.weights * (variances + (means - mean[..., None]) ** 2)).sum(axis=-1))
+
     def with_more_noise(self, variance: Any) -> "Fitted":
         """For labels that are means: a new one scatters by this much more, in the units and the layout of y."""
         if not np.any(variance):
@@ -112,15 +141,39 @@ class Fitted(Module):
         return self.replace(calibration=self.calibration._replace(noise=self.calibration.noise + more))
 
     def in_units(self, latent: gp.Moments, include_noise: bool = True) -> gp.Moments:
-        """Calibrated and standardised latent moments, in the units of y."""
+        """Calibrated and standardised latent moments, as the normal distribution of the warped target."""
         variance = latent.variance + self.calibration.noise if include_noise else latent.variance
         return gp.Moments(self.y_mean + self.y_scale * latent.mean, self.y_scale**2 * variance)
+
+    def unwarped(self, z: gp.Moments) -> gp.Moments:
+        """The mean and variance of y, given what `in_units` gave."""
+        return z if self.warp is None else self.warp.moments(z)
+
+    def interval(self, z: gp.Moments, level: float) -> tuple[Any, Any]:
+        """The central interval that holds y with probability `level`, given what `in_units` gave."""
+        reach = half_width(level, self.residuals) * z.variance**0.5
+        ends = z.mean - reach, z.mean + reach
+        return ends if self.warp is None else (self.warp.targets(ends[0], z.mean), self.warp.targets(ends[1], z.mean))
 
 
 class Separate(Module):
     """Several targets, each with a `Fitted` of its own. Predictions have a column for each."""
 
     parts: tuple[Fitted, ...]
+
+    def unwarped(self, z: gp.Moments) -> gp.Moments:
+        return side_by_side([part.unwarped(own) for part, own in self._each(z)])
+
+    def interval(self, z: gp.Moments, level: float) -> tuple[Any, Any]:
+        return side_by_side([part.interval(own, level) for part, own in self._each(z)])
+
+    def _each(self, z: gp.Moments) -> list[tuple[Fitted, gp.Moments]]:
+        return [(part, gp.Moments(z.mean[..., j], z.variance[..., j])) for j, part in enumerate(self.parts)]
+
+
+def side_by_side(results: Sequence[Any], axis: int = -1) -> Any:
+    """The results for separate targets, with an axis for those."""
+    return jax.tree.map(lambda *parts: namespace(parts).stack(parts, axis), *results)
 
 
 def condition(model: DeepKernel, x: Inputs, y: Any, inducing: Inputs | None = None) -> tuple[Fitted, Inference]:
@@ -145,19 +198,6 @@ def latent_moments(
     """`gp.predict`, with a row for each input and a column for each of several latent functions."""
     mean, variance = gp.predict(posterior, k_star, prior)
     return gp.Moments(mean.T, jnp.broadcast_to(variance, mean.shape).T * likelihood.variances)
-
-
-def mixed(weights: Float[Any, " members"], each: Sequence[gp.Moments], bounds: Bounds | None = None) -> gp.Moments:
-    """m = Σ wᵢ m̃ᵢ for the means m̃ within the bounds, and v = Σ wᵢ (vᵢ + (mᵢ − m)²): disagreement is doubt too."""
-    xp = namespace(weights, each)
-    means, variances = (xp.stack(part, axis=-1) for part in zip(*each, strict=True))
-    mean = xp.sum(weights * (means if bounds is None else xp.clip(means, *bounds)), axis=-1)
-    return gp.Moments(mean, xp.sum(weights * (variances + (means - mean[..., None]) ** 2), axis=-1))
-
-
-def bounds_of(y: Float[np.ndarray, "labels *columns"]) -> Bounds:
-    """A mixture's means may pass the labels' range by a quarter of it."""
-    return float(y.min() - np.ptp(y) / 4), float(y.max() + np.ptp(y) / 4)
 
 
 def log_units(likelihood: gp.Likelihood, y: Float[np.ndarray, "labels *columns"], scale: Any) -> float:

@@ -1,5 +1,6 @@
 """The one fit of a GP: start the kernel, fine-tune on folds and then on all the labels, condition, and calibrate."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -7,13 +8,15 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from drbm_gp import gp, rbm
+from drbm_gp._pytrees import leaves_named
 from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT, Folds
-from drbm_gp.deep_kernel import diagnosis
-from drbm_gp.deep_kernel.calibration import Calibration, HeldOut, calibrate, held_out_losses
+from drbm_gp.deep_kernel import averaging, diagnosis
+from drbm_gp.deep_kernel.calibration import Calibration, HeldOut, calibrate, few_labels_factor, held_out_losses
 from drbm_gp.deep_kernel.conditioning import (
     ROWS_PER_INDUCING_POINT,
     choose_inducing,
     embed,
+    gram,
     infer,
     predict_held,
     prior_of,
@@ -33,6 +36,12 @@ from drbm_gp.gp.inference import Inference, Prior, Targets
 
 # A few hyperparameters need only this many labels: for a quick fit, as a start for fine-tuning, with inducing points.
 _LABELS_IF_QUICK, _LABELS_TO_START_FROM, _LABELS_IF_INDUCING = 400, 1000, 2000
+# With fewer labels than this, the best hyperparameters are too sure, and this many draws of them join them.
+_LABELS_FOR_ONE_KERNEL, _DRAWS = 50, 11
+# The prior on a kernel's variance says about as much as this many labels.
+_PRIOR_LABELS = 2
+# The cost of a sampler's step grows as the cube of its labels, and it takes hundreds.
+_LABELS_TO_SAMPLE_ON = 256
 # With inducing points, the labels' features are kept for `update` if they are at most this many numbers: 32 MiB.
 _MOST_KEPT = 1 << 22
 
@@ -95,6 +104,15 @@ class Problem(NamedTuple):
         return self.select(np.setdiff1d(np.arange(len(self.y)), held))
 
 
+class Kernels(NamedTuple):
+    """The `final` model; and for many hyperparameters, one without each fold, or what their draws make of a label."""
+
+    final: DeepKernel
+    evaluations: int
+    by_fold: tuple[DeepKernel, ...] = ()
+    left_out: gp.Moments | None = None
+
+
 def fitting(
     key: PRNGKeyArray, model: DeepKernel, x: Rows, y: Targets, recipe: Recipe, folds: Folds, verbose: bool = False
 ) -> Plan[Fit]:
@@ -113,10 +131,10 @@ def fitting(
     if wants_tuning and can_tune:
         start, evaluations = _start_of_tuning(model, problem, recipe, verbose)
         tuned = yield from fine_tune(key, start, x, y, recipe, folds.held, inducing, verbose)
-    final = tuned.model
-    by_fold: list[DeepKernel] = []
-    if not tuned.steps:
-        final, by_fold, evaluations = _fit_kernels(model, problem, recipe, folds, verbose)
+    kernels = (
+        Kernels(tuned.model, evaluations) if tuned.steps else _fit_kernels(key, model, problem, recipe, folds, verbose)
+    )
+    final, evaluations, by_fold = kernels.final, kernels.evaluations, kernels.by_fold
 
     basis, K = prior_of(final, x, inducing, y.dtype)
     posterior, inference = infer(final.likelihood, K, y)
@@ -130,9 +148,14 @@ def fitting(
         held_out = _held_out_from_own_kernels(by_fold, problem, folds, inference)
     elif folds.grouped and not held_out:
         held_out = held_out_by_folds(final.likelihood, K, y, folds)
-    calibration = _calibration(member, y, held_out, inference, recipe)
+    # The evidence of an exact regression with normal errors and a few hyperparameters is its own calibration.
+    is_own_calibration = final.likelihood.normal_errors and not held_out and len(basis) == len(y)
+    calibration = Calibration(noise=np.asarray(final.likelihood.usual_noise(y)) + member.jitter)
+    if recipe.validation_fraction and len(y) >= FEWEST_TO_HOLD_OUT and not is_own_calibration:
+        rows, moments = held_out or (slice(None), inference.left_out)
+        calibration = calibrate(final.likelihood, moments, y[rows])
     if not held_out and not (tuned.steps or recipe.ard):
-        held_out = HeldOut(np.arange(len(y)), inference.left_out)
+        held_out = HeldOut(np.arange(len(y)), kernels.left_out or inference.left_out)
 
     latent = HeldOut.everywhere(held_out, like=inference.left_out)
     losses, concerns = _judged(final.likelihood, held_out, calibration, y)
@@ -146,6 +169,14 @@ def fitting(
     wild = diagnosis.wild_labels(final.likelihood, y, None if tuned.steps else inference.left_out.mean)
 
     fitted = Fitted.of(member, y, calibration=calibration, y_mean=y_mean, y_scale=y_scale)
+    if (
+        recipe.average
+        and recipe.max_iter
+        and len(y) < _LABELS_FOR_ONE_KERNEL
+        and is_own_calibration
+        and not tuned.steps
+    ):
+        fitted = _averaged(key, model, fitted)
     converged = bool(inference.converged)
     report = Report(log_evidence, loss, tuned.steps, tuned.held_out_loss, evaluations, member.jitter, converged)
     return Fit(fitted, report, latent, losses, concerns, wild)
@@ -178,15 +209,41 @@ def _start_of_tuning(model: DeepKernel, problem: Problem, recipe: Recipe, verbos
 
 
 def _fit_kernels(
-    model: DeepKernel, problem: Problem, recipe: Recipe, folds: Folds, verbose: bool
-) -> tuple[DeepKernel, list[DeepKernel], int]:
-    """The model for all the labels; for ARD, whose many scales can learn them, one without each fold; and the count."""
-    by_fold = [_fit_kernel(model, problem.without(held), recipe)[0] for held in folds.held if recipe.ard]
+    key: PRNGKeyArray, model: DeepKernel, problem: Problem, recipe: Recipe, folds: Folds, verbose: bool
+) -> Kernels:
+    """The many scales of ARD or of a `Table` could learn the labels by heart, so they are judged without them."""
+    is_closed_form = model.likelihood.exact_noise(problem.y) is not None
+    if leaves_named(model.kernel, "log_shares") and recipe.max_iter and is_closed_form:
+        x, y, _ = problem.thinned(_LABELS_TO_SAMPLE_ON)
+        f = embed(model.network, x, y.dtype)
+        draws = averaging.draw(key, started(model._replace(network=None), f, y), f, y)
+        left_out = draws.left_out if len(y) == len(problem.y) else None
+        return Kernels(draws.mean()._replace(network=model.network), 0, left_out=left_out)
+    by_fold = tuple(_fit_kernel(model, problem.without(held), recipe)[0] for held in folds.held if recipe.ard)
     if recipe.quick and by_fold:
         mean = jax.tree.map(lambda *leaves: np.mean(leaves, axis=0), *(found[1:] for found in by_fold))
-        return DeepKernel(model.network, *mean), by_fold, 0
-    final, evaluations = _fit_kernel(model, problem, recipe, verbose)
-    return final, by_fold, evaluations
+        return Kernels(DeepKernel(model.network, *mean), 0, by_fold)
+    return Kernels(*_fit_kernel(model, problem, recipe, verbose), by_fold)
+
+
+def _averaged(key: PRNGKeyArray, given: DeepKernel, fitted: Fitted) -> Fitted:
+    """The exact GP mixed with draws of its hyperparameters, whose priors are about those of the `given` model."""
+    best, y = fitted.member, fitted.y
+    centre = started(given._replace(network=None), best.basis, given.likelihood.plain(y))
+    start = best.model._replace(network=None)
+    if is_ard(start):
+        centre = per_column(centre, best.basis.shape[1])
+    members = [best]
+    for model in averaging.draw(key, centre, best.basis, y, start).each(_DRAWS):
+        posterior, inference = infer(model.likelihood, gram(model.kernel, best.basis), y)
+        log_evidence = float(inference.log_evidence) - log_units(model.likelihood, y, fitted.y_scale)
+        model = model._replace(network=best.model.network)
+        members.append(Member(model, best.basis, posterior, None, float(inference.jitter), log_evidence))
+    noise = np.mean([member.model.likelihood.usual_noise(y) + member.jitter for member in members], axis=0)
+    # The targets' own mean and scale are estimates too.
+    factor = few_labels_factor(len(y) + _PRIOR_LABELS)
+    weights = np.full(len(members), 1 / len(members), y.dtype)
+    return fitted.replace(members=tuple(members), weights=weights, calibration=Calibration(1.0, factor, factor * noise))
 
 
 def _fit_kernel(model: DeepKernel, problem: Problem, recipe: Recipe, verbose: bool = False) -> tuple[DeepKernel, int]:
@@ -206,7 +263,9 @@ def _fit_kernel(model: DeepKernel, problem: Problem, recipe: Recipe, verbose: bo
     return found._replace(network=model.network), evaluations
 
 
-def _held_out_from_own_kernels(models: list[DeepKernel], problem: Problem, folds: Folds, final: Inference) -> HeldOut:
+def _held_out_from_own_kernels(
+    models: Sequence[DeepKernel], problem: Problem, folds: Folds, final: Inference
+) -> HeldOut:
     """Predicts each fold under the model that never saw it.
 
     Each such model is over-confident to its own degree. So its variances are put on the scale of the `final` one's, by
@@ -220,21 +279,6 @@ def _held_out_from_own_kernels(models: list[DeepKernel], problem: Problem, folds
             variance = variance * final.left_out.variance.mean() / max(own_variance, 1e-12)
         latents.append((mean, variance))
     return HeldOut.of(folds.held, latents)
-
-
-def _calibration(
-    member: Member, y: Targets, by_folds: HeldOut | None, inference: Inference, recipe: Recipe
-) -> Calibration:
-    """On the folds, or else on the labels left out one at a time.
-
-    The evidence of an exact regression with normal errors and a few hyperparameters is its own calibration.
-    """
-    likelihood = member.model.likelihood
-    is_exact = likelihood.normal_errors and not by_folds and len(member.basis) == len(y)
-    if is_exact or not recipe.validation_fraction or len(y) < FEWEST_TO_HOLD_OUT:
-        return Calibration(noise=np.asarray(likelihood.usual_noise(y)) + member.jitter)
-    rows, latent = by_folds or (slice(None), inference.left_out)
-    return calibrate(likelihood, latent, y[rows])
 
 
 def _judged(

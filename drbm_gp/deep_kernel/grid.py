@@ -32,9 +32,12 @@ class Best(NamedTuple):
     alpha: float
 
 
-def best_of(priors: Iterable[tuple[Any, Float[np.ndarray, " ratios"]]], y: Targets) -> Best:
-    """Searches padded priors, each with the ratios to try on it, for y or for all its columns."""
+def best_of(
+    priors: Iterable[tuple[Any, Float[np.ndarray, " ratios"]]], y: Targets, used: np.ndarray | None = None
+) -> Best:
+    """Searches padded priors, each with the ratios to try on it, for y or for all its columns, in the rows `used`."""
     columns, real = padded(y.reshape(len(y), -1)), real_rows(len(y))
+    real = real if used is None else padded(used, mode="constant")
 
     def best_ratio(place: int, K: Any, ratios: np.ndarray) -> Best:
         evidence, alpha = map(np.asarray, _profile(K, columns, ratios.astype(y.dtype), real))

@@ -10,8 +10,16 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from drbm_gp import gp
 from drbm_gp._pytrees import namespace
 from drbm_gp.deep_kernel import padding
-from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, features_of, is_traced, variance_over_draws
-from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, mixed
+from drbm_gp.deep_kernel.evaluation import (
+    as_rows,
+    computing,
+    each_member,
+    features_of,
+    is_traced,
+    slip_sizes,
+    variance_over_draws,
+)
+from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, side_by_side
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.rows import Rows, map_rows
 
@@ -19,17 +27,40 @@ from drbm_gp.engine.rows import Rows, map_rows
 def predict(fitted: Fitted | Separate, rows: Any, *, include_noise: bool = True) -> gp.Moments:
     """The calibrated mean and variance: of y where it is f plus noise (Eq. 4), and otherwise of f (Eq. 5).
 
-    `rows` is a matrix, or one row. What their gaps leave open adds to the variance.
+    `rows` is a matrix, or one row. What their gaps leave open adds to the variance, and so does a slip nearby.
     """
     if np.ndim(rows) == 1:
         one = predict(fitted, namespace(rows).asarray(rows)[None], include_noise=include_noise)
         return jax.tree.map(operator.itemgetter(0), one)
     if isinstance(fitted, Separate):
-        return _side_by_side([predict(part, rows, include_noise=include_noise) for part in fitted.parts])
+        return side_by_side([predict(part, rows, include_noise=include_noise) for part in fitted.parts])
     with computing(fitted, rows):
         rows = as_rows(fitted, rows)
-        mean, variance = _calibrated(fitted, rows)
-        return fitted.in_units(gp.Moments(mean, variance + _gap_variance(fitted, rows, mean)), include_noise)
+        latent = _latent(fitted, rows)
+        mean, variance = fitted.unwarped(fitted.in_units(latent))
+        if not include_noise:
+            variance = fitted.unwarped(fitted.in_units(latent, include_noise=False)).variance
+        return gp.Moments(mean, variance + (slip_sizes(fitted, rows) / 2) ** 2)
+
+
+def predict_warped(fitted: Fitted | Separate, rows: Any) -> gp.Moments:
+    """The normal distribution of the warped target, noise included. Without a warp or slips, that is `predict`."""
+    if isinstance(fitted, Separate):
+        return side_by_side([predict_warped(part, rows) for part in fitted.parts])
+    with computing(fitted, rows):
+        return fitted.in_units(_latent(fitted, as_rows(fitted, rows)))
+
+
+def interval(fitted: Fitted | Separate, rows: Any, level: Any = 0.95) -> tuple[Any, Any]:
+    """The ends of the central interval that holds y with probability `level`; for a list, of each, on a first axis."""
+    if isinstance(fitted, Separate):
+        return side_by_side([interval(part, rows, level) for part in fitted.parts])
+    z = predict_warped(fitted, rows)
+    with computing(fitted, rows):
+        xp, slip = namespace(z), slip_sizes(fitted, as_rows(fitted, rows))
+        lower, upper = side_by_side([fitted.interval(z, one) for one in np.ravel(level)], axis=0)
+        lower, upper = lower + xp.minimum(slip, 0), upper + xp.maximum(slip, 0)
+    return (lower, upper) if np.ndim(level) else (lower[0], upper[0])
 
 
 def log_probabilities(fitted: Fitted | Separate, rows: Any) -> Float[Array, "rows *labels classes"]:
@@ -37,7 +68,7 @@ def log_probabilities(fitted: Fitted | Separate, rows: Any) -> Float[Array, "row
     if np.ndim(rows) == 1:
         return log_probabilities(fitted, namespace(rows).asarray(rows)[None])[0]
     if isinstance(fitted, Separate):
-        return _side_by_side([log_probabilities(part, rows) for part in fitted.parts], axis=-2)
+        return side_by_side([log_probabilities(part, rows) for part in fitted.parts], axis=-2)
     return log_probabilities_at(fitted, predict(fitted, rows))
 
 
@@ -56,18 +87,27 @@ def predict_joint(
 ) -> tuple[Float[Array, "rows *targets"], Float[Array, "values values"]]:
     """The mean of `predict`, and the covariance of all its values: row by row, and within a row by target.
 
-    C = Σ wᵢ (Cᵢ + dᵢ dᵢᵀ), where dᵢ is member i's mean less the mixture's. Gaps and noise add to each row by itself.
+    The latent correlations are those of Σ wᵢ (Cᵢ + dᵢ dᵢᵀ), where dᵢ is member i's mean less the mixture's. Gaps and
+    noise add to each row by itself. Under a warp, the correlations are those of the warped targets.
     """
     if isinstance(fitted, Separate):
         each = [predict_joint(part, rows, include_noise=include_noise) for part in fitted.parts]
         xp = namespace(each)
         covariances = xp.stack([C for _, C in each])
         interleaved = xp.einsum("sij,st->isjt", covariances, xp.eye(len(each), dtype=covariances.dtype))
-        return _side_by_side([mean for mean, _ in each]), interleaved.reshape(len(each) * covariances.shape[1], -1)
+        return side_by_side([mean for mean, _ in each]), interleaved.reshape(len(each) * covariances.shape[1], -1)
+    _, C = _warped_joint(fitted, rows, include_noise)
+    mean, variance = predict(fitted, rows, include_noise=include_noise)
+    with computing(fitted, rows):
+        stretch = (variance.ravel() / namespace(C).maximum(C.diagonal(), 1e-30)) ** 0.5
+        return mean, stretch[:, None] * C * stretch
+
+
+def _warped_joint(fitted: Fitted, rows: Any, include_noise: bool) -> tuple[Any, Any]:
     with computing(fitted, rows):
         rows = as_rows(fitted, rows)
         latents = each_member(operator.call, fitted, rows)
-        mixture = mixed(fitted.weights, latents, fitted.bounds)
+        mixture = fitted.mix(latents)
         xp = namespace(mixture)
         C: Any = 0
         for i, f in enumerate(each_member(features_of, fitted, rows)):
@@ -79,7 +119,7 @@ def predict_joint(
             return xp.outer(each_value, each_value) * covariance
 
         latent = fitted.calibration.apply(mixture)
-        C = rescaled(C, xp.sqrt(fitted.calibration.variance_scale))
+        C = rescaled(C, xp.sqrt(latent.variance / xp.maximum(C.diagonal(), 1e-30).reshape(latent.variance.shape)))
         C += xp.diag(_gap_variance(fitted, rows, latent.mean).ravel())
         if include_noise:
             within_a_row = xp.asarray(fitted.likelihood.noise_correlation(latent.mean[0].size))
@@ -90,29 +130,36 @@ def predict_joint(
 def sample(
     key: PRNGKeyArray, fitted: Fitted | Separate, rows: Any, n: int, *, include_noise: bool = True
 ) -> Float[Array, "rows *targets draws"]:
-    """n draws from `predict_joint`."""
+    """n joint draws from the predictive distribution."""
     if isinstance(fitted, Separate):
         keyed = zip(jax.random.split(key, len(fitted.parts)), fitted.parts, strict=True)
-        return _side_by_side([sample(*pair, rows, n, include_noise=include_noise) for pair in keyed], axis=-2)
-    mean, covariance = predict_joint(fitted, rows, include_noise=include_noise)
+        return side_by_side([sample(*pair, rows, n, include_noise=include_noise) for pair in keyed], axis=-2)
+    mean, covariance = _warped_joint(fitted, rows, include_noise)
     with computing(fitted, (key, rows)):
-        xp = np if not is_traced(key, fitted, rows) else namespace(key)
-        draws = xp.asarray(_sample(key, np.zeros(len(covariance)), covariance, n))
-    return mean[..., None] + draws.reshape(*mean.shape, n)
+        xp = namespace(key) if is_traced(key, fitted, rows) else np
+        noise = xp.asarray(_sample(key, np.zeros(len(covariance)), covariance, n))
+        draws = mean + noise.T.reshape(n, *mean.shape)
+        draws = draws if fitted.warp is None else fitted.warp.targets(draws, mean)
+        if fitted.slips is not None:
+            normals = xp.asarray(jax.random.normal(jax.random.fold_in(key, 1), draws.shape))
+            draws += normals * slip_sizes(fitted, as_rows(fitted, rows)) / 2
+        return xp.moveaxis(draws, 0, -1)
+
+
+def _latent(fitted: Fitted, rows: Any) -> gp.Moments:
+    """Calibrated and standardised."""
+    mean, variance = _calibrated(fitted, rows)
+    return gp.Moments(mean, variance + _gap_variance(fitted, rows, mean))
 
 
 def _calibrated(fitted: Fitted, rows: Any, draw: Any = None) -> gp.Moments:
     each = each_member(operator.call, fitted, rows, draw)
-    return fitted.calibration.apply(mixed(fitted.weights, each, fitted.bounds))
+    return fitted.calibration.apply(fitted.mix(each))
 
 
 def _gap_variance(fitted: Fitted, rows: Any, mean: Any) -> Any:
     """By the law of total variance, that of the mean over what the gaps could hold."""
     return variance_over_draws(lambda rows, draw: _calibrated(fitted, rows, draw).mean, fitted, rows, mean)
-
-
-def _side_by_side(results: Any, axis: int = -1) -> Any:
-    return jax.tree.map(lambda *parts: namespace(parts).stack(parts, axis), *results)
 
 
 def _log_probabilities(likelihood: Any, moments: Float[Array, "rows 2*functions"]) -> Float[Array, "rows classes"]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Recipe(NamedTuple):
-    """How to fit a deep kernel. Each field is the `GPClassifier` argument of the same name, which documents it.
+    """How to fit a deep kernel. Each field is the estimators' argument of the same name, which documents it.
 
     The estimators size the three perturbations from the data; here they are off unless asked for. `quick` is for trying
     many models of least squares: a kernel comes from a grid on 400 labels, or with ARD is the mean of the folds'.
@@ -22,6 +22,8 @@ class Recipe(NamedTuple):
     fine_tune_adversarial: float = 0.0
     fine_tune_gibbs_steps: int = 0
     validation_fraction: float = 0.2
+    adapt_targets: bool = True
+    average: bool = True
     quick: bool = False
 
     def steps(self, labels: int) -> int:
@@ -30,4 +32,11 @@ class Recipe(NamedTuple):
 
 
 # The evidence of all the labels, with no prior, nothing held out and no calibration. The paper gives no length.
-PAPER = Recipe(ard_spread=None, fine_tune_steps=40, fine_tune_batch_size=None, validation_fraction=0.0)
+PAPER = Recipe(
+    ard_spread=None,
+    fine_tune_steps=40,
+    fine_tune_batch_size=None,
+    validation_fraction=0.0,
+    adapt_targets=False,
+    average=False,
+)

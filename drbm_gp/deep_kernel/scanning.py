@@ -39,6 +39,9 @@ def started(model: DeepKernel, x: Points, y: Targets) -> DeepKernel:
     defaults = {
         "log_beta": lambda: math.log(x.var(axis=0).sum() or 1.0),
         "log_noise": lambda: math.log(0.1),
+        "log_variances": lambda: np.full(5, math.log(0.2)),
+        "log_shares": lambda: np.zeros(x.shape[1]),
+        "log_widths": lambda: np.zeros(2),
         "log_period": lambda: np.log([_period(column, y) for column in x.T]),
     }
     fill: Any = {name: lambda leaf, f=f: f() if leaf is None else leaf for name, f in defaults.items()}

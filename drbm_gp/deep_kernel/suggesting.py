@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from drbm_gp import gp
-from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, variance_over_draws
-from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, mixed
+from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, slip_sizes, variance_over_draws
+from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate
 from drbm_gp.deep_kernel.predicting import log_probabilities
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
@@ -55,7 +55,9 @@ def suggest(
     allowed = padded(allowed, mode="constant")
     with computing(first):
         if goal != "learn":
-            gain = mean[:, 0] if goal == "maximize" else -mean[:, 0]
+            sign = 1 if goal == "maximize" else -1
+            # A slip in the right direction may be a hit, and is worth a look.
+            gain = sign * mean[:, 0] + np.maximum(sign * slip_sizes(first, pool) / first.y_scale, 0) / 2
             return np.array(_to_maximize(C, noise, allowed, n, padded(gain)), int)
         reference = thin(np.arange(size if size > _REFERENCE_ROWS else len(allowed)), _REFERENCE_ROWS)
         return np.array(
@@ -73,14 +75,14 @@ def belief(fitted: Fitted | Separate, pool: Any) -> Belief:
         return Belief(np.hstack(means), Covariance(parts, deviations, own), float(np.mean(noises)))
 
     def mean_at(rows: Any, draw: int) -> Any:
-        return mixed(fitted.weights, each_member(operator.call, fitted, rows, draw), fitted.bounds).mean
+        return fitted.mix(each_member(operator.call, fitted, rows, draw)).mean
 
     def as_columns(values: Any) -> np.ndarray:
         return values.reshape(pool.shape[0], -1)
 
     with computing(fitted):
         latents = each_member(operator.call, fitted, pool)
-        mean = mixed(fitted.weights, latents, fitted.bounds).mean
+        mean = fitted.mix(latents).mean
         own = as_columns(variance_over_draws(mean_at, fitted, pool, mean)).mean(axis=1)
         explained = each_member(_explained, fitted.replace(members=tuple(map(_with_one_root, fitted.members))), pool)
         noise = fitted.weights @ [np.mean(member.model.likelihood.working_noise(fitted.y)) for member in fitted.members]

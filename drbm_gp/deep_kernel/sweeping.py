@@ -18,6 +18,7 @@ from drbm_gp.deep_kernel.fitting import Fit, Report, as_rng, fitting
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import as_network
 from drbm_gp.deep_kernel.recipes import Recipe
+from drbm_gp.deep_kernel.targets import Adapted, adapt
 from drbm_gp.engine import plans
 from drbm_gp.engine.fingerprints import digest
 from drbm_gp.engine.job import Plan
@@ -72,20 +73,25 @@ def sweep(
         (model._replace(network=as_network(model.network, x.shape[1], recipe.fine_tune)), recipe)
         for model, recipe in trials
     ]
-    # A run from before format 4 took scans for labels, and left some labels out of every fold.
+    # A run from before format 4 took scans for labels and targets as normal, and left some labels out of every fold.
     is_new = checkpoint_dir is None or format_version(checkpoint_dir) >= 4
     labels = find_labels(x, y, groups, merge_scans=is_new)
 
     def trial(model: DeepKernel, recipe: Recipe) -> Plan[Any]:
-        rows = labels.inputs(Rows((x,), dtype=current_dtype() if model.network is None else np.float32))
-        classes = model.likelihood.classes(labels.y)
-        folds = some_folds(as_rng(key), labels, classes, recipe.validation_fraction, cover=is_new)
+        rows = Rows((x,), dtype=current_dtype() if model.network is None else np.float32)
+        adapted = Adapted(labels)
+        if recipe.adapt_targets and is_new:
+            adapted = adapt(model.network, labels.inputs(rows), labels, model.likelihood)
+        own = adapted.labels
+        folds = some_folds(as_rng(key), own, model.likelihood.classes(own.y), recipe.validation_fraction, cover=is_new)
         try:
-            found = yield from fitting(key, model, rows, labels.y, recipe, folds, verbose)
+            found = yield from fitting(key, model, own.inputs(rows), own.y, recipe, folds, verbose)
         except FloatingPointError as error:
             return error
-        warn_of(found, labels.first, labels.y)
-        return found.fitted.with_more_noise(labels.scatter), found.report
+        warn_of(found, adapted)
+        return adapted.finish(found.fitted), found.report._replace(
+            log_evidence=found.report.log_evidence + adapted.log_slope
+        )
 
     settings = {
         f"{name} of trial {i}": value
@@ -97,11 +103,13 @@ def sweep(
     return plans.run_together([trial(*pair) for pair in trials], plans.checkpoints(checkpoint_dir, settings, data))
 
 
-def warn_of(found: Fit, rows: np.ndarray, y: np.ndarray, unconverged: type[Warning] = UserWarning) -> None:
-    """Issues the warnings of a fit that is kept. `rows` numbers its labels y as the user does."""
-    for concern in found.concerns:
+def warn_of(found: Fit, adapted: Adapted, unconverged: type[Warning] = UserWarning) -> None:
+    """Issues the warnings of a fit that is kept."""
+    for concern in (*adapted.concerns, *found.concerns):
         warnings.warn(concern, stacklevel=3)
     if len(found.wild):
-        warnings.warn(wild_warning(rows[found.wild], y[found.wild]), stacklevel=3)
+        y = adapted.labels.y[found.wild]
+        y = y if adapted.warp is None else adapted.warp.inverse(y)
+        warnings.warn(wild_warning(adapted.labels.first[found.wild], y), stacklevel=3)
     if not found.report.converged:
         warnings.warn("expectation propagation did not converge", unconverged, stacklevel=3)

@@ -12,7 +12,7 @@ from drbm_gp.deep_kernel import padding
 from drbm_gp.deep_kernel.calibration import HeldOut
 from drbm_gp.deep_kernel.conditioning import gram, infer, low_rank
 from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, features_of
-from drbm_gp.deep_kernel.fitted import Fitted, Member, bounds_of, log_units, mixed
+from drbm_gp.deep_kernel.fitted import Fitted, Member, log_units
 from drbm_gp.deep_kernel.fitting import held_out_by_folds
 from drbm_gp.engine.rows import Rows
 from drbm_gp.gp.inference import Prior, Targets
@@ -30,26 +30,29 @@ def update(fitted: Fitted, rows: Any, y: Any) -> Fitted:
     fitted.likelihood.check_targets(y)
     if y.shape != (rows.shape[0], *labels_of(fitted).shape[1:]):
         raise ValueError(f"y must have shape {(rows.shape[0], *fitted.y.shape[1:])}, not {y.shape}")
+    if (warp := fitted.warp) is not None:
+        fitted = fitted.replace(warp=warp.admitting(fitted.likelihood.values(y)))
+        y = fitted.likelihood.warped(y, warp)
     new = fitted.likelihood.standardized(y, fitted.y_mean, fitted.y_scale).astype(fitted.precision)
     labels = np.concatenate([fitted.y, new])
 
     def extended(member: Member, f: np.ndarray) -> Member:
         kernel, likelihood = member.model[1:]
         if not _is_exact(member, fitted.y):
-            return _afresh(member.replace(features=np.r_[_features(member), f]), labels, fitted.y_scale)
+            return _afresh(member.replace(features=np.r_[_features(member), f]), labels, fitted)
         longer = member.replace(basis=np.r_[member.basis, f])
         if (noise := likelihood.exact_noise(new)) is None:
-            return _afresh(longer, labels, fitted.y_scale)
+            return _afresh(longer, labels, fitted)
         noise = (noise + member.jitter).astype(f.dtype)
         posterior, gain = padding.extended(kernel, member.basis, member.posterior, f, noise, likelihood.values(new).T)
         if not np.isfinite(gain):
             raise FloatingPointError("the new labels make the kernel matrix singular: fit the model again")
-        log_evidence = member.log_evidence + gain - log_units(likelihood, new, fitted.y_scale)
+        log_evidence = member.log_evidence + gain - _log_units(fitted, likelihood, new)
         return longer.replace(posterior=posterior, log_evidence=log_evidence)
 
     with computing(fitted):
         members = tuple(map(extended, fitted.members, each_member(features_of, fitted, rows)))
-    return fitted.replace(members=members, y=labels, bounds=fitted.bounds and bounds_of(labels))
+    return fitted.replace(members=members, y=labels, bounds=None)
 
 
 def relabel(fitted: Fitted, y: Targets, change: Callable[[Any], gp.Likelihood]) -> Fitted:
@@ -60,7 +63,7 @@ def relabel(fitted: Fitted, y: Targets, change: Callable[[Any], gp.Likelihood]) 
         model = member.model._replace(likelihood=change(member.model.likelihood))
         if not _is_exact(member, y):
             _features(member)
-        return _afresh(member.replace(model=model), y, fitted.y_scale)
+        return _afresh(member.replace(model=model), y, fitted)
 
     with computing(fitted):
         return fitted.replace(members=tuple(map(changed, fitted.members)), y=y)
@@ -79,11 +82,12 @@ def left_out(fitted: Fitted, groups: Int[np.ndarray, " labels"] | None = None) -
         return HeldOut.everywhere(by_folds, like=by_folds.latent)
 
     with computing(fitted):
-        return of_labels(fitted, mixed(fitted.weights, list(map(of_member, fitted.members)), fitted.bounds))
+        latent = fitted.mix(list(map(of_member, fitted.members)))
+        return fitted.unwarped(of_labels(fitted, latent))
 
 
 def of_labels(fitted: Fitted, latent: gp.Moments) -> gp.Moments:
-    """Uncalibrated latent moments of the labels as `predict` would give them, but each with its own known noise."""
+    """The labels' uncalibrated latent moments as `predict_warped` would give them, each with its own known noise."""
     mean, variance = fitted.calibration.apply(latent)
     extra = np.maximum(fitted.likelihood.extra_noise(fitted.y), -fitted.calibration.noise)
     return fitted.in_units(gp.Moments(mean, variance + extra))
@@ -113,8 +117,17 @@ def _prior(member: Member, y: Targets) -> Prior:
     return low_rank(member.model._replace(network=None), x, member.basis)
 
 
-def _afresh(member: Member, y: Targets, y_scale: Any) -> Member:
+def _afresh(member: Member, y: Targets, fitted: Fitted) -> Member:
     likelihood = member.model.likelihood
     posterior, inference = infer(likelihood, _prior(member, y), y)
-    log_evidence = float(inference.log_evidence) - log_units(likelihood, y, y_scale)
+    log_evidence = float(inference.log_evidence) - _log_units(fitted, likelihood, y)
     return member.replace(posterior=posterior, log_evidence=log_evidence)
+
+
+def _log_units(fitted: Fitted, likelihood: gp.Likelihood, y: Targets) -> float:
+    """What warping and standardising added to the log density of these labels."""
+    added = log_units(likelihood, y, fitted.y_scale)
+    if fitted.warp is None:
+        return added
+    raw = fitted.warp.inverse(fitted.y_mean + fitted.y_scale * likelihood.values(y))
+    return added - float(np.nansum(fitted.warp.log_slope(raw)))

@@ -46,11 +46,17 @@ def jit(function: Callable, **options: Any) -> Callable[..., Any]:
 
 
 def is_small(tree: Any) -> bool:
-    """Whether a GP on these arrays would be."""
+    """Whether a GP on these arrays would be. A part that works `by_element`, and not by matrix products, never is."""
+    if any(map(_works_by_element, jax.tree.leaves(tree, _works_by_element))):
+        return False
     leaves = jax.tree.leaves(tree)
     shapes = [leaf.shape for leaf in leaves if len(getattr(leaf, "shape", ())) > 1]
     sized = (math.prod(shape) <= _MOST_VALUES and shape[0] <= _MOST_ROWS for shape in shapes)
     return all(sized) and not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+
+
+def _works_by_element(node: Any) -> bool:
+    return getattr(node, "by_element", False)
 
 
 @functools.cache

@@ -13,6 +13,12 @@ def current_dtype() -> type:
     return jax.dtypes.canonicalize_dtype(float).type
 
 
+def dtype_of(precision: str) -> type:
+    """That of this name. "auto" is float64, or float32 on a TPU."""
+    automatic = "float32" if jax.default_backend() == "tpu" else "float64"
+    return np.dtype(automatic if precision == "auto" else precision).type
+
+
 @contextlib.contextmanager
 def computing_in(dtype: Any) -> Iterator[None]:
     """Enables x64 for float64, and disables it otherwise. A TPU has no float64, so its host does that."""

@@ -5,6 +5,7 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Float
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -20,6 +21,8 @@ from drbm_gp.estimators import _callers, _ranges, _reading
 from drbm_gp.estimators._run import is_trained, open_run
 
 _COLUMNS = "n_features_in_", "feature_names_in_", "numbered_columns_", "columns_"
+# Each row of a block has a distance to a thousand known rows.
+_BLOCK_ROWS = 2048
 
 
 class Estimator(BaseEstimator):
@@ -33,6 +36,22 @@ class Estimator(BaseEstimator):
         """A table as rows of numbers, for the functions: a category is its code, a date its day, and a gap NaN."""
         check_is_fitted(self)
         return _reading.encode(self, X)
+
+    def novelty(self, X: Any) -> Float[np.ndarray, " rows"]:
+        """How unlike the rows of training each row is, from 0 to 1: the share of rows like those that are less strange.
+
+        About 5% of ordinary rows exceed 0.95. An unseen category, or a new value in a constant column, gives 1.
+        """
+        rows = self.encode(X)
+        if self.novelty_ is None:
+            raise ValueError("this model had under 5 rows, or is from a release without `novelty`: fit it again")
+        found = np.concatenate([self.novelty_(block) for block in self._complete(rows).blocks(_BLOCK_ROWS)])
+        has_rare_units = self.kind_of_data_ in ("words", "images")
+        return np.where(self.scaling_.never_seen(rows, constants=not has_rare_units), 1.0, found)
+
+    def _complete(self, *matrices: Any) -> Rows:
+        """Encoded rows, scaled and without gaps."""
+        return self.scaling_.rows(*matrices)
 
     def _plan(self, data: Data, rules: Rules) -> Plan[None]:
         """Fits the data, and sets the fitted attributes."""

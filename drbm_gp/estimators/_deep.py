@@ -3,7 +3,6 @@
 import warnings
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -16,14 +15,15 @@ from drbm_gp.data.kinds import Kind
 from drbm_gp.data.labels import Labels
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.survey import survey, with_gaps_filled
-from drbm_gp.deep_kernel.conditioning import check_gp_fits, embed
+from drbm_gp.deep_kernel.conditioning import embed
 from drbm_gp.deep_kernel.fitting import fitting
 from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
 from drbm_gp.deep_kernel.networks import as_network
 from drbm_gp.deep_kernel.sweeping import warn_of
+from drbm_gp.deep_kernel.targets import Adapted, adapt
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.plans import within
-from drbm_gp.engine.precision import computing_in
+from drbm_gp.engine.precision import computing_in, dtype_of
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.estimators._base import Network
 from drbm_gp.estimators._gp import Outcome, Task
@@ -73,8 +73,7 @@ def fit_deep(task: Task) -> Plan[Outcome]:
     if first is not None and isinstance(network, DBN):
         network = first.attributes["network_"]
     recipe = _possible(run.recipe(), network)
-    kernel, dtype, verbose = kernel_of(recipe.kernel), _dtype(recipe.precision), run.estimator.verbose
-    check_gp_fits(likelihood.latent_layout(labels.y).astype(dtype), recipe.n_inducing)
+    kernel, dtype, verbose = kernel_of(recipe.kernel), dtype_of(recipe.precision), run.estimator.verbose
     is_tuned = network is not None and recipe.fine_tune
     if labels.groups is not None and not labels.groups.any() and not is_tuned:
         labels = labels._replace(groups=None)  # One group can be no fold, and a plain GP needs none.
@@ -85,10 +84,17 @@ def fit_deep(task: Task) -> Plan[Outcome]:
         # Labels that the network has learnt cannot judge fine-tuning, so one fold is kept from it.
         folds = folds._replace(held=folds.held[:1])
     inputs = yield from _scale_and_pretrain(run, recipe, network, data, _seen_by_network(data, labels, classes, folds))
-    x = labels.inputs(inputs.scaling.rows(data.X))
     recipe = recipe | {"kind_of_data": inputs.kind}
     if is_tuned:
         recipe = run.settled(recipe, _usual_tuning(run, inputs, data, labels, likelihood))
+    adapted = Adapted(labels)
+    if recipe.get("adapt_targets"):
+        with computing_in(dtype):
+            adapted = adapt(inputs.feature_map, labels.inputs(inputs.scaling.rows(data.X)), labels, likelihood)
+    if adapted.slips is not None:
+        folds = run.rules.folds(rng, adapted.labels, classes, recipe.validation_fraction)
+    labels = adapted.labels
+    x = labels.inputs(inputs.scaling.rows(data.X))
     learns_graph = any(part.eigenmap is None for part in graphs_in(kernel))
     if learns_graph:
         kernel = with_eigenmap(kernel, _eigenmap(inputs, inputs.scaling.rows(*data.matrices)))
@@ -113,7 +119,7 @@ def fit_deep(task: Task) -> Plan[Outcome]:
             fit, verdict = yield from within(lambda: computing_in(dtype), plan)
         run.say(verdict.reason)
 
-    warn_of(fit, labels.first, labels.y, ConvergenceWarning)
+    warn_of(fit, adapted, ConvergenceWarning)
     if data.unlabelled is not None and data.target_names is None and not learns_graph:
         _warn_if_unused(data.unlabelled.shape[0], network, verdict)
     attributes = {
@@ -125,7 +131,7 @@ def fit_deep(task: Task) -> Plan[Outcome]:
         "n_steps_": fit.report.steps,
         "held_out_loss_": fit.report.held_out_loss,
     }
-    return Outcome(fit.fitted.replace(scaling=inputs.scaling), labels, fit.held_out, attributes)
+    return Outcome(adapted.finish(fit.fitted).replace(scaling=inputs.scaling), labels, fit.held_out, attributes)
 
 
 def _possible(recipe: Settings, network: Any) -> Settings:
@@ -134,11 +140,6 @@ def _possible(recipe: Settings, network: Any) -> Settings:
     if isinstance(network, RBMClassifier) and not fine_tune:
         recipe = recipe | {"validation_fraction": 0.0}
     return recipe | {"fine_tune": fine_tune}
-
-
-def _dtype(precision: str) -> type:
-    automatic = "float32" if jax.default_backend() == "tpu" else "float64"
-    return np.dtype(automatic if precision == "auto" else precision).type
 
 
 def _seen_by_network(data: Data, labels: Labels, classes: np.ndarray | None, folds: Folds) -> Data | None:
@@ -158,7 +159,7 @@ def _scale_and_pretrain(
         scaling, kind = run.survey(data, "plain" if recipe.standardize else "raw", recipe.kind_of_data)
         scaling = with_gaps_filled(scaling, data.matrices, mark=network is None)
         if network is None:
-            return Inputs(scaling.replace(dtype=np.dtype(_dtype(recipe.precision)).name), kind, None, None)
+            return Inputs(scaling.replace(dtype=np.dtype(dtype_of(recipe.precision)).name), kind, None, None)
         return Inputs(scaling, kind, network, as_network(network, len(scaling.shift), recipe.fine_tune))
 
     if is_trained(network):

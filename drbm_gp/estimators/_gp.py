@@ -17,15 +17,19 @@ from drbm_gp import deep_kernel, gp, rbm
 from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.labels import Labels
+from drbm_gp.data.novelty import fit_novelty
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.tables import as_table
 from drbm_gp.deep_kernel import Fitted, Separate
+from drbm_gp.deep_kernel.conditioning import check_gp_fits
 from drbm_gp.deep_kernel.networks import Then, Wrapped
+from drbm_gp.deep_kernel.predicting import predict_warped
 from drbm_gp.deep_kernel.suggesting import GOALS, Goal
 from drbm_gp.deep_kernel.updating import labels_of, of_labels
 from drbm_gp.engine import plans
 from drbm_gp.engine.job import Plan
+from drbm_gp.engine.precision import dtype_of
 from drbm_gp.estimators import _ranges, _reading
 from drbm_gp.estimators._base import Estimator
 from drbm_gp.estimators._hyperparameters import AnyHyperparameters, Hyperparameters, hyperparameters
@@ -85,12 +89,16 @@ class GPEstimator(Estimator):
         """The data of an update, if its targets go with the model's."""
         raise NotImplementedError
 
+    def _may_hold_a_slip(self, new: Data) -> bool:
+        """Whether a new target is so far from the others that only a fit can tell what it is."""
+        return False
+
     def _making_room(self, new: Data) -> Self:
         """A copy that can take these targets: with any new class, or with a known noise for each label."""
         raise NotImplementedError
 
     def _table(self, y: np.ndarray, moments: gp.Moments) -> pd.DataFrame:
-        """Targets beside what `deep_kernel.predict` gave for their rows."""
+        """Targets beside what `predict_warped` gave for their rows."""
         raise NotImplementedError
 
     # Fitting.
@@ -109,6 +117,7 @@ class GPEstimator(Estimator):
         places = np.full((len(data.y), len(likelihoods)), -1)
         for part, y in enumerate(self._laid_out(data, len(likelihoods))):
             known = _has_label(likelihoods[part], y)
+            self._check_size(likelihoods[part].latent_layout(y))
             own = data.labelled_where(known)
             labels = rules.labels(own.features, y[known], own.groups)
             first = outcomes[0] if outcomes else None
@@ -117,11 +126,20 @@ class GPEstimator(Estimator):
             outcomes.append(outcome)
 
         self.__dict__.update(_merged([outcome.attributes for outcome in outcomes], data.target_names))
-        self._keep([outcome.fitted.with_more_noise(outcome.labels.scatter) for outcome in outcomes])
+        self._keep([outcome.fitted for outcome in outcomes])
+        self.novelty_ = fit_novelty(self._complete(*data.matrices))
         can_refit = self.kind_of_data_ in ("table", "signals") and not _has_fixed_inputs(self.network)
         self.labelled_ = Labelled.of(data, self.scaling_, places, keep_rows=can_refit)
         held_out = self._as_given([of_labels(part, o.held_out) for part, o in zip(self._parts, outcomes, strict=True)])
+        if len(slips := np.flatnonzero((places < 0).any(axis=1) & any(part.slips for part in self._parts))):
+            for values, found in zip(held_out, predict_warped(self.fitted_, data.X[slips]), strict=True):
+                values[slips] = np.where(np.isnan(values[slips]), found, values[slips])  # The model never saw them.
         self.held_out_ = self._table(data.y, held_out).set_axis(data.index.tolist())
+
+    def _check_size(self, y: np.ndarray) -> None:
+        """Refuses, before any work, a GP that would not fit in memory. The automatic GPs see to that themselves."""
+        if hasattr(self, "precision"):
+            check_gp_fits(y.astype(dtype_of(self.precision)), self.n_inducing)
 
     def _threads(self, rows: int) -> contextlib.AbstractContextManager:
         small = min(rows, self.n_inducing or rows) <= _LARGEST_ON_ONE_THREAD
@@ -174,9 +192,11 @@ class GPEstimator(Estimator):
         )
 
     def _cannot_express(self, new: Data) -> bool:
-        """Whether these rows have a category, or vary in a column, that the kernel knows nothing of."""
+        """Whether these rows have a category or a varying column that is new to the kernel, or may hold a slip."""
         if self._labelled.data is None:
             return False
+        if self._may_hold_a_slip(new):
+            return True
         return new.columns != self.columns_ or bool(_ranges.changed_constants(self, self.scaling_, new.X))
 
     def _refitted(self, new: Data) -> Self:
@@ -188,7 +208,7 @@ class GPEstimator(Estimator):
     def _conditioned(self, new: Data) -> Self:
         self._check(new.X)
         model = self._making_room(new)
-        before = model._table(new.y, deep_kernel.predict(model.fitted_, new.X)).set_axis(new.index.tolist())
+        before = model._table(new.y, predict_warped(model.fitted_, new.X)).set_axis(new.index.tolist())
         parts = list(model._parts)
         places = np.full((len(new.y), len(parts)), -1)
         for part, y in enumerate(model._laid_out(new, len(parts))):
@@ -240,7 +260,7 @@ class GPEstimator(Estimator):
         assert self.labelled_ is not None
         return self.labelled_
 
-    # The parts of `fitted_`, under the names of the manual. Those of one GP raise an AttributeError for a mixture.
+    # The parts of `fitted_`, under the names of the manual. Of a mixture, they are those of its first GP.
 
     @property
     def scaling_(self) -> Scaling:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from drbm_gp.data.scaling import ROUNDING, Scaling, ranges
+from drbm_gp.data.scaling import Scaling, has_changed, ranges
 from drbm_gp.engine.rows import Rows, as_dense
 from drbm_gp.estimators._reading import column_name
 
@@ -80,5 +80,5 @@ def changed_constants(estimator: BaseEstimator, scaling: Scaling, X: Any) -> lis
     columns, was = columns[ignored], scaling.shift[units[ignored]]
     low, high = (bound[columns] for bound in ranges(X))
     now = np.where(high - was > was - low, high, low)
-    moved = np.flatnonzero(np.abs(now - was) > 2 * ROUNDING * np.abs(was) + 1e-12)
+    moved = np.flatnonzero(has_changed(was, now))
     return [f"{column_name(estimator, columns[i])} was {was[i]:.9g} and is {now[i]:.9g}" for i in moved]

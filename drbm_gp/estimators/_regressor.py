@@ -1,6 +1,7 @@
 """A GP estimator whose targets are numbers."""
 
 import copy
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.utils import Tags
 from drbm_gp import deep_kernel, gp
 from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
-from drbm_gp.deep_kernel.calibration import half_width
+from drbm_gp.deep_kernel.targets import suspects
 from drbm_gp.deep_kernel.updating import relabel
 from drbm_gp.estimators._gp import GPEstimator
 from drbm_gp.estimators._reading import read_numbers
@@ -47,8 +48,9 @@ class Regressor(RegressorMixin, GPEstimator):
         """The central interval (lower, upper) that holds y with probability `level`, noise included."""
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, not {level!r}")
-        mean, std = self.predict(X, return_std=True)
-        return self._interval(mean, std, level)
+        rows = self._rows(X)
+        lower, upper = deep_kernel.interval(self.fitted_, rows, level)
+        return lower.astype(float), upper.astype(float)
 
     def sample_y(
         self, X: Any, n_samples: int = 1, random_state: int | None = 0, *, include_noise: bool = True
@@ -72,7 +74,7 @@ class Regressor(RegressorMixin, GPEstimator):
     def update(self, X: Any, y: Any, noise: Any = None, groups: Any = None) -> Self:
         """Adds labels in place. The network, the kernel, the scaling and the calibration stay as they are.
 
-        If the rows of a table bring a new category, or vary in a column that was constant, it is fitted again.
+        A small table is fitted again if the rows bring a new category, a varying column or a far target.
         """
         return self._update(X, y, noise=noise, groups=groups)
 
@@ -114,7 +116,19 @@ class Regressor(RegressorMixin, GPEstimator):
             raise ValueError("this model of several targets was fitted without noise: fit it again, with noise")
         return new._replace(y=targets.as_numbers(new.y))
 
+    def _may_hold_a_slip(self, new: Data) -> bool:
+        if self._is_correlated or not getattr(self, "recipe_", None) or not self.recipe_.get("adapt_targets", True):
+            return False
+        for part, y in zip(self._parts, new.y.reshape(len(new.y), -1).T, strict=True):
+            y = y[~np.isnan(y)]
+            z = ((y if part.warp is None else part.warp(y)) - part.y_mean) / part.y_scale
+            if np.any(suspects(np.r_[z, part.likelihood.values(part.y)]) < len(z)):
+                return True
+        return False
+
     def _making_room(self, new: Data) -> Self:
+        if self._may_hold_a_slip(new):
+            warnings.warn("a new target is far beyond the others, and can spoil the model: fit it again", stacklevel=4)
         model = copy.copy(self)
         if new.noise is not None and not self._has_known_noise:
             model._keep([relabel(part, np.column_stack(split(part.y)), _with_known_noise) for part in self._parts])
@@ -129,14 +143,16 @@ class Regressor(RegressorMixin, GPEstimator):
         return self._parts[0].y.ndim == 2 and not self._is_correlated
 
     def _table(self, y: np.ndarray, moments: gp.Moments) -> pd.DataFrame:
-        mean, std = np.asarray(moments.mean), np.sqrt(moments.variance)
-        lower, upper = self._interval(mean, std, 0.95)
-        columns = {"y": targets.as_numbers(y), "prediction": mean, "std": std, "lower": lower, "upper": upper}
+        mean, variance = self.fitted_.unwarped(moments)
+        lower, upper = self.fitted_.interval(moments, 0.95)
+        columns = {
+            "y": targets.as_numbers(y),
+            "prediction": mean,
+            "std": np.sqrt(variance),
+            "lower": lower,
+            "upper": upper,
+        }
         return pd.DataFrame(by_target(columns, self.target_names_))
-
-    def _interval(self, mean: Predictions, std: Predictions, level: float) -> tuple[Predictions, Predictions]:
-        reach = np.array([half_width(level, part.residuals) for part in self._parts]) * std
-        return mean - reach, mean + reach
 
     @property
     def _target_names(self) -> list[Any] | None:

@@ -16,11 +16,12 @@ from drbm_gp.auto.trials import Contest
 from drbm_gp.auto.views import Rescale, Views
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.dataset import Data
-from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT, is_grouped, partition
+from drbm_gp.data.folds import is_grouped, partition
 from drbm_gp.data.kinds import Kind
 from drbm_gp.data.survey import with_gaps_filled
-from drbm_gp.deep_kernel.diagnosis import name_rows
 from drbm_gp.deep_kernel.networks import Then
+from drbm_gp.deep_kernel.targets import adapt
+from drbm_gp.deep_kernel.updating import of_labels
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.precision import computing_in
 from drbm_gp.engine.rows import Rows
@@ -35,8 +36,6 @@ from drbm_gp.gp.likelihoods import LeastSquares, LeastSquaresClasses
 
 # Groups are fewer than labels and of uneven sizes, so a smaller share of them is held out at a time.
 _FOLDS, _FOLDS_OF_GROUPS = 5, 10
-# A target is wild if it lies beyond the middle 90% by this many times their range.
-_WILD = 4.0
 
 
 def fit_automatic(task: Task) -> Plan[Outcome]:
@@ -44,33 +43,37 @@ def fit_automatic(task: Task) -> Plan[Outcome]:
     run, data, labels, likelihood, _ = task
     recipe = run.recipe()
     candidates = _candidates(recipe)
-    if likelihood.additive:
-        labels = labels.only(~_wild(labels.first, labels.y, "is left out"))
     if labels.groups is not None and not labels.groups.any():
         labels = labels._replace(groups=None)  # One group can be no fold.
     scaling, kind = run.survey(data, "raw", "auto")
     scaling = with_gaps_filled(scaling, data.matrices).replace(dtype="float64")
-    everything, x = scaling.rows(*data.matrices), labels.inputs(scaling.rows(data.X))
+    everything = scaling.rows(*data.matrices)
+    with computing_in(np.float64):
+        views = Views(everything, kind, scaling)
+        # Spectra are nearly linear in their weaker components, which a kernel sees only once they are whitened.
+        view = (views.whitened if kind == "signals" else None) or views.scaled
+        adapted = adapt(view, labels.inputs(scaling.rows(data.X)), labels, likelihood)
+    labels = adapted.labels
+    x = labels.inputs(scaling.rows(data.X))
 
     rng = random_rng(recipe.random_state)
     count = _FOLDS_OF_GROUPS if is_grouped(labels.groups) else _FOLDS
     fold = partition(rng, labels, likelihood.classes(labels.y), count)
     contest = Contest(x, labels.y, likelihood, fold, is_grouped(labels.together))
-    network, tuning = None, deep_kernel.Recipe()
+    tuning = deep_kernel.Recipe()
     if any(candidate.view == "network" for candidate in candidates):
-        network, tuning = yield from _network(run, everything, contest, kind)
+        views.network, tuning = yield from _network(run, everything, contest, kind)
     with computing_in(np.float64):
-        views = Views(everything, kind, np.isinf(scaling.scale), scaling.is_indicator, network)
         choice = choose(random_key(recipe.random_state), candidates, views, contest, tuning, run.estimator.verbose)
-        fitted = choice.fitted.replace(scaling=scaling)
+        fitted = adapted.finish(choice.fitted).replace(scaling=scaling)
         shares = importances(rng, fitted, Rows(data.matrices, dtype=np.float64))
 
-    for concern in choice.concerns:
+    for concern in (*adapted.concerns, *choice.concerns):
         warnings.warn(concern, stacklevel=2)
-    table = _table_of(choice)
+    table = _table_of(choice, fitted)
     if run.estimator.verbose:
         print(table.query("weight > 0").to_string(index=False, float_format="{:.3g}".format), file=sys.stderr)
-    error, error_std = _score(fitted, choice.held_out.mean)
+    error, error_std = _score(fitted, choice.held_out)
     attributes = {
         "kind_of_data_": kind,
         "recipe_": recipe,
@@ -86,20 +89,8 @@ class AutoGPRegressor(Regressor, AutoGPRegressorArguments):
     __doc__ = AutoGPRegressorArguments.__doc__ or ""
 
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
-        """Learns views from all the rows, and GPs on them from y. The arguments are as for `GPRegressor.fit`.
-
-        A target that is far beyond all the others is left out, with a warning.
-        """
+        """Learns views from all the rows, and GPs on them from y. The arguments are as for `GPRegressor.fit`."""
         return self._fit(X, y, X_unlabeled, groups=groups)
-
-    def update(self, X: Any, y: Any, noise: Any = None, groups: Any = None) -> Self:
-        if noise is not None:
-            raise ValueError("the automatic GP takes no known noise: GPRegressor does")
-        super().update(X, y, groups=groups)
-        for part in self._parts:
-            y = part.y_mean + part.y_scale * part.y
-            _wild(np.arange(len(y)), y, "can spoil the model until it is fitted again")
-        return self
 
     def _fit_target(self, task: Task) -> Plan[Outcome]:
         return fit_automatic(task)
@@ -138,11 +129,13 @@ def _network(run: Run, everything: Rows, contest: Contest, kind: Kind) -> Plan[t
     return view, deep_kernel.Recipe(fine_tune_dropout=dropout, fine_tune_adversarial=adversarial)
 
 
-def _table_of(choice: Choice) -> pd.DataFrame:
+def _table_of(choice: Choice, fitted: deep_kernel.Fitted) -> pd.DataFrame:
     rows = [
         {
             "candidate": candidate.name,
-            "held_out_score": _score(fit.fitted, np.clip(fit.held_out.mean, *choice.fitted.bounds or ()))[0],
+            "held_out_score": _score(
+                fit.fitted.replace(calibration=fitted.calibration, warp=fitted.warp), fit.held_out
+            )[0],
             "log_evidence": fit.report.log_evidence,
             "labels": len(fit.fitted.y),
             "weight": weight,
@@ -152,26 +145,15 @@ def _table_of(choice: Choice) -> pd.DataFrame:
     return pd.DataFrame(rows).sort_values(["weight", "held_out_score"], ascending=[False, True], ignore_index=True)
 
 
-def _score(fitted: deep_kernel.Fitted, mean: Any) -> tuple[float, float]:
-    """The RMSE or the error rate of standardised predictions of the labels, and its standard error."""
+def _score(fitted: deep_kernel.Fitted, held_out: gp.Moments) -> tuple[float, float]:
+    """The RMSE or the error rate of the labels' latent moments, and its standard error."""
     n = len(fitted.y)
-    truth = fitted.likelihood.classes(fitted.y)
-    if truth is None:
-        squares = (fitted.y_scale * (mean - fitted.y)) ** 2
+    mean = fitted.unwarped(of_labels(fitted, held_out)).mean
+    if (truth := fitted.likelihood.classes(fitted.y)) is None:
+        y = fitted.y_mean + fitted.y_scale * fitted.y
+        squares = (mean - (y if fitted.warp is None else fitted.warp.inverse(y))) ** 2
         rmse = float(np.sqrt(squares.mean()))
         return rmse, float(squares.std() / np.sqrt(n) / (2 * rmse or 1.0))
-    wrong = fitted.likelihood.classes(fitted.y_mean + fitted.y_scale * mean) != truth
-    rate = (wrong.sum() + 1) / (n + 2)
-    return float(wrong.mean()), float(np.sqrt(rate * (1 - rate) / n))
-
-
-def _wild(rows: np.ndarray, y: np.ndarray, fate: str) -> np.ndarray:
-    low, high = np.quantile(y, 0.05, method="higher"), np.quantile(y, 0.95, method="lower")
-    wild = (np.maximum(low - y, y - high) > _WILD * (high - low)) & (high > low) & (len(y) >= FEWEST_TO_HOLD_OUT)
-    if wild.any():
-        warnings.warn(
-            f"the target of {name_rows(rows[wild], y[wild])}, counting the labelled rows from 0, "
-            f"is far beyond the others, and {fate}: check it, or if it is real, fit the logarithm of the targets",
-            stacklevel=3,
-        )
-    return wild
+    # Laplace's rule of succession: a few labels that are all right do not promise that the next will be.
+    rate = (np.sum(fitted.likelihood.classes(np.asarray(mean)) != truth) + 1) / (n + 2)
+    return float(rate), float(np.sqrt(rate * (1 - rate) / (n + 3)))

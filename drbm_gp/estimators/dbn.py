@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from drbm_gp import rbm
 from drbm_gp._arguments.networks import DBNArguments
 from drbm_gp.data.dataset import Data
+from drbm_gp.data.novelty import fit_novelty
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.survey import with_gaps_filled
 from drbm_gp.data.tables import as_table
@@ -68,6 +69,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
         self.data_mean_ = data_mean(rows, weights)
         probed = rows.spread_index(_PROBED_ROWS)
         sample = self._filled(rows.select(probed))
+        self.novelty_ = fit_novelty(sample)
         self.data_variance_ = _total_variance(sample)
         self.chains_ = _chains(key, _top_features(stack, sample), None if weights is None else weights[probed])
 
@@ -154,6 +156,9 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
             x = jax.device_put(self._filled(self._rows(start)).dense())
             drawn = rbm.sample(key, stack, x, k=steps, mean_field=mean_field)
         return self._as_inputs(drawn)
+
+    def _complete(self, *matrices: Any) -> Rows:
+        return self._filled(self.scaling_.rows(*matrices))
 
     def _filled(self, rows: Rows) -> Rows:
         """Scaled rows without gaps."""

@@ -54,9 +54,8 @@ def _of_regressor(model: Any, X: Any, y: Any) -> dict[str, float]:
     mean, std = model.predict(X, return_std=True)
     names = getattr(model, "target_names_", None)
     y = read_numbers(model, y, len(mean), names)
-    # A student's intervals are not normal ones.
     lower, upper = (
-        model._interval(mean, std, 0.95) if hasattr(model, "_interval") else (mean - _Z * std, mean + _Z * std)
+        model.predict_interval(X) if hasattr(model, "predict_interval") else (mean - _Z * std, mean + _Z * std)
     )
     scores: dict[str, float] = {}
     for j, suffix in enumerate([f"_{name}" for name in names] if names else [""]):

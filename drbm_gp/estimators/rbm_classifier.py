@@ -18,6 +18,7 @@ from drbm_gp._arguments.networks import RBMClassifierArguments
 from drbm_gp._pytrees import Module, static
 from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
+from drbm_gp.data.novelty import fit_novelty
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.survey import with_gaps_filled
 from drbm_gp.deep_kernel.calibration import temperature
@@ -79,6 +80,7 @@ class RBMClassifier(
         self.params_ = transposed(result.params) if recipe.sampled_columns else result.params
         self.scaling_, self.kind_of_data_, self.recipe_ = scaled.scaling, scaled.kind, recipe
         self.semi_supervised_ = verdict
+        self.novelty_ = fit_novelty(self._complete(*data.matrices))
         self.best_epoch_ = result.epoch
         self.temperature_ = self._temperature(*scaled.validation) if scaled.validation and recipe.calibrate else 1.0
         # The engine's figure has a little of the log loss in it, to break ties.

@@ -1,6 +1,6 @@
 """Gaussian processes, as pure functions over arrays."""
 
-from drbm_gp.gp import acquisition, graphs, kernels, likelihoods, multitarget, noise
+from drbm_gp.gp import acquisition, graphs, kernels, likelihoods, multitarget, noise, sampling, warps
 from drbm_gp.gp.distances import kernel, squared_distances
 from drbm_gp.gp.inducing import LowRank, low_rank, sparse_condition, sparse_log_marginal
 from drbm_gp.gp.inference import Likelihood
@@ -44,10 +44,12 @@ __all__ = [
     "predict",
     "predict_joint",
     "sample",
+    "sampling",
     "site_posterior",
     "site_update",
     "sparse_condition",
     "sparse_log_marginal",
     "squared_distances",
     "tilted_moments",
+    "warps",
 ]

@@ -1,6 +1,7 @@
 """Squared distances from one matrix product, and the Gaussian kernel as a function of them."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -71,3 +72,18 @@ def _gram_jvp(primals: tuple[Points, Float[Array, " dims"]], tangents: tuple[Any
         return _gram(x, beta), symmetric_product(shrinkage, u)
     half = matmul(dx * beta**-0.5 + shrinkage / 2, u.T)
     return _gram(x, beta), half + half.T
+
+
+def sum_over_columns(term: Callable[..., Any], x: Points, z: OtherPoints, *parameters: Any) -> Any:
+    """Σₖ term(xᵢₖ, zⱼₖ, parameters[k]) for each pair of rows, a column at a time to save memory."""
+
+    def of_column(column: tuple) -> Any:
+        a, b, *own = column
+        return term(a[:, None], b[None], *own)
+
+    def add(total: Any, column: tuple) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, jax.checkpoint(of_column)(column)), None
+
+    columns = (x.T, z.T, *map(jnp.asarray, parameters))
+    shapes = jax.eval_shape(of_column, tuple(part[0] for part in columns))
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), columns)[0]

@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.stats import norm
 from jaxtyping import Array, Bool, Float
 
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, namespace
 from drbm_gp.gp.inducing import LowRank
 from drbm_gp.gp.linalg import Scalar, Square, Vector, matmul
 from drbm_gp.gp.links import Moments, Values
@@ -23,6 +23,9 @@ Targets: TypeAlias = Float[np.ndarray, "labels *columns"]
 _EP_TOLERANCE = 2e-3
 # The quadrature's grid reaches this many deviations, and closes in on the tilted density this many times.
 _NODES, _REACH, _ZOOMS = 65, 8.0, 6
+# A GP's doubt, or its distance from the others, halves its weight at this many times a usual squared error, or at this
+# share of the targets' variance if that is less.
+_ERRORS_TO_YIELD, _MOST_TO_YIELD = 10.0, 0.2
 
 
 class Inference(NamedTuple):
@@ -114,6 +117,20 @@ class Likelihood(Module):
             m * outputs, -1
         )
 
+    def mix(self, weights: Float[Any, " members"], each: Moments, error: Any) -> Moments:
+        """One normal for several GPs, whose moments of standardised targets lie along the last axis.
+
+        A GP that is unsure at a row yields to the others there, wᵢ / (1 + vᵢ/τ), and in the mean so does one that is
+        far from them all. So a trend continues while its GP is sure of it, and no line runs away on a stray row. The
+        variance is the mean of vᵢ + (mᵢ − m)²: disagreement is doubt too. τ follows the usual squared `error`.
+        """
+        means, variances = each
+        tau = namespace(error).clip(_ERRORS_TO_YIELD * error, 1e-8, _MOST_TO_YIELD)
+        sure = weights / (1 + variances / tau)
+        consensus = _weighted_mean(sure, means)[..., None]
+        mean = _weighted_mean(sure / (1 + (means - consensus) ** 2 / tau), means)
+        return Moments(mean, _weighted_mean(sure, variances + (means - mean[..., None]) ** 2))
+
     # Its targets.
 
     def check_targets(self, y: Targets) -> None:
@@ -127,6 +144,10 @@ class Likelihood(Module):
     def standardized(self, y: Targets, mean: Any, scale: Any) -> Targets:
         """(y − mean) / scale."""
         return (y - mean) / scale
+
+    def warped(self, y: Targets, warp: Any) -> Targets:
+        """The labels g(y), for a `warps.Warp` g."""
+        return warp(y)
 
     def values(self, y: Targets) -> Targets:
         """The labels alone, without whatever else is known of them."""
@@ -173,6 +194,10 @@ class Likelihood(Module):
     def working_noise(self, y: Targets) -> Any:
         """The noise of a number that says as much of f as a label does. For log odds, 1 / p(1 − p) ≥ 4."""
         return 4.0
+
+
+def _weighted_mean(weights: Any, values: Any) -> Any:
+    return (weights * values).sum(axis=-1) / weights.sum(axis=-1)
 
 
 def require_targets(y: Targets, layout: str, fits: bool, gaps: bool = False) -> None:

@@ -3,21 +3,23 @@
 import functools
 import math
 import operator
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from drbm_gp._pytrees import Module, static
-from drbm_gp.gp.distances import OtherPoints, Points, kernel_from_distances, squared_distances
+from drbm_gp.gp.distances import OtherPoints, Points, kernel_from_distances, squared_distances, sum_over_columns
 from drbm_gp.gp.graphs import Eigenmap, Tabulated
 from drbm_gp.gp.linalg import Scalar, Vector, matmul
 from drbm_gp.rbm.checks import check_shapes
 
 __all__ = [
-    "Amplified", "Columns", "Gaussian", "Graph", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Periodic",
-    "Product", "Stationary", "Sum", "Tanimoto", "named",
+    "Additive", "Amplified", "Categorical", "Columns", "Constant", "Gaussian", "Graph", "Kernel", "Laplace", "Linear",
+    "Matern12", "Matern32", "Matern52", "Periodic", "Product", "Stationary", "Sum", "Table", "Tanimoto",
+    "named",
 ]  # fmt: skip
 
 Gram: TypeAlias = Float[Array, "n m"]
@@ -42,6 +44,14 @@ class Kernel(Module):
     def diagonal(self, x: Points) -> Vector:
         """k(xᵢ, xᵢ)."""
         return jax.vmap(lambda row: self(row[None])[0, 0])(x)
+
+    def prepare(self, x: Points) -> Any:
+        """What k(x, x) needs of x that no parameter changes, for those who try many parameters on the same rows."""
+        return x
+
+    def among(self, prepared: Any) -> Gram:
+        """k(x, x), given `prepare(x)`."""
+        return self(prepared)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other)
@@ -82,6 +92,13 @@ class Stationary(_Scaled):
 
     def diagonal(self, x: Points) -> Vector:
         return jnp.full(len(x), self.alpha, jnp.result_type(x, self.alpha))
+
+    def prepare(self, x: Points) -> Any:
+        """The distances do not depend on a spherical β."""
+        return x if jnp.ndim(self.beta) else squared_distances(x)
+
+    def among(self, prepared: Any) -> Gram:
+        return self(prepared) if jnp.ndim(self.beta) else self.alpha * self.correlation(prepared / self.beta)
 
 
 class Gaussian(Stationary):
@@ -140,6 +157,15 @@ class Linear(_Scaled):
         return self.alpha * (1 + matmul(a / self.beta, b.T))
 
 
+class Constant(Kernel):
+    """α: an offset that all rows share."""
+
+    log_alpha: float | Scalar = 0.0
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        return jnp.full((len(x), len(x if z is None else z)), jnp.exp(self.log_alpha), x.dtype)
+
+
 class Tanimoto(_Scaled):
     """α ⟨x, z⟩ / (⟨x, x⟩ + ⟨z, z⟩ − ⟨x, z⟩) for ⟨x, z⟩ = Σₖ xₖzₖ / βₖ.
 
@@ -151,6 +177,125 @@ class Tanimoto(_Scaled):
         both = matmul(a, b.T)
         either = jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1) - both
         return self.alpha * jnp.where(either > 0, both / jnp.where(either > 0, either, 1), 1)
+
+
+class _ByColumn(_Scaled):
+    """α h(Σₖ t(xₖ, zₖ, βₖ)). A subclass defines the `term` t and the `correlation` h."""
+
+    by_element: ClassVar[bool] = True
+
+    def term(self, a: Array, b: Array, beta: Scalar) -> Gram:
+        raise NotImplementedError
+
+    def correlation(self, total: Gram, columns: int) -> Gram:
+        return jnp.exp(-total)
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        x, z = self._widened(x, x if z is None else z)
+        total = sum_over_columns(self.term, x, z, jnp.broadcast_to(self.beta, x.shape[1]))
+        return self.alpha * self.correlation(total, x.shape[1])
+
+    def diagonal(self, x: Points) -> Vector:
+        return jnp.full(len(x), self.alpha, jnp.result_type(x, self.alpha))
+
+
+class Laplace(_ByColumn):
+    """α exp(−Σₖ |xₖ − zₖ| / √(D βₖ)) on D columns: rough along each axis, like a forest, for thresholds."""
+
+    def term(self, a: Array, b: Array, beta: Scalar) -> Gram:
+        return jnp.abs(a - b) * beta**-0.5
+
+    def correlation(self, total: Gram, columns: int) -> Gram:
+        return jnp.exp(-total * columns**-0.5)
+
+
+class Additive(_ByColumn):
+    """α times the mean over columns of Matérn 3/2 on that column alone: a sum of one function of each."""
+
+    def term(self, a: Array, b: Array, beta: Scalar) -> Gram:
+        return Matern32().correlation((a - b) ** 2 / beta)
+
+    def correlation(self, total: Gram, columns: int) -> Gram:
+        return total / columns
+
+
+class Categorical(_ByColumn):
+    """α exp(−Σₖ [xₖ ≠ zₖ] / βₖ), for columns of codes: each category is as far from every other."""
+
+    def term(self, a: Array, b: Array, beta: Scalar) -> Gram:
+        return (a != b) / beta
+
+
+class Table(Kernel):
+    """For standardised numbers and the codes of categories: a sum of five kernels on one relevance for each column.
+
+    With dₖ = |xₖ − zₖ|, which between categories is 0 or √2, and shares sₖ that sum to 1, they are
+    linear, Σ sₖ xₖzₖ; additive and smooth, Σ sₖ Matérn 3/2(dₖ/2); additive and rough, Σ sₖ exp(−dₖ/2);
+    smooth, Matérn 5/2 of Σ sₖ dₖ² / β₁; and rough, exp(−Σ sₖ dₖ / √β₂).
+
+    Attributes:
+      log_variances: of the five. None is a fifth each.
+      log_shares: the shares are its softmax, so that many columns cannot flatten the kernel. None is equal ones.
+      log_widths: log β₁ and log β₂. None is 0.
+      categorical: the columns that hold codes.
+    """
+
+    log_variances: Float[Array, " 5"] | None = None
+    log_shares: Float[Array, " dims"] | None = None
+    log_widths: Float[Array, " 2"] | None = None
+    categorical: tuple[int, ...] = static(default=())
+
+    by_element: ClassVar[bool] = True
+
+    def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
+        check_shapes("n dims, m dims, dims", x=x, z=z, log_shares=self.log_shares)
+        columns = self._shares(x.shape[1]), self._is_category(x.shape[1])
+        x, z = (jnp.asarray(a, jnp.result_type(a, columns[0])) for a in (x, x if z is None else z))
+        return self._combined(sum_over_columns(lambda a, b, s, c: [s * t for t in _terms(a, b, c)], x, z, *columns))
+
+    def diagonal(self, x: Points) -> Vector:
+        terms = _terms(x, x, self._is_category(x.shape[1]))
+        return self._combined([matmul(term, self._shares(x.shape[1])) for term in terms])
+
+    def prepare(self, x: Points) -> Any:
+        """Each column's terms for each pair of rows. They are read at every step, so they are kept small: float32."""
+        i, j = np.triu_indices(len(x))
+        pair = np.zeros((len(x), len(x)), np.int32)
+        pair[i, j] = pair[j, i] = np.arange(len(i))
+        terms = _terms(x[i], x[j], self._is_category(x.shape[1]))
+        return jnp.stack(terms).astype(jnp.float32), pair
+
+    def among(self, prepared: Any) -> Gram:
+        terms, pair = prepared
+        shares = self._shares(terms.shape[2])
+        return self._combined(matmul(terms, shares.astype(jnp.float32))).astype(shares.dtype)[pair]
+
+    def _combined(self, sums: Any) -> Array:
+        linear, smooth, rough, squared, absolute = sums
+        variances = jnp.full(5, 0.2) if self.log_variances is None else jnp.exp(self.log_variances)
+        widths = jnp.ones(2) if self.log_widths is None else jnp.exp(self.log_widths)
+        variances, widths = variances.astype(linear.dtype), widths.astype(linear.dtype)
+        parts = (
+            linear,
+            smooth,
+            rough,
+            Matern52().correlation(squared / widths[0]),
+            jnp.exp(-absolute * widths[1] ** -0.5),
+        )
+        return functools.reduce(operator.add, (variances[i] * part for i, part in enumerate(parts)))
+
+    def _shares(self, columns: int) -> Float[Array, " dims"]:
+        return jnp.full(columns, 1 / columns) if self.log_shares is None else jax.nn.softmax(self.log_shares)
+
+    def _is_category(self, columns: int) -> Any:
+        return np.isin(np.arange(columns), self.categorical)
+
+
+def _terms(a: Array, b: Array, is_category: Any) -> list[Array]:
+    """What one column adds to each sum of a `Table`. √2 is the typical distance between two standardised numbers."""
+    d = jnp.where(is_category, math.sqrt(2) * (a != b), jnp.abs(a - b)).astype(a.dtype)
+    r = math.sqrt(3) * d / 2
+    return [jnp.where(is_category, a == b, a * b), (1 + r) * jnp.exp(-r), jnp.exp(-d / 2), d**2, d]
 
 
 class Graph(Kernel):
@@ -208,6 +353,12 @@ class Amplified(Kernel):
     def diagonal(self, x: Points) -> Vector:
         return jnp.exp(self.log_alpha) * self.kernel.diagonal(x)
 
+    def prepare(self, x: Points) -> Any:
+        return self.kernel.prepare(x)
+
+    def among(self, prepared: Any) -> Gram:
+        return jnp.exp(self.log_alpha) * self.kernel.among(prepared)
+
 
 class Sum(Kernel):
     """k₁ + k₂."""
@@ -229,7 +380,21 @@ class Product(Kernel):
         return self.first(x, z) * self.second(x, z)
 
 
-_BY_NAME = {k.__name__.lower(): k for k in (Gaussian, Matern12, Matern32, Matern52, Linear, Periodic, Tanimoto, Graph)}
+_NAMED = (
+    Gaussian,
+    Matern12,
+    Matern32,
+    Matern52,
+    Linear,
+    Periodic,
+    Tanimoto,
+    Laplace,
+    Additive,
+    Categorical,
+    Table,
+    Graph,
+)
+_BY_NAME = {kernel.__name__.lower(): kernel for kernel in _NAMED}
 
 
 def named(text: str) -> Kernel:

@@ -185,6 +185,12 @@ class Bernoulli(Likelihood):
         """log p(y | x) for each class (Eq. 6)."""
         return jnp.stack([self.log_predictive(latent, y) for y in jnp.array([-1, 1])], axis=1)
 
+    def mix(self, weights: Float[Any, " members"], each: Moments, error: Any) -> Moments:
+        """The mean of m / √(1 + v), which sets a probit's probability: log odds have no common scale."""
+        score = (weights * each.mean / (1 + each.variance) ** 0.5).sum(axis=-1)
+        variance = (weights * each.variance).sum(axis=-1)
+        return Moments(score * (1 + variance) ** 0.5, variance)
+
     def log_alone(self, y: Array) -> Vector:
         return jnp.full(len(y), math.log(0.5) * y[0].size, y.dtype)
 

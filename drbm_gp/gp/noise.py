@@ -63,6 +63,10 @@ class KnownNoise(Gaussian):
     def standardized(self, y: Targets, mean: Any, scale: Any) -> Targets:
         return (y - mean) / scale if y.ndim == 1 else (y - [mean, 0]) / [scale, scale**2]
 
+    def warped(self, y: Targets, warp: Any) -> Targets:
+        values, known = split(y)
+        return warp(y) if y.ndim == 1 else np.column_stack([warp(values), known * np.exp(2 * warp.log_slope(values))])
+
     def values(self, y: Targets) -> Targets:
         return split(y)[0]
 

@@ -143,7 +143,7 @@ def _fit_on_student(
     outputs = np.asarray(summary(np.exp(log_p), levels))
     top = DeepKernel(None, top_kernel(levels), model.likelihood)
     # The kernel of classes is linear and so has low rank: a few inducing points are exact.
-    top_recipe = Recipe(n_inducing=recipe.n_inducing if is_regression else 4 * outputs.shape[1])
+    top_recipe = Recipe(n_inducing=recipe.n_inducing if is_regression else 4 * outputs.shape[1], average=False)
     fit = yield from fitting(key, top, Rows((outputs,)), data.y, top_recipe, Folds.of(data.fold, grouped=True), verbose)
     fitted = _with_residuals(fit.fitted, outputs, data.y, unseen) if is_regression else fit.fitted
 

@@ -24,8 +24,13 @@ _WORK_PER_SAVE = 10.0
 _MANIFEST, _RECIPES = "run.safetensors", "recipes.safetensors"
 # The arguments that version 1 did not have, at the values under which it ran.
 _SINCE_VERSION_1 = {"kernel": "gaussian", "kind_of_data": "auto", "recipe": "auto"}
-# Those that version 2 did not have, at their defaults. A run keeps the meaning that they had when it began.
-_SINCE_VERSION_2 = {"semi_supervised": "True", "semi_supervised_steps": "None"}
+# Those that versions 2 or 3 did not have, at their defaults. A run keeps the meaning that they had when it began.
+_SINCE_VERSION_2 = {
+    "semi_supervised": "True",
+    "semi_supervised_steps": "None",
+    "adapt_targets": "True",
+    "average": "True",
+}
 # Those that it did not have either, and under whose defaults it ran.
 _IMPLIED = {
     "likelihood": "gaussian",

@@ -22,7 +22,7 @@ Fields = dict[str, Any]
 
 # These became parts of a `Fitted`, which is put together when their estimator is reached.
 _PARTS = "AnyHyperparameters", "Ensemble", "Hyperparameters", "Labelled", "Member"
-_OF_EVERY_ESTIMATOR = {"kind_of_data_": None, "recipe_": None}
+_OF_EVERY_ESTIMATOR = {"kind_of_data_": None, "recipe_": None, "novelty_": None}
 _OF_EVERY_GP = {"held_out_": None, "labelled_": None}
 _OF_A_DEEP_GP = _OF_EVERY_GP | dict.fromkeys(["head_", "semi_supervised_", "residuals_", "likelihood_"])
 # What a file may lack, at the values under which it predicts as it did.

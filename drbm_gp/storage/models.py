@@ -15,7 +15,9 @@ from drbm_gp.data.coding import Coding
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.gaps import Factors, Gaps
+from drbm_gp.data.novelty import Novelty, Typical
 from drbm_gp.data.scaling import Scaling
+from drbm_gp.deep_kernel.fitted import Slips
 from drbm_gp.deep_kernel.graphs import WithCoordinates
 from drbm_gp.deep_kernel.networks import Then
 from drbm_gp.estimators._labelled import Labelled
@@ -33,8 +35,8 @@ _BY_OWN_NAME: tuple[type, ...] = (
     *(deep_kernel.Calibration, deep_kernel.DeepKernel, deep_kernel.Fitted, deep_kernel.Member, deep_kernel.Separate),
     *(gp.Posterior, gp.graphs.Eigenmap, gp.graphs.Projection, gp.graphs.Tabulated, WithCoordinates, Then),
     *(gp.likelihoods.OneAgainstRest, gp.likelihoods.LeastSquares, gp.likelihoods.LeastSquaresClasses),
-    *(gp.noise.KnownNoise, gp.noise.StudentT, gp.multitarget.Correlated),
-    *(Candidate, views.Logs, views.Profiles, views.Ranks, views.Rescale, Head, Verdict),
+    *(gp.noise.KnownNoise, gp.noise.StudentT, gp.multitarget.Correlated, gp.warps.Warp, Slips, Novelty, Typical),
+    *(Candidate, views.Logs, views.Profiles, views.Ranks, views.Rescale, views.ByColumn, Head, Verdict),
 )
 _CLASSES: dict[str, Any] = (
     {cls.__name__: cls for cls in _BY_OWN_NAME}

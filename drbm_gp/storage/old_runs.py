@@ -34,6 +34,9 @@ def rules_of(folder: str | os.PathLike[str] | None) -> Rules:
 class ThirdRules(Rules):
     """Every row that was given had a label, and every column was a feature. The command coded text itself."""
 
+    def settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**given} | {name: False for name in ("adapt_targets", "average") if name in given}
+
     def identity(self, settings: dict[str, Any], data: dict[str, Any], columns: Columns) -> tuple[dict, dict]:
         if not columns.categories:
             return settings, data
@@ -73,7 +76,7 @@ class SecondRules(ThirdRules):
     """Unlabelled rows got no soft labels, and persistent chains were not centred."""
 
     def settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {**given} | {name: False for name in ("semi_supervised", "centred") if name in given}
+        return {**super().settings(given)} | {name: False for name in ("semi_supervised", "centred") if name in given}
 
     def held_together(self, X: Any, y: Any, n_held: float) -> np.ndarray | None:
         return equal_rows(X)

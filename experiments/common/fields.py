@@ -58,14 +58,21 @@ def arrays(name: str) -> dict[str, np.ndarray]:
         return dict(np.load(path))
 
 
-def split(name: str, seed: int) -> Split:
-    """In a random order, the labelled rows come first, then up to 1,000 test rows, and the rest are unlabelled."""
-    found, labels = arrays(name), TASKS[name][1]
+def table(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have a target, and those targets."""
+    found = arrays(name)
     x, y = found["X"].astype(float), found["Y"][:, 1] if name == "soil" else found["coarse" if name == "cells" else "y"]
-    if y.dtype.kind == "f":
-        x, y = x[~np.isnan(y)], y[~np.isnan(y)]
-    order = np.random.default_rng(seed).permutation(len(y))
-    known, test, rest = np.split(order, [labels, labels + min(1000, 2 * len(y) // 5)])
+    return (x[~np.isnan(y)], y[~np.isnan(y)]) if y.dtype.kind == "f" else (x, y)
+
+
+def positions(rows: int, labels: int, seed: int) -> list[np.ndarray]:
+    """In a random order, the labelled rows come first, then up to 1,000 test rows, and the rest are unlabelled."""
+    return np.split(np.random.default_rng(seed).permutation(rows), [labels, labels + min(1000, 2 * rows // 5)])
+
+
+def split(name: str, seed: int) -> Split:
+    x, y = table(name)
+    known, test, rest = positions(len(y), TASKS[name][1], seed)
     return Split(x[known], y[known], x[test], y[test], x[rest])
 
 

@@ -29,7 +29,7 @@ def test_plain_regression(cli):
 
     text = cli("predict --model_file=plain --data=test.csv").out
     table = parse(text).astype(float)
-    assert list(table.columns) == ["prediction", "std", "lower", "upper"]
+    assert list(table.columns) == ["prediction", "std", "lower", "upper", "novelty"]
     np.testing.assert_allclose(table.prediction, truth().y, atol=0.5)
     assert cli("predict --model_file=plain --data=unlabeled.csv --out=p.csv").out == ""
     pd.testing.assert_frame_equal(parse(Path("p.csv").read_text()).astype(float), table, rtol=1e-3)
@@ -111,9 +111,9 @@ def test_undefined_scores_are_null(cli, monkeypatch):
 def test_classification(cli, model):
     cli(f"fit --model={model} --target=kind --ignore=y --noverbose --out=classifier")
     table = parse(cli("predict --model_file=classifier --data=test.csv").out)
-    assert list(table.columns) == ["prediction", "p_007", "p_=süß"]
+    assert list(table.columns) == ["prediction", "p_007", "p_=süß", "novelty"]
     assert set(table.prediction) == {"007", "'=süß"}
-    np.testing.assert_allclose(table["p_007"] + table["p_=süß"], 1, atol=1e-5)
+    np.testing.assert_allclose(table["p_007"] + table["p_=süß", "novelty"], 1, atol=1e-5)
     accuracy = np.mean(table.prediction.str.lstrip("'") == truth().kind)
     assert accuracy > 0.9
     scores = json.loads(cli("evaluate --model_file=classifier --data=test.csv").out)
@@ -142,7 +142,7 @@ def test_kept_columns_come_back_as_typed_in_every_row(cli):
     table.assign(std="low").mask(table.id.isna(), axis=0).to_csv("ids.csv", index=False)
     for flag, names in ("", ["id"]), ("--keep=site,id,std", ["site", "id", "input_std"]):
         found = pd.read_csv(io.StringIO(cli(f"predict --model_file=kept --data=ids.csv {flag}").out), dtype={"id": str})
-        assert list(found)[:-4] == names and found.id[:4].fillna("").tolist() == ["'=1+1", "1.50", "", "001"]
+        assert list(found)[:-5] == names and found.id[:4].fillna("").tolist() == ["'=1+1", "1.50", "", "001"]
         np.testing.assert_allclose(found.prediction, table.y, atol=0.2)
     cli("predict --model_file=kept --data=ids.csv --out=p.xlsx")
     np.testing.assert_allclose(pd.read_excel("p.xlsx").prediction, found.prediction)
@@ -162,6 +162,7 @@ def test_suggested_rows_come_with_their_identifiers(cli):
     assert load("noisy").schema_["names"] == ["a", "b", "site"] and load("noisy").fitted_.y.shape == (40, 2)
 
 
+@pytest.mark.slow
 def test_several_numeric_targets(cli):
     table = pd.read_csv("train.csv", index_col=0).drop(columns="kind")
     table.assign(z=(-table.y).where(table.index % 2 == 0)).to_csv("two.csv", index=False)

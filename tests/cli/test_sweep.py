@@ -29,6 +29,7 @@ def test_a_random_search_over_pretraining(cli):
     assert results.learning_rate.nunique() == 3 and set(results.hidden_sizes) <= {"3,2", "4"}
 
 
+@pytest.mark.slow
 def test_a_setting_of_the_network_reaches_it_through_the_gp(cli):
     data = "--train=train.csv --target=y --ignore=kind"
     cli(f"sweep --model=gp_regressor {data} --nofine_tune --grid=hidden_sizes=3,4 --out=gp")
@@ -50,7 +51,7 @@ def test_several_labels_from_columns(cli):
     cli("fit --model=rbm_classifier --train=labels.csv --targets=high,low --n_hidden=4 --noverbose --out=multi")
     cli("predict --model_file=multi --data=labels.csv --out=multi.csv")
     predicted = pd.read_csv("multi.csv")
-    assert list(predicted.columns) == ["prediction", "p_high", "p_low"]
+    assert list(predicted.columns) == ["prediction", "p_high", "p_low", "novelty"]
     assert list(predicted.prediction) == list(np.where(table.high, "high", "low"))
     assert json.loads(cli("evaluate --model_file=multi --data=labels.csv").out)["row_error"] == 0
     assert (

@@ -21,6 +21,7 @@ def scores(fitted):
     return metrics.regression(100 + 7 * TEST[1], mean, np.sqrt(variance))
 
 
+@pytest.mark.slow
 def test_any_network_is_stopped_calibrated_swept_and_resumed(x64, tmp_path):
     trials = [(LINEAR, SHORT._replace(fine_tune_rate=rate)) for rate in (1e-5, 0.03, 1e4)]
     still, tuned, diverged = deep_kernel.sweep(KEY, trials, X, 100 + 7 * Y)
@@ -89,6 +90,7 @@ def test_a_week_is_found_in_years_of_days():
     ],
     ids=["sum with ARD", "object", "tanimoto", "fine-tuned"],
 )
+@pytest.mark.slow
 def test_every_kernel_learns_and_survives_a_file(model, tmp_path):
     def target(x):
         return x[:, ::3].sum(axis=1) if isinstance(model, GPRegressor) else x[:, ::3].sum(axis=1) > 2
@@ -123,7 +125,8 @@ def test_a_kernel_that_is_given_whole_is_kept_without_iterations_and_ones_own_is
             (
                 cls,
                 {"network": DBN((4,), epochs=3).fit(BITS), "max_iter": 2},
-                {"validation_fraction": 0, "fine_tune_batch_size": None, "fine_tune_steps": 40},
+                {"validation_fraction": 0, "fine_tune_batch_size": None, "fine_tune_steps": 40}
+                | ({"adapt_targets": False} if cls is GPRegressor else {}),
             )
             for cls in (GPRegressor, GPClassifier)
         ),

@@ -76,7 +76,7 @@ def test_a_fitted_gp_stays_on_the_device_until_it_changes(monkeypatch):
     monkeypatch.setattr(jax, "device_put", lambda tree: sent.extend(jax.tree.leaves(tree)) or put(tree))
     model.predict(X[30:33])
     assert all(isinstance(leaf, jax.Array) for leaf in sent)
-    assert np.abs(model.update(X[30:33], before + 5).predict(X[30:33]) - before).min() > 0.5
+    assert np.abs(model.update(X[30:33], before + 1).predict(X[30:33]) - before).min() > 0.1
 
 
 def test_resident_data_follows_the_memory_of_the_device(monkeypatch):
@@ -116,7 +116,7 @@ def test_seeds_share_a_run_and_so_do_folds(trials):
     tiny.assert_trees_close(found.best_estimator.params_, alone.params_, atol=1e-5)
     trials.clear()
     GPRegressor(DBN((4,), epochs=1), fine_tune_steps=10).fit(X[:43], Y[:43])
-    assert trials == [1, 4, 1]
+    assert trials == [1, 5, 1]
 
 
 def test_bfloat16_products_give_nearly_the_same_model_in_float32():

@@ -29,6 +29,8 @@ BASES = {
 }
 # For each argument: another value, and any settings without which it does not apply.
 CHANGES = {
+    "adapt_targets": (False, PLAIN | {"y": np.exp(3 * X[:, :4].sum(axis=1))}),
+    "average": (False, PLAIN),
     "adversarial": 0.1,
     "alpha": 0.5,
     "anneal": 0.9,

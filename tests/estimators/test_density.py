@@ -71,6 +71,7 @@ def test_the_density_of_a_mixed_table_is_per_raw_unit():
     assert first.forward - second.forward == pytest.approx(np.log(10), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_it_saves_and_carries_a_gp_and_a_classifier(table, tmp_path):
     save(table, tmp_path / "m")
     np.testing.assert_array_equal(load(tmp_path / "m").sample(5, 3), table.sample(5, 3))
@@ -117,6 +118,7 @@ def test_a_stack_is_pretrained_on_rows_with_gaps():
     assert np.mean(np.linalg.norm(features[:, None] - centres, axis=2).argmin(axis=1) == y) > 0.95
 
 
+@pytest.mark.slow
 def test_chains_that_have_stopped_mixing_draw_a_warning_and_tempering_frees_them():
     x, model = (
         tiny.prototypes(60, classes=2, flip=0.01)[0],

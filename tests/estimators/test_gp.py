@@ -95,6 +95,7 @@ def test_folds_are_stratified_or_made_of_whole_groups():
     ],
     ids=["fine-tuned with inducing points", "on a classification RBM"],
 )
+@pytest.mark.slow
 def test_many_classes_get_calibrated_probabilities(model):
     scores = metrics.evaluate(model.fit(BITS, CLASSES, X_unlabeled=BITS), *BITS_TEST)
     assert scores["error"] < 0.05 and scores["calibration_error"] < 0.07

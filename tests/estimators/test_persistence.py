@@ -89,6 +89,7 @@ def named(path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("v*/tables/*.safetensors")), ids=named)
+@pytest.mark.slow
 def test_released_models_of_tables_predict_as_they_did_and_survive_saving(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tables.write_files()

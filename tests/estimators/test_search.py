@@ -49,6 +49,7 @@ def test_each_trial_equals_that_setting_run_alone(model, grid, y):
     assert total(found.best_estimator, X_VAL, None) == found.results.validation_score.max()
 
 
+@pytest.mark.slow
 def test_one_shape_compiles_once_and_chunks_change_nothing(compilations):
     grid = {"learning_rate": [0.01, 0.03, 0.1, 0.3], "n_hidden": [3, 7]}
     whole = sweep(CLASSIFIER, grid, X, Y, scoring=total)

@@ -104,6 +104,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 
 def test_matlab_7_3_is_stored_by_columns(tmp_path):
+    X = np.arange(12.0).reshape(3, 4).tolist()
     with h5py.File(tmp_path / "t.mat", "w", userblock_size=512) as file:
         for name, value in {"X": X, "y": [[1], [2], [np.nan]]}.items():
             file.create_dataset(name, data=np.transpose(value)).attrs["MATLAB_class"] = np.bytes_("double")

@@ -30,6 +30,7 @@ def network():
 
 
 @pytest.mark.parametrize(("cls", "score"), [(GPClassifier, "error"), (GPRegressor, "rmse")])
+@pytest.mark.slow
 def test_a_fitted_network_learns_from_unlabelled_rows(cls, score, network, tmp_path):
     model = cls(network, **QUICK).fit(X, Y, X_unlabeled=U)
     with pytest.warns(UserWarning, match="1,500 unlabelled rows are not used.*is off"):
@@ -70,6 +71,7 @@ def test_rows_that_cannot_be_used_draw_a_warning(settings, rows, why, network):
         GPRegressor(**{"network": network, "fine_tune_steps": 10} | settings).fit(X, Y, X_unlabeled=U[:rows])
 
 
+@pytest.mark.slow
 def test_the_classification_rbm_learns_from_them_too():
     model, alone = (RBMClassifier(60, epochs=60, semi_supervised=s).fit(X, Y, X_unlabeled=U) for s in (True, False))
     assert model.semi_supervised_.used and 1 - model.score(TEST, TRUTH) < (1 - alone.score(TEST, TRUTH)) / 2

@@ -1,0 +1,49 @@
+"""Twenty-five real tables, and the protocol by which they are split."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from drbm_gp.io.datasets._sources import Source, reading
+from experiments.common import fields
+
+# The tables of each group. The target is the last column of a file.
+GROUPS = {
+    "mixed regression": ("concrete", "diamonds", "ames", "wages", "txhousing"),
+    "mixed classification": ("credit", "churn", "vehicle", "hpc_jobs", "segmentation"),
+    "wide": ("tecator", "melting_point", "musk", "osuleaf"),
+    "design": ("buchwald_hartwig", "direct_arylation", "crossed_barrel"),
+    "fields": tuple(fields.TASKS),
+}
+TABLES = tuple(name for names in GROUPS.values() for name in names)
+CLASSIFICATIONS = (*GROUPS["mixed classification"], "musk", "osuleaf", "cells", "gas_kind")
+
+
+class Split(NamedTuple):
+    """Labelled, test and unlabelled rows."""
+
+    x: pd.DataFrame
+    y: np.ndarray
+    x_test: pd.DataFrame
+    y_test: np.ndarray
+    unlabeled: pd.DataFrame
+
+
+def read(name: str) -> tuple[pd.DataFrame, Any]:
+    """The rows that have a target, and those targets. They have no download: see docs/benchmark-data.md."""
+    if name in fields.TASKS:
+        x, y = fields.table(name)
+        return pd.DataFrame(x), y
+    with reading(Source(f"suite/{name}.csv.gz")) as path:
+        table = pd.read_csv(path, keep_default_na=False, na_values=[""])
+    table = table[table.iloc[:, -1].notna()]
+    return table.iloc[:, :-1], table.iloc[:, -1].to_numpy(str if name in CLASSIFICATIONS else float)
+
+
+def split(x: pd.DataFrame, y: np.ndarray, labels: int, seed: int) -> Split | None:
+    """As `fields.split`; None if the table has too few rows."""
+    known, test, rest = fields.positions(len(y), labels, seed)
+    if len(test) < min(1000, 2 * len(y) // 5):
+        return None
+    return Split(x.iloc[known], y[known], x.iloc[test], y[test], x.iloc[rest])

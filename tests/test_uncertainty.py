@@ -1,0 +1,167 @@
+"""Targets and rows on which a GP has been confidently wrong."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_blobs
+
+from drbm_gp import deep_kernel, load, save
+from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPRegressor, RBMClassifier, metrics
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+RNG = np.random.default_rng(0)
+X, X_NEW = RNG.normal(size=(100, 4)), RNG.normal(size=(500, 4))
+
+
+def signal(x):
+    return np.sin(x[:, 0]) + 0.5 * x[:, 1]
+
+
+Y, Y_NEW = (signal(x) + 0.3 * RNG.normal(size=len(x)) for x in (X, X_NEW))
+SKEWED, SKEWED_NEW = (np.exp(x[:, 0] + 0.5 * x[:, 1] + 0.3 * RNG.normal(size=len(x))) for x in (X, X_NEW))
+REGRESSORS = pytest.mark.parametrize("make", [GPRegressor, pytest.param(AutoGPRegressor, marks=pytest.mark.slow)])
+
+
+def deep():
+    return GPRegressor(DBN((30,), epochs=50), fine_tune_steps=20)
+
+
+WITH_DEEP = pytest.mark.parametrize(
+    "make", [GPRegressor, *(pytest.param(make, marks=pytest.mark.slow) for make in (AutoGPRegressor, deep))]
+)
+
+
+@REGRESSORS
+def test_hits_that_their_inputs_explain_are_learnt(make):
+    x = np.c_[np.arange(100) < 4, X[:, 1:]]
+    model = make().fit(x, 10 * x[:, 0] + Y - signal(X))
+    np.testing.assert_allclose(model.predict(np.c_[np.ones(5), X_NEW[:5, 1:]]), 10, atol=1.0)
+
+
+@REGRESSORS
+def test_a_lone_hit_is_inside_its_interval_and_is_looked_near(make):
+    model = make().fit(X, np.where(np.arange(100) == 7, 85, np.random.default_rng(1).uniform(0, 2, 100)))
+    pool = np.random.default_rng(2).normal(size=(2000, 4))
+    distances = np.linalg.norm(pool - X[7], axis=1)
+    assert model.predict_interval(X[7:8])[1] > 80
+    assert distances[model.suggest(pool, 4, "maximize")].max() < np.quantile(distances, 0.02)
+
+
+@WITH_DEEP
+@pytest.mark.parametrize(("slip", "offset"), [(100, 0), (-999, 0), (1000, 5)])
+def test_a_slip_is_named_and_does_no_harm(make, slip, offset):
+    clean = metrics.evaluate(make().fit(X, Y + offset), X_NEW, Y_NEW + offset)
+    with pytest.warns(UserWarning, match=rf"row 7 \({slip}\).*taken for a slip"):
+        model = make().fit(X, np.where(np.arange(100) == 7, slip, Y + offset))
+    assert metrics.evaluate(model, X_NEW, Y_NEW + offset)["rmse"] < 1.15 * clean["rmse"]
+    assert model.held_out_.y[7] == slip and abs(model.held_out_.prediction[7] - Y[7] - offset) < 1
+
+
+def test_a_slip_among_new_labels_does_no_harm():
+    model = GPRegressor().fit(X[:90], Y[:90]).update(X[90:], np.r_[-999, Y[91:]])
+    assert metrics.evaluate(model, X_NEW, Y_NEW)["rmse"] < 0.4
+
+
+@REGRESSORS
+@pytest.mark.parametrize(("slope", "start"), [(2, 0), (-2, 21)], ids=["rising", "falling through 0"])
+def test_a_trend_continues_with_growing_doubt(make, slope, start):
+    x, beyond = np.random.default_rng(1).uniform(0, 10, (100, 1)), np.array([[13.0], [15], [20]])
+    model = make().fit(x, start + slope * x[:, 0] + (Y - signal(X)) / 3)
+    truth, (lower, upper) = start + slope * beyond[:, 0], model.predict_interval(beyond)
+    np.testing.assert_allclose(model.predict(beyond), truth, atol=3)
+    assert np.all((lower < truth) & (truth < upper)) and np.all(np.diff(upper - lower) > 0)
+
+
+@WITH_DEEP
+def test_a_skewed_target_is_covered_at_its_top_and_never_negative(make):
+    model = make().fit(X, SKEWED)
+    lower, upper = model.predict_interval(X_NEW)
+    inside = (lower <= SKEWED_NEW) & (upper >= SKEWED_NEW)
+    assert inside[np.argsort(model.predict(X_NEW))[-50:]].mean() >= 0.85 and 0.9 < inside.mean() < 0.99
+    assert lower.min() >= 0 and model.sample_y(X_NEW[:20], 200).min() >= 0
+
+
+def test_a_warped_model_agrees_with_its_own_draws_its_file_and_its_trace(tmp_path, x64):
+    model = GPRegressor().fit(X[:80], SKEWED[:80]).update(X[80:], SKEWED[80:])
+    mean, std = model.predict(X_NEW[:5], return_std=True)
+    draws = model.sample_y(X_NEW[:5], 20_000)
+    np.testing.assert_allclose([draws.mean(axis=1), draws.std(axis=1)], [mean, std], rtol=0.04)
+    np.testing.assert_allclose(
+        np.quantile(draws, [0.05, 0.95], axis=1), model.predict_interval(X_NEW[:5], 0.9), rtol=0.04
+    )
+    save(model, tmp_path / "m")
+    traced = jax.jit(deep_kernel.interval)(load(tmp_path / "m").fitted_, X_NEW[:5])
+    np.testing.assert_allclose(traced, model.predict_interval(X_NEW[:5]))
+
+
+def test_the_papers_recipe_takes_targets_for_normal():
+    model = GPRegressor(recipe="paper").fit(X[:30], SKEWED[:30])
+    assert model.fitted_.warp is None and len(model.fitted_.members) == 1
+
+
+@REGRESSORS
+@pytest.mark.parametrize("y", [RNG.poisson(np.exp(X[:, 0])), np.maximum(Y - 0.7, 0)], ids=["counts", "mostly 0"])
+def test_counts_and_piles_of_zeros_are_never_negative(make, y):
+    model = make().fit(X, y)
+    assert model.predict(3 * X_NEW).min() >= 0 and model.predict_interval(3 * X_NEW)[0].min() == 0
+
+
+def test_each_of_several_targets_keeps_its_own_bounds():
+    model = GPRegressor().fit(X[:60], np.c_[SKEWED, Y, np.clip(50 + 60 * Y, 0, 100)][:60])
+    lower, upper = model.predict_interval(X_NEW)
+    assert lower[:, [0, 2]].min() >= 0 > lower[:, 1].min() and upper[:, 2].max() == 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [GPRegressor, AutoGPRegressor])
+@pytest.mark.parametrize("labels", [3, 5, 8, 10])
+def test_a_few_labels_give_intervals_that_cover(make, labels):
+    def coverage(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(labels, 4))
+        return metrics.evaluate(make().fit(x, signal(x) + 0.3 * rng.normal(size=labels)), X_NEW, Y_NEW)["coverage"]
+
+    assert np.mean([coverage(seed) for seed in range(12)]) >= 0.9
+
+
+@pytest.mark.slow
+def test_two_labels_to_a_class_promise_little():
+    model = AutoGPClassifier().fit([[0, 0], [0.5, 0.2], [3, 3], [3.2, 2.5]], [0, 0, 1, 1])
+    assert model.expected_error_ > 0.15 and model.expected_error_std_ > 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_with_one_label_is_found(seed):
+    centres = 6 * np.array([[0, 0], [1, 0], [0.5, 0.87]])
+    x, y = make_blobs([49, 50, 301], centers=centres, random_state=seed, shuffle=False)
+    assert np.mean(AutoGPClassifier().fit(x[:100], y[:100]).predict(x[100:]) == 2) > 0.85
+
+
+def spectra(rng, rows):
+    peaks = np.exp(-(((np.arange(120) - np.array([[30], [60], [85]])) / 12) ** 2))
+    amounts = rng.lognormal(0, 0.3, (rows, 3))
+    return amounts @ peaks + 0.01 * rng.normal(size=(rows, 120)), amounts[:, 0]
+
+
+@pytest.mark.parametrize("make", [GPRegressor, lambda: DBN((4,), epochs=1), lambda: RBMClassifier(4, epochs=1)])
+@pytest.mark.parametrize("rows", [300, 1200])
+def test_a_spike_is_novel_and_one_ordinary_row_in_twenty(make, rows):
+    rng = np.random.default_rng(0)
+    (x, y), (new, _) = spectra(rng, rows), spectra(rng, 2000)
+    model = make().fit(x, np.where(np.arange(rows) < 60, y > 1, np.nan))
+    found = model.novelty(new)
+    assert np.mean(found > 0.95) == pytest.approx(0.05, abs=0.03) and found.mean() == pytest.approx(0.5, abs=0.08)
+    assert model.novelty(new[:50] + 0.15 * (np.arange(120) == 60)).min() > 0.95
+
+
+def test_an_unseen_category_a_far_row_and_a_changed_constant_are_novel(tmp_path):
+    table, new = (
+        pd.DataFrame(x, columns=list("abcd")).assign(site=np.resize(["n", "s"], len(x)), on=1) for x in (X, X_NEW)
+    )
+    save(GPRegressor().fit(table, Y), tmp_path / "m")
+    model = load(tmp_path / "m")
+    assert np.mean(model.novelty(new) > 0.95) < 0.12
+    for strange in (new.assign(site="west"), new.assign(c=8.0), new.assign(on=0)):
+        assert model.novelty(strange).min() > 0.95
