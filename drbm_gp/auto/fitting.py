@@ -27,8 +27,8 @@ _LABELS_TO_SCREEN_ON = 1000
 # number, and needs more. There a `Table`, which averages over many kernels already, is held back less than the others.
 _RIDGE, _CLASS_RIDGE, _TABLE_RIDGE = 30.0, 120.0, 6.0
 # Held-out labels cannot tell whether a model learns a class with one label, or continues a trend. The evidence can: a
-# model that is this many nats behind for each label and class is out.
-_MOST_NATS_BEHIND = 0.7
+# model that is this many nats behind for each label and class is out. A class holds fewer nats than a number.
+_MOST_NATS_BEHIND, _MOST_CLASS_NATS_BEHIND = 0.7, 0.35
 # A length scale, a noise and a warp have seen every label. As by Akaike, each flatters a squared error by 2/n.
 _CHOICES = 3
 
@@ -65,7 +65,8 @@ def choose(
         raise ValueError("none of the candidates suits this data")
 
     evidence = np.where(competes, [fit.report.log_evidence for _, fit in tried], -np.inf)
-    competes &= evidence >= evidence.max() - _MOST_NATS_BEHIND * contest.y.size
+    most_behind = _MOST_NATS_BEHIND if contest.likelihood.additive else _MOST_CLASS_NATS_BEHIND
+    competes &= evidence >= evidence.max() - most_behind * contest.y.size
     entries = [entry for entry, is_in in zip(tried, competes, strict=True) if is_in]
     weights = np.zeros(len(tried))
     weights[competes] = _weights(rng, entries)

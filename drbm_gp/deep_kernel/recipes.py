@@ -8,6 +8,7 @@ class Recipe(NamedTuple):
 
     The estimators size the three perturbations from the data; here they are off unless asked for. `quick` is for trying
     many models of least squares: a kernel comes from a grid on 400 labels, or with ARD is the mean of the folds'.
+    `adapt_targets` and `average` are `GPRegressor`'s: they do nothing for classes.
     """
 
     fine_tune: bool = True
