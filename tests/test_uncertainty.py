@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 
-from drbm_gp import deep_kernel, load, save
+from drbm_gp import auto, deep_kernel, load, save
 from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier, metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -167,3 +167,11 @@ def test_an_unseen_category_a_far_row_and_a_changed_constant_are_novel(tmp_path)
     assert np.mean(model.novelty(new) > 0.95) < 0.12
     for strange in (new.assign(site="west"), new.assign(c=8.0), new.assign(on=0)):
         assert model.novelty(strange).min() > 0.95
+
+
+def test_a_column_that_varies_in_one_row_of_thousands_does_no_harm():
+    x = np.c_[np.random.default_rng(0).normal(size=(12_000, 4)), np.full(12_000, 0.1)]
+    x[101, 4] = 0.2
+    model = AutoGPRegressor(candidates=[auto.Candidate("columns", "table"), auto.Candidate("scaled")])
+    model.fit(x[:60], signal(x[:60]), X_unlabeled=x[60:])
+    assert model.predict(x[101:102]) == pytest.approx(signal(x[101:102]), abs=0.3)

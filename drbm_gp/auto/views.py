@@ -109,7 +109,9 @@ class Views:
         self.sample = x = rows.spread(_SAMPLE_ROWS)
         self.network: Then | None = None
         self.kind = kind
-        self._constant = constant = np.isinf(scaling.scale)
+        # A measurement that varies only outside the sample has no scale. Words and pixels share theirs.
+        has_no_scale = (np.ptp(x, axis=0) == 0) & (kind not in ("words", "images"))
+        self._constant = constant = np.isinf(scaling.scale) | has_no_scale
         self._blocks = () if scaling.coding is None else scaling.coding.blocks
         # An indicator is a fraction where its category was missing.
         self._bits = np.all((x == 0) | (x == 1), axis=0) | constant | scaling.is_indicator
@@ -167,7 +169,7 @@ class Views:
         quantiles = np.quantile(x, np.linspace(0, 1, _QUANTILES), axis=0)
         # Ties take the middle of their ranks.
         ranks = (np.mean(x[:, None] < quantiles, axis=0) + np.mean(x[:, None] <= quantiles, axis=0)) / 2
-        standard = Rescale(x.mean(axis=0), np.where(self._bits[is_number], INDICATOR_SCALE, x.std(axis=0) + 1e-300))
+        standard = Rescale(x.mean(axis=0), np.where(self._bits[is_number], INDICATOR_SCALE, x.std(axis=0)))
         scores = np.where(
             self._bits[is_number],
             (quantiles - standard.shift) / standard.scale,

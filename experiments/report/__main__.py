@@ -2,7 +2,7 @@
 
 import re
 
-from experiments.report import dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster
+from experiments.report import dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster, suite
 from experiments.report.cells import ABSENT, ROOT, show, table, values
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,13 +26,16 @@ def headlines() -> str:
         ("20 newsgroups, HDRBM: test error", "23.8%", "newsgroups", "hdrbm", "error", ".1%"),
     ]
     lines = [[task, paper, show(values(*cell), style)] for task, paper, *cell, style in rows]
-    lines.insert(0, ["Eight scientific tables: loss over that of the best tuned rival", ABSENT, f"{fields.lead():.2f}"])
-    return table(["Task", "Paper", "drbm_gp"], lines)
+    leads = [
+        ["17 ordinary tables, 100 labels: loss over that of the best tuned rival", ABSENT, suite.lead(suite.SUITE, 100)],
+        ["The same on eight scientific tables", ABSENT, f"{fields.lead():.2f}"],
+    ]
+    return table(["Task", "Paper", "drbm_gp"], leads + lines)
 
 
 def refreshed(page: str) -> str:
     """A page's text with its tables generated anew."""
-    parts = dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster
+    parts = dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster, suite
     tables = {name: make for part in parts for name, make in part.TABLES.items()} | {"headlines": headlines}
     return re.sub(
         r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", lambda m: m[1] + tables[m[2]]() + m[3], page, flags=re.S
