@@ -22,10 +22,10 @@ _SHARED = """
       kernel: "gaussian", "matern12", "matern32", "matern52", "linear", "periodic", "tanimoto", "laplace", "additive",
         "categorical", "table" or "graph"; sums and products such as "graph+matern52"; or in Python a `gp.Kernel`.
         The graph joins the labelled and unlabelled rows, by the features of any network, which is then not fine-tuned.
-      semi_supervised: Fine-tune on the unlabelled rows too, with soft labels from their graph, and keep the result
-        if held-out labels prefer it. The GP then has a linear kernel on the network's own predictions, in place of
-        `kernel` and `ard`. "auto" does so, unless the recipe is the paper's.
-      semi_supervised_steps: Its Adam steps. None is 20 passes over the rows, within 500 and 4,000 steps.
+      semi_supervised: Fit a teacher to all the rows, train the network as its student, and mix both with the GP of
+        the labels alone, as held-out labels weigh them. "auto" does so, unless the recipe is the paper's.
+      semi_supervised_steps: The student's Adam steps. None is 40 passes over the rows, at least 500 steps, and at most
+        12,000, or 3,000 for a large network.
       recipe: "paper" is the published procedure: the evidence of all the labels, unperturbed and uncalibrated.
         It sets the arguments that are left at "auto" or at a default of None.
       n_inducing: The number of inducing points, which make the cost linear in the labels. None is an exact GP.
@@ -59,8 +59,8 @@ _SHARED = """
       network_: The network before fine-tuning, or None.
       stack_: The `rbm.Stack`, or your own network, after fine-tuning. A plain GP's has no layers.
       head_: What lies between `stack_` and the kernel: a student's last layer, a graph, or None.
-      semi_supervised_: Whether fine-tuning on the unlabelled rows was `used`, the `reason`, and the held-out
-        losses. None if there were no such rows, or it was turned off.
+      semi_supervised_: Whether the unlabelled rows were `used`, the `reason`, and the `weights` and held-out losses of
+        the labels alone, the teacher and the student. None if there were no such rows, or it was turned off.
       scaling_: `apply(X)` scales raw inputs for `stack_`.
       recipe_: The arguments as the fit resolved them, by name.
       kind_of_data_: What the inputs were taken for.
@@ -71,8 +71,8 @@ _SHARED = """
       features_: The features of the labelled rows, or of the inducing points.
       posterior_: The `gp.Posterior` on them; with more than two classes, one for each along a leading axis.
       calibration_: The factors on the latent mean and variance, and the noise variance used in predictions.
-      residuals_: For a regression on a student, its held-out errors in standard deviations, which set the width of
-        `predict_interval`. Otherwise None.
+      residuals_: For a target of few values that learnt from unlabelled rows, its held-out errors in standard
+        deviations, which set the width of `predict_interval`. Otherwise None.
       log_evidence_: log p(y | X) of the final kernel.
       jitter_: What had to be added to the diagonal.
       n_iter_: The evaluations of the evidence that L-BFGS took.

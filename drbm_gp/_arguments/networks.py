@@ -12,10 +12,12 @@ class DBNArguments:
     """A stack of RBMs, pretrained greedily by contrastive divergence. `transform` is the feature map F(x | W).
 
     Args:
-      hidden_sizes: The number of hidden units in each layer, from the bottom up.
+      hidden_sizes: The number of hidden units in each layer, from the bottom up. None is four for each input, within
+        100 and 500, and two such layers from 1,000 rows.
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit. "categorical" takes
         whole-number codes. "mixed" guesses for each column whether it is a category or Gaussian, and a list says.
-      epochs: Passes over the data, for all layers or for each. None is 30, or as many as make 1,500 updates.
+      epochs: Passes over the data, for all layers or for each. None is 30, or as many as make from 1,500 to 20,000
+        updates.
       batch_size: The most rows in a mini-batch. Gradients are averaged over it.
       recipe: "paper" is the published procedure: plain CD-1 by momentum at a constant rate, with no sparsity.
         It sets the arguments that are left at "auto" or at a default of None.
@@ -45,6 +47,7 @@ class DBNArguments:
     Attributes:
       stack_: The `rbm.Stack`, for use with the pure functions on scaled inputs. Its `units` hold any learnt σ.
       data_mean_: The mean of the scaled inputs, from which missing values set out.
+      imputer_: What `impute` needs beside the lowest RBM. None for counts, categories alone, and over 2,000 units.
       data_variance_: The total variance of the scaled inputs, against which `score` measures.
       chains_: States of the top layer, drawn for some of the training rows, from which `sample` sets out.
       columns_: Which columns were read as categories or dates, and which were left out.
@@ -57,9 +60,14 @@ class DBNArguments:
 
     # What `recipe` makes of the arguments that are left to it.
     USUAL: ClassVar[dict[str, Any]] = {"optimizer": "adam", "anneal": 0.5}
-    PAPER: ClassVar[dict[str, Any]] = {"optimizer": "momentum", "anneal": 0.0, "sparsity": 0.0}
+    PAPER: ClassVar[dict[str, Any]] = {
+        "hidden_sizes": (1000, 1000, 1000),
+        "optimizer": "momentum",
+        "anneal": 0.0,
+        "sparsity": 0.0,
+    }
 
-    hidden_sizes: Sequence[Count] = (1000, 1000, 1000)
+    hidden_sizes: Sequence[Count] | None = None
     visible: Family = "auto"
     epochs: Natural | Sequence[Natural] | None = None
     batch_size: Count = 100

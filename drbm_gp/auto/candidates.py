@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from drbm_gp import gp
+from drbm_gp.graph.spectrum import NEIGHBOURS
 
 Effort: TypeAlias = Literal["low", "medium", "high"]
 EFFORTS = ("low", "medium", "high")
@@ -19,6 +20,7 @@ class Candidate(NamedTuple):
       ard: give each feature a length scale of its own, if there are at most 200.
       fine_tune: move the view's network through the evidence.
       effort: the least at which it is tried.
+      neighbours: to how many others a graph kernel joins each row.
     """
 
     view: str | Callable[[Any], Any]
@@ -26,13 +28,20 @@ class Candidate(NamedTuple):
     ard: bool = False
     fine_tune: bool = False
     effort: Effort = "low"
+    neighbours: int = NEIGHBOURS
 
     @property
     def name(self) -> str:
         """What a table calls it."""
         view = self.view if isinstance(self.view, str) else getattr(self.view, "__name__", "a view")
         kernel = self.kernel if isinstance(self.kernel, str) else type(self.kernel).__name__
+        kernel += f" of {self.neighbours} neighbours" * (self.neighbours != NEIGHBOURS)
         return f"{kernel}{' with ARD' * self.ard} on {view}{', fine-tuned' * self.fine_tune}"
+
+    @property
+    def needs_structure(self) -> bool:
+        """Whether it assumes that the targets follow the shape of the rows: a manifold, clusters, or low rank."""
+        return self.kernel == "graph" or self.view in ("clusters", "strongest")
 
 
 CANDIDATES: tuple[Candidate, ...] = (
@@ -50,11 +59,16 @@ CANDIDATES: tuple[Candidate, ...] = (
         for kernel in ("linear", "matern12")
     ),
     *(Candidate(view, kernel, effort="medium") for view in ("logs", "profiles") for kernel in ("matern52", "matern12")),
-    *(Candidate(view, "graph", effort="medium") for view in ("directions", "leading directions")),
+    *(Candidate(view, "graph", effort="medium") for view in ("neighbourhood", "leading directions", "own units")),
+    Candidate("own units", "graph", effort="medium", neighbours=6),
+    Candidate("clusters", "linear", effort="medium"),
+    Candidate("strongest", "matern52", effort="medium"),
+    Candidate("all whitened", "linear", effort="medium"),
     Candidate("leading directions", "matern12", effort="medium"),
     Candidate("columns", "table", effort="medium"),
     Candidate("scaled", "matern52", ard=True, effort="medium"),
     Candidate("leading", "matern32", ard=True, effort="high"),
-    Candidate("network", "matern52", effort="high"),
+    Candidate("network", "matern52", effort="medium"),
+    Candidate("network directions", "graph", effort="medium"),
     Candidate("network", "gaussian", fine_tune=True, effort="high"),
 )

@@ -1,5 +1,7 @@
 """From a mixture that least squares chose to probabilities of classes."""
 
+from typing import Any
+
 import numpy as np
 
 from drbm_gp import gp
@@ -52,25 +54,36 @@ def _sharpened(fitted: Fitted, held_out: gp.Moments) -> Fitted:
 
 def _with_probit(fitted: Fitted, folds: Folds) -> tuple[Fitted, gp.Moments]:
     y = np.sign(fitted.y_mean + fitted.y_scale * fitted.y)
-    members, each = zip(*(_probit_member(member, y, folds) for member in fitted.members), strict=True)
+    likelihood = gp.likelihoods.Bernoulli("probit").for_classes(2 if y.ndim == 1 else y.shape[1])
+    members, each = zip(*(with_likelihood(member, likelihood, y, folds) for member in fitted.members), strict=True)
     probit = fitted.replace(members=members, y=y, y_mean=0.0, y_scale=1.0)
     held_out = probit.mix(each)
     return probit.replace(calibration=calibrate(probit.likelihood, held_out, y)), held_out
 
 
-def _probit_member(member: Member, y: Targets, folds: Folds) -> tuple[Member, gp.Moments]:
-    """Its kernel gets a variance that suits a probit, and a constant for the shares of the classes."""
+def with_likelihood(member: Member, likelihood: Any, y: Targets, folds: Folds) -> tuple[Member, gp.Moments]:
+    """A GP of least squares under a Bernoulli likelihood of the signs y, and its held-out moments.
+
+    Its kernel gets a variance that suits the link, and a constant for the shares of the classes.
+    """
     K = np.asarray(gram(member.model.kernel, member.basis))
     among_labels = K[: len(y), : len(y)]
     signal = max(np.diag(among_labels).mean() - among_labels.mean(), 1e-300)
-    variance = 1 / (member.model.likelihood.working_noise(y) / (_GAIN * signal) + 1 / _MOST_VARIANCE)
+    unit = 1.0 if likelihood.link == "probit" else 8 / np.pi  # The variance of the probit that is like a logistic.
+    variance = unit / (member.model.likelihood.working_noise(y) / (_GAIN * signal) + 1 / _MOST_VARIANCE)
     factor = float(variance / signal)
-    kernel = gp.kernels.Amplified(member.model.kernel, np.log(factor)) + gp.kernels.Constant()
-    likelihood = gp.likelihoods.Bernoulli("probit").for_classes(2 if y.ndim == 1 else y.shape[1])
-    posterior, inference = infer(likelihood, factor * K + 1, y)
+    kernel = gp.kernels.Amplified(member.model.kernel, np.log(factor)) + gp.kernels.Constant(np.log(unit))
+    return conditioned(member, kernel, likelihood, factor * K + unit, y, folds)
+
+
+def conditioned(
+    member: Member, kernel: gp.Kernel, likelihood: Any, K: Any, y: Targets, folds: Folds
+) -> tuple[Member, gp.Moments]:
+    """The member under another kernel, whose matrix is K, and another likelihood; and its held-out moments."""
+    posterior, inference = infer(likelihood, K, y)
     held_out = inference.left_out
     if folds.grouped:
-        held_out = HeldOut.everywhere(held_out_by_folds(likelihood, factor * K + 1, y, folds), like=held_out)
+        held_out = HeldOut.everywhere(held_out_by_folds(likelihood, K, y, folds), like=held_out)
     model = member.model._replace(kernel=kernel, likelihood=likelihood)
     return Member(model, member.basis, posterior, log_evidence=float(inference.log_evidence)), held_out
 

@@ -26,9 +26,9 @@ _LABELS_TO_SCREEN_ON = 1000
 # The weights of a few labels are noisy, so a ridge worth this many labels draws them to even. A class says less than a
 # number, and needs more. There a `Table`, which averages over many kernels already, is held back less than the others.
 _RIDGE, _CLASS_RIDGE, _TABLE_RIDGE = 30.0, 120.0, 6.0
-# Held-out labels cannot tell whether a model learns a class with one label, or continues a trend. The evidence can: a
-# model that is this many nats behind for each label and class is out. A class holds fewer nats than a number.
-_MOST_NATS_BEHIND, _MOST_CLASS_NATS_BEHIND = 0.7, 0.35
+# Held-out labels cannot tell whether a model continues a trend. The evidence can: a model that is this many nats behind
+# for each label is out.
+_MOST_NATS_BEHIND = 0.7
 # A length scale, a noise and a warp have seen every label. As by Akaike, each flatters a squared error by 2/n.
 _CHOICES = 3
 
@@ -36,7 +36,7 @@ Entry = tuple[Candidate, Fit]
 
 
 class Choice(NamedTuple):
-    """The calibrated mixture; the fit and the weight of each candidate that suited; and any concerns.
+    """The mixture; the fit and the weight of each candidate that suited; and any concerns.
 
     `held_out` predicts each label under weights that were chosen on the other folds, standardised and uncalibrated.
     """
@@ -51,13 +51,24 @@ class Choice(NamedTuple):
 def choose(
     key: PRNGKeyArray, candidates: Sequence[Candidate], views: Views, contest: Contest, tuning: Recipe, verbose: bool
 ) -> Choice:
-    """`tuning` is the recipe for the candidates that are fine-tuned."""
+    """The calibrated `mixture`."""
+    choice = mixture(key, candidates, views, contest, tuning, verbose)
+    if contest.likelihood.additive:
+        return choice._replace(fitted=_with_intervals(choice.fitted, choice.held_out))
+    fitted, held_out = with_probabilities(choice.fitted, choice.held_out, Folds.of(contest.fold, contest.grouped))
+    return choice._replace(fitted=fitted, held_out=held_out)
+
+
+def mixture(
+    key: PRNGKeyArray, candidates: Sequence[Candidate], views: Views, contest: Contest, tuning: Recipe, verbose: bool
+) -> Choice:
+    """The candidates by least squares, and their weights. `tuning` is the recipe for those that are fine-tuned."""
     rng = as_rng(key)
     few = contest.select(np.sort(rng.permutation(len(contest.y))[:_LABELS_TO_SCREEN_ON]))
     progress = tqdm(candidates, desc="candidates", disable=not verbose)
     tried = [(candidate, fit) for candidate in progress if (fit := attempt(key, candidate, views, few, tuning))]
     if tried and len(few.y) < len(contest.y):
-        for i in np.flatnonzero(_weights(rng, tried)):
+        for i in np.flatnonzero(weights_of(rng, tried)):
             candidate, screened = tried[i]
             tried[i] = candidate, attempt(key, candidate, views, contest, tuning) or screened
     competes = np.array([len(fit.fitted.y) == len(contest.y) for _, fit in tried])
@@ -65,29 +76,30 @@ def choose(
         raise ValueError("none of the candidates suits this data")
 
     evidence = np.where(competes, [fit.report.log_evidence for _, fit in tried], -np.inf)
-    most_behind = _MOST_NATS_BEHIND if contest.likelihood.additive else _MOST_CLASS_NATS_BEHIND
-    competes &= evidence >= evidence.max() - most_behind * contest.y.size
+    competes &= evidence >= evidence.max() - _MOST_NATS_BEHIND * contest.y.size
     entries = [entry for entry, is_in in zip(tried, competes, strict=True) if is_in]
     weights = np.zeros(len(tried))
-    weights[competes] = _weights(rng, entries)
+    weights[competes] = weights_of(rng, entries)
     members = tuple(fit.fitted.member for (_, fit), weight in zip(tried, weights, strict=True) if weight)
     fitted = entries[0][1].fitted.replace(members=members, weights=weights[weights > 0])
     fitted = fitted.replace(usual_error=min(float(np.mean((fit.held_out.mean - fitted.y) ** 2)) for _, fit in entries))
     held_out = _held_out(rng, fitted, entries, weights[competes], contest.fold)
     concerns = diagnosis.no_skill(contest.likelihood, held_out, fitted.y)
-    if contest.likelihood.additive:
-        fitted = _with_intervals(fitted, held_out)
-    else:
-        fitted, held_out = with_probabilities(fitted, held_out, Folds.of(contest.fold, contest.grouped))
     return Choice(fitted, tried, weights, held_out, concerns)
 
 
-def _weights(rng: np.random.Generator, entries: list[Entry], labels: np.ndarray | slice = slice(None)) -> np.ndarray:
+def weights_of(rng: np.random.Generator, entries: list[Entry], labels: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Those of some fits to the same labels, chosen on these of them."""
     first = entries[0][1].fitted
     means = np.stack([fit.held_out.mean for _, fit in entries])
     ridges = np.full(len(entries), _RIDGE)
     if not first.likelihood.additive:
         ridges = np.array([_TABLE_RIDGE if candidate.kernel == "table" else _CLASS_RIDGE for candidate, _ in entries])
+        # A few classes rank models poorly, and say nothing of a class with one label. So the ridge leans to
+        # the evidence, in units of that figure's own noise, which is about the root of the labels for each class.
+        evidence = np.array([fit.report.log_evidence for _, fit in entries])
+        noise = np.sqrt(len(first.y)) * (first.y[0].size if first.y.ndim == 2 else 1)
+        ridges *= np.exp(np.minimum((evidence.max() - evidence) / noise, 10))
     return stack(rng, means[:, labels], first.y[labels], ridges)
 
 
@@ -100,7 +112,7 @@ def _held_out(
     mean, variance = map(np.array, mix(weights))
     for k in np.unique(fold) if np.ptp(fold) else ():
         held = fold == k
-        without = mix(_weights(rng, entries, ~held))
+        without = mix(weights_of(rng, entries, ~held))
         mean[held], variance[held] = without.mean[held], without.variance[held]
     return gp.Moments._make((mean, variance))
 

@@ -6,9 +6,10 @@ import jax
 import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
-from drbm_gp import gp, graph
+from drbm_gp import gp
 from drbm_gp.auto.candidates import Candidate
-from drbm_gp.auto.views import ByColumn, Views
+from drbm_gp.auto.maps import ByColumn
+from drbm_gp.auto.views import Views
 from drbm_gp.data.folds import Folds
 from drbm_gp.deep_kernel.conditioning import embed
 from drbm_gp.deep_kernel.fitting import Fit, fitting
@@ -17,14 +18,11 @@ from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import Then
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.engine import plans
-from drbm_gp.engine.rows import Rows, thin
+from drbm_gp.engine.rows import Rows
 from drbm_gp.gp.inference import Targets
 
 # An exact GP of more labels takes over a gigabyte, and gives way to this many inducing points.
 _MOST_EXACT, _INDUCING = 4000, 1000
-# A graph needs this many rows to show clusters, and takes seconds on the second number.
-# Those of a table's few columns need no more than the third.
-_FEWEST_NODES, _MOST_NODES, _MOST_TABLE_NODES = 100, 20_000, 3000
 # ARD and fine-tuning have too many parameters for fewer labels, and ARD for more features.
 _FEWEST_TO_TUNE, _MOST_ARD_FEATURES = 20, 200
 # A `Table` takes time in proportion to its columns, and among more than this no single one matters.
@@ -52,14 +50,14 @@ def attempt(key: PRNGKeyArray, candidate: Candidate, views: Views, contest: Cont
     """The fit of a candidate; None if it does not suit the data. `tuning` is the recipe for one that is fine-tuned."""
     kernel = gp.kernels.named(candidate.kernel) if isinstance(candidate.kernel, str) else candidate.kernel
     view = views[candidate.view]
-    if view is None or not _suits(candidate, view, contest) or (graphs_in(kernel) and len(views.rows) < _FEWEST_NODES):
+    if view is None or not _suits(candidate, view, contest):
         return None
     if isinstance(kernel, gp.kernels.Table) and isinstance(view, ByColumn):
         kernel = kernel.replace(categorical=view.categorical)
     if graphs_in(kernel):
-        most = _MOST_TABLE_NODES if views.kind == "table" else _MOST_NODES
-        nodes = embed(view, views.rows.select(thin(np.arange(len(views.rows)), most)), np.float32)
-        kernel = with_eigenmap(kernel, graph.eigenmap(nodes))
+        if (eigenmap := views.graph(view, candidate.neighbours)) is None:
+            return None
+        kernel = with_eigenmap(kernel, eigenmap)
 
     # What is not fine-tuned is applied once, and put back in front of the fitted model.
     fixed, network = view, None

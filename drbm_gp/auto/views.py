@@ -1,113 +1,53 @@
 """Views of the inputs, learnt from all the rows and from no label."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from jaxtyping import Array, Float, Int
+import sklearn
+from jaxtyping import Float
 from sklearn.utils.extmath import randomized_svd
 
-from drbm_gp._pytrees import Module, static
+from drbm_gp.auto.maps import ByColumn, Clusters, Logs, Profiles, Ranks, Rescale
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.survey import INDICATOR_SCALE
-from drbm_gp.deep_kernel.networks import Features, Inputs, Then
-from drbm_gp.engine.rows import Rows, call_on_rows
-from drbm_gp.gp.graphs import Projection, unit_length
+from drbm_gp.deep_kernel.networks import Then
+from drbm_gp.engine.rows import Rows, call_on_rows, thin
+from drbm_gp.gp.graphs import Eigenmap, Projection
+from drbm_gp.graph import projecting, spectrum
 
-Columns = Float[Array | np.ndarray, " columns"] | float
-
-# The rows that views are learnt from; the components that they keep, all and leading; and the knots of a rank.
-_SAMPLE_ROWS, _COMPONENTS, _LEADING, _QUANTILES = 5000, 30, 12, 33
-
-
-class Rescale(Module):
-    """(u − shift) / scale, at unit length if `unit`. u is x, or for `counts` log(1 + 1000 x / Σx)."""
-
-    shift: Columns
-    scale: Columns
-    counts: bool = static(default=False)
-    unit: bool = static(default=False)
-
-    def __call__(self, x: Inputs) -> Features:
-        if self.counts:
-            x = jnp.maximum(x, 0)
-            x = jnp.log1p(1000 * x / jnp.maximum(x.sum(axis=1, keepdims=True), 1))
-        x = (x - self.shift) / self.scale
-        return unit_length(x) if self.unit else x
-
-
-class Ranks(Module):
-    """Each column's rank in [−½, ½], ties at their middle, plus x/50 so that rows beyond the data stay beyond it."""
-
-    quantiles: Float[Array | np.ndarray, "levels columns"]
-
-    def __call__(self, x: Inputs) -> Features:
-        levels = jnp.linspace(-0.5, 0.5, len(self.quantiles))
-        rank = jax.vmap(lambda x, q: jnp.interp(x, q, levels), 1, 1)
-        return (rank(x, self.quantiles) - rank(-x, -self.quantiles[::-1])) / 2 + x / 50
-
-
-class Logs(Module):
-    """asinh(x / knee): a logarithm that passes smoothly through 0."""
-
-    knee: Columns
-
-    def __call__(self, x: Inputs) -> Features:
-        return jnp.arcsinh(x / self.knee)
-
-
-class Profiles(Module):
-    """Each row less its own mean, at unit length: a spectrum without its baseline and its gain."""
-
-    used: Float[Array | np.ndarray, " columns"]
-
-    def __call__(self, x: Inputs) -> Features:
-        return unit_length((x - jnp.sum(x * self.used, axis=1, keepdims=True) / self.used.sum()) * self.used)
-
-
-class ByColumn(Module):
-    """One feature for each column of a table: first the `numbers`, and then the code of each block of indicators.
-
-    A number is the mean of its z-score and its normal score, so that a long tail neither dominates nor is lost.
-    """
-
-    numbers: Int[Any, " numbers"]
-    standard: Rescale
-    quantiles: Float[Any, "levels numbers"]
-    scores: Float[Any, "levels numbers"]
-    blocks: tuple[tuple[int, int], ...] = static()
-
-    def __call__(self, x: Inputs) -> Features:
-        values = x[:, self.numbers]
-        scores = jax.vmap(jnp.interp, 1, 1)(values, self.quantiles, self.scores)
-        codes = [jnp.argmax(x[:, start:stop], axis=1, keepdims=True) for start, stop in self.blocks]
-        return jnp.hstack([(self.standard(values) + scores) / 2, *codes])
-
-    @property
-    def categorical(self) -> tuple[int, ...]:
-        """The features that are codes."""
-        return tuple(range(len(self.numbers), len(self.numbers) + len(self.blocks)))
+# The rows that views are learnt from, and the knots of a rank.
+_SAMPLE_ROWS, _QUANTILES = 5000, 33
+# The principal components that views keep: the most, the usual number, and the leading ones.
+_ALL_COMPONENTS, _COMPONENTS, _LEADING = 100, 30, 12
+# The sizes of the mixtures. Overlapping clusters need rows to be found, and more than the second number add little.
+_CLUSTERS, _FEWEST_TO_CLUSTER, _MOST_TO_CLUSTER = (2, 3, 5, 8), 200, 2000
+# A graph needs this many different rows to show clusters. Among more than the second number, a row's nearest are its
+# near copies, and the graph no longer joins what is alike. Images and words vary in so many ways that they use more.
+_FEWEST_NODES, _MOST_NODES = 100, 3000
 
 
 class Views:
     """Our views of some rows, by name. Each is learnt when it is first asked for, and is None if it does not suit.
 
-    The rows are what `scaling` gives. Whoever wants the view `network` sets it: a scaling, and then a pretrained DBN.
+    The rows are what `scaling` gives. Whoever has a pretrained `network` for them sets it. `most_nodes` bounds the
+    graph of images or words.
     """
 
     NAMES = (
         "scaled", "half whitened", "whitened", "leading", "bits", "ranks", "logs", "shapes", "profiles", "directions",
-        "leading directions", "columns", "network",
+        "leading directions", "columns", "all whitened", "strongest", "clusters", "own units", "neighbourhood",
+        "network", "network directions",
     )  # fmt: skip
 
-    def __init__(self, rows: Rows, kind: str, scaling: Scaling) -> None:
+    def __init__(self, rows: Rows, kind: str, scaling: Scaling, most_nodes: int = 20_000) -> None:
         self.rows = rows
         self.sample = x = rows.spread(_SAMPLE_ROWS)
-        self.network: Then | None = None
+        self.network: Any = None
+        self._most_nodes, self._units = most_nodes, np.where(np.isinf(scaling.scale), 1, scaling.scale)
         self.kind = kind
         # A measurement that varies only outside the sample has no scale. Words and pixels share theirs.
         has_no_scale = (np.ptp(x, axis=0) == 0) & (kind not in ("words", "images"))
@@ -120,6 +60,15 @@ class Views:
 
     def __getitem__(self, view: str | Callable[[Any], Any]) -> Any:
         return getattr(self, view.replace(" ", "_")) if isinstance(view, str) else view(self.sample)
+
+    def graph(self, view: Any, neighbours: int) -> Eigenmap | None:
+        """That of the rows' features under a view."""
+        rows = self._distinct
+        if len(rows) < _FEWEST_NODES:
+            return None
+        most = self._most_nodes if view is self.neighbourhood else _MOST_NODES
+        nodes = call_on_rows(view, rows.select(thin(np.arange(len(rows)), most))).astype(np.float32)
+        return spectrum.joined(projecting.centring(nodes), nodes, neighbours, spectrum.EIGENVECTORS)
 
     @functools.cached_property
     def scaled(self) -> Rescale:
@@ -144,6 +93,58 @@ class Views:
     def leading(self) -> Then | None:
         """The first 12 of those."""
         return self._components(self.scaled, self._axes, _LEADING, 1.0) if len(self._axes[1]) > _LEADING else None
+
+    @functools.cached_property
+    def all_whitened(self) -> Then | None:
+        """Up to 100 of them, for a target that lies in the weak ones."""
+        if self.kind in ("words", "images") or len(self._axes[1]) <= _COMPONENTS:
+            return None
+        return self._components(self.scaled, self._axes, _ALL_COMPONENTS, 1.0)
+
+    @functools.cached_property
+    def strongest(self) -> Then | None:
+        """For wide rows of low rank: the leading components as they are, up to the widest gap in their deviations."""
+        deviations = self._axes[1][: _LEADING + 1]
+        if self.leading is None:
+            return None
+        return self._components(self.scaled, self._axes, 1 + int(np.argmax(deviations[:-1] / deviations[1:])), 0.0)
+
+    @functools.cached_property
+    def clusters(self) -> Then | None:
+        """For clusters that overlap: their probabilities under mixtures of round Gaussians on 30 components."""
+        under = self._components(self.scaled, self._axes, _COMPONENTS, 0.0)
+        if under is None or len(self._distinct) < _FEWEST_TO_CLUSTER:
+            return None
+        x = self._of(under)[thin(np.arange(len(self.sample)), _MOST_TO_CLUSTER)]
+        mixture = functools.partial(sklearn.mixture.GaussianMixture, covariance_type="spherical", random_state=0)
+        with warnings.catch_warnings(action="ignore"):  # A rough mixture will do.
+            each = [mixture(size, reg_covar=x.var() / 100, max_iter=30).fit(x) for size in _CLUSTERS]
+        parts = zip(*((found.means_, found.covariances_, found.weights_) for found in each), strict=True)
+        means, variances, shares = map(np.concatenate, parts)
+        return Then(under, Clusters(means, variances, shares, _CLUSTERS))
+
+    @functools.cached_property
+    def own_units(self) -> Then | None:
+        """For many measurements of one kind: 15 components of the unscaled columns, in which faint noise stays faint."""
+        if self.ranks is None or np.sum(~self._bits) <= _COMPONENTS:
+            return None
+        view = Rescale(self.sample.mean(axis=0), self._ignoring(1 / self._units))
+        return self._components(view, _principal(self._of(view), _COMPONENTS // 2), _COMPONENTS // 2, 0.0)
+
+    @functools.cached_property
+    def neighbourhood(self) -> Projection | None:
+        """For words and images, the space of `graph.eigenmap`."""
+        if self.directions is None or len(self._distinct) < _FEWEST_NODES:
+            return None
+        return projecting.projection(self._distinct, self.kind)
+
+    @functools.cached_property
+    def network_directions(self) -> Then | None:
+        """The first 12 half-whitened components of the network's features, at unit length."""
+        if self.network is None:
+            return None
+        found = _principal(self._of(self.network), _LEADING)
+        return self._components(self.network, found, _LEADING, 0.5, unit=len(found[1]) == _LEADING)
 
     @property
     def bits(self) -> Rescale | None:
@@ -220,7 +221,11 @@ class Views:
 
     @functools.cached_property
     def _axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return _principal(self._of(self.scaled))
+        return _principal(self._of(self.scaled), _COMPONENTS if self.kind in ("words", "images") else _ALL_COMPONENTS)
+
+    @functools.cached_property
+    def _distinct(self) -> Rows:
+        return spectrum.distinct(self.rows, spectrum.MOST_NODES)
 
     def _components(self, under: Any, found: Any, count: int, power: float, unit: bool = False) -> Then | None:
         mean, deviations, axes = found
@@ -235,8 +240,10 @@ class Views:
         return np.where(self._constant, np.inf, np.where(scale > 0, scale, 1))
 
 
-def _principal(x: Float[np.ndarray, "rows columns"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _principal(
+    x: Float[np.ndarray, "rows columns"], most: int = _COMPONENTS
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean, and the deviations and axes of the leading components that are more than rounding."""
-    _, values, axes = randomized_svd(x - x.mean(axis=0), min(_COMPONENTS, *x.shape), random_state=0)
+    _, values, axes = randomized_svd(x - x.mean(axis=0), min(most, *x.shape), random_state=0)
     real = values > 1e-6 * values[0]
     return x.mean(axis=0), values[real] / np.sqrt(len(x)), axes[real].T

@@ -172,7 +172,8 @@ class Task:
         elif self.network is not None:
             built, why = f"on a trained {type(network).__name__}", "as --network gives one"
         else:
-            built = f"on a new DBN of {'-'.join(map(str, network.hidden_sizes))} units"
+            sizes = network.hidden_sizes
+            built = "on a new DBN" + (f" of {'-'.join(map(str, sizes))} units" if sizes else "")
             why = f"because of the DBN flag {', '.join(flagged)}" if flagged else "because there are unlabelled rows"
         rows = (
             f"{X.shape[0]:,} labelled and {0 if U is None else U.shape[0]:,} unlabelled rows of {X.shape[1]:,} columns"

@@ -68,18 +68,22 @@ class Novelty(Module):
 
 def fit_novelty(rows: Rows) -> Novelty | None:
     """For scaled rows without gaps; None if they are too few."""
-    x = np.random.default_rng(0).permutation(rows.spread(_MOST_ROWS))
-    if len(x) < _FEWEST_ROWS:
+    if len(rows) < _FEWEST_ROWS:
         return None
-    if len(x) == _MOST_ROWS or len(rows) > len(x):
-        typical = _typical(x[::2])
-        signs = typical.strangeness(x[1::2])
-    else:
-        typical, fold = _typical(x), np.arange(len(x)) % _FOLDS
-        signs = np.vstack([_typical(x[fold != k]).strangeness(x[fold == k]) for k in range(_FOLDS)])
+    typical, signs = left_out_strangeness(rows)
     middle, high = np.quantile(signs, [0.5, 0.9], axis=0)
     width = np.maximum(high - middle, 0.1)
     return Novelty(typical, middle, width, np.sort(np.max((signs - middle) / width, axis=1)))
+
+
+def left_out_strangeness(rows: Rows) -> tuple[Typical, Float[np.ndarray, "some 3"]]:
+    """What is typical of the rows, and the strangeness of some of them, each by a `Typical` that had not seen it."""
+    x = np.random.default_rng(0).permutation(rows.spread(_MOST_ROWS))
+    if len(x) == _MOST_ROWS or len(rows) > len(x):
+        typical = _typical(x[::2])
+        return typical, typical.strangeness(x[1::2])
+    fold = np.arange(len(x)) % _FOLDS
+    return _typical(x), np.vstack([_typical(x[fold != k]).strangeness(x[fold == k]) for k in range(_FOLDS)])
 
 
 def _typical(x: Matrix) -> Typical:

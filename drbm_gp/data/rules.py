@@ -1,5 +1,6 @@
 """Everything that a fit decides by looking at its data."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -98,6 +99,18 @@ class Rules:
         if found == "words" if visible == "plain" else family == "poisson":
             return uniform(family, len(low)).ignoring(fixed & (low != 0), low), found
         return standard(rows, ~fixed).ignoring(fixed, low), found
+
+    def hidden_sizes(self, rows: int, units: int) -> tuple[int, ...]:
+        """A DBN's. Wider or deeper ones take time in which a student of this one would gain more."""
+        return (int(np.clip(4 * units, 100, 500)),) * (2 if rows >= 1000 else 1)
+
+    def most_epochs(self, steps_per_epoch: int) -> float:
+        """A DBN's features stop improving after about 20,000 updates."""
+        return math.ceil(20_000 / steps_per_epoch)
+
+    def student_steps(self, rows: int, weights: int) -> int:
+        """Forty passes over the rows, at least 500 steps, and at most what takes about three minutes on two cores."""
+        return min(max(rows // 5, 500), int(np.clip(8e9 // weights, 3000, 12_000)))
 
     def layer(self, n_hidden: int, optimizer: str) -> tuple[float, float]:
         """The weight of a layer's sparsity penalty, and a factor on its rate.

@@ -69,10 +69,13 @@ def each_member(function: Callable[[Member, Any], Any], fitted: Fitted, rows: An
 
 def slip_sizes(fitted: Fitted, rows: Any) -> Any:
     """By how much each row's target is off if the slips near it are right."""
-    if fitted.slips is None:
-        return 0.0
+    return 0.0 if fitted.slips is None else on_scaled(fitted.slips, fitted, rows)
+
+
+def on_scaled(function: Any, fitted: Fitted, rows: Any) -> Any:
+    """A pytree that is called on the scaled rows."""
     x = _scaled(fitted, rows, None)
-    return call_on_rows(fitted.slips, x) if isinstance(x, Rows) else fitted.slips(x)
+    return call_on_rows(function, x) if isinstance(x, Rows) else function(x)
 
 
 def _scaled(fitted: Fitted, rows: Any, draw: Any) -> Any:
@@ -104,7 +107,8 @@ def resident(member: Member, columns: int) -> Member:
     """The member on the device, padded so that nearby numbers of labels share their programs."""
     if id(member) not in _RESIDENT:
         model = member.model._replace(network=as_network(member.model.network, columns, trained=False))
-        _RESIDENT[id(member)] = jax.device_put(Member(model, *padding.widened(member.basis, member.posterior)))
+        basis, posterior = padding.widened(member.basis, member.posterior)
+        _RESIDENT[id(member)] = jax.device_put(Member(model, basis, posterior, calibration=member.calibration))
         weakref.finalize(member, _RESIDENT.pop, id(member))
     return _RESIDENT[id(member)]
 

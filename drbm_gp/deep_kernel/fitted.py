@@ -12,6 +12,7 @@ from drbm_gp import gp
 from drbm_gp._pytrees import Module, namespace, static
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.deep_kernel.calibration import Calibration, half_width
+from drbm_gp.deep_kernel.doubt import Doubt
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import Inputs, Then
 from drbm_gp.gp.inference import Inference
@@ -30,6 +31,7 @@ class Member(Module):
       features: with inducing points, those of the labelled rows, unless there are too many to keep.
       jitter: what had to be added to the diagonal.
       log_evidence: log p(y | x), for y in its own units.
+      calibration: its own factors, in a mixture of GPs that are over-confident to different degrees.
     """
 
     model: DeepKernel
@@ -38,12 +40,17 @@ class Member(Module):
     features: Float[Any, "labels features"] | None = None
     jitter: Any = 0.0
     log_evidence: Any = 0.0
+    calibration: Calibration | None = None
 
     def __call__(self, x: Inputs) -> gp.Moments:
         """The latent moments at scaled rows (Eq. 5)."""
         f = self.model.features(x)
         kernel = self.model.kernel
-        return latent_moments(self.model.likelihood, self.posterior, kernel(self.basis, f), kernel.diagonal(f))
+        latent = latent_moments(self.model.likelihood, self.posterior, kernel(self.basis, f), kernel.diagonal(f))
+        return self.calibrated(latent)
+
+    def calibrated(self, latent: gp.Moments) -> gp.Moments:
+        return latent if self.calibration is None else self.calibration.apply(latent)
 
     def preceded_by(self, view: Any) -> "Member":
         """The member that first puts its inputs through `view`."""
@@ -78,6 +85,7 @@ class Fitted(Module):
       usual_error: the squared error of standardised labels, by which the members of a mixture give way.
       warp: from the targets to what the GPs model, with their bounds; None is the identity.
       slips: the labels that are not among y, if any.
+      doubt: for a model that learnt from unlabelled rows, the chance that no label speaks for a row.
       precision: the dtype of the GP's algebra.
     """
 
@@ -93,6 +101,7 @@ class Fitted(Module):
     usual_error: Any = 1.0
     warp: Warp | None = None
     slips: Slips | None = None
+    doubt: Doubt | None = None
     precision: str = static(default="float32")
 
     @classmethod

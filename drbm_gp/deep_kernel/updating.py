@@ -82,7 +82,7 @@ def left_out(fitted: Fitted, groups: Int[np.ndarray, " labels"] | None = None) -
         return HeldOut.everywhere(by_folds, like=by_folds.latent)
 
     with computing(fitted):
-        latent = fitted.mix(list(map(of_member, fitted.members)))
+        latent = fitted.mix([member.calibrated(of_member(member)) for member in fitted.members])
         return fitted.unwarped(of_labels(fitted, latent))
 
 

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -10,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 
 from drbm_gp import deep_kernel, gp, graph
 from drbm_gp.data.dataset import Data
-from drbm_gp.data.folds import Folds, partition
+from drbm_gp.data.folds import Folds, is_grouped, partition
 from drbm_gp.data.kinds import Kind
 from drbm_gp.data.labels import Labels
 from drbm_gp.data.scaling import Scaling
@@ -34,9 +35,8 @@ from drbm_gp.estimators._settings import random_key, random_rng
 from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.graph.spectrum import MOST_NODES
-from drbm_gp.semi_supervised.fitting import PartlyLabelled, ruled_out, try_student
-from drbm_gp.semi_supervised.student import usual_steps
-from drbm_gp.semi_supervised.training_set import FOLDS
+from drbm_gp.semi_supervised.fitting import ruled_out, with_unlabelled
+from drbm_gp.semi_supervised.training_set import FOLDS, PartlyLabelled
 from drbm_gp.semi_supervised.verdict import Verdict
 
 # A few Gibbs steps vary an image or a document, and seldom change its class.
@@ -105,17 +105,20 @@ def fit_deep(task: Task) -> Plan[Outcome]:
     method = deep_kernel.Recipe(**{name: recipe[name] for name in deep_kernel.Recipe._fields if name in recipe})
     fit = yield from within(lambda: computing_in(dtype), fitting(key, model, x, labels.y, method, folds, verbose))
 
-    # Then a student of the unlabelled rows, which takes that fit's place if held-out labels prefer it.
+    # Then a teacher and a student of the unlabelled rows, which join that fit as far as held-out labels prefer them.
     verdict = None
     if is_tuned and recipe.semi_supervised and data.unlabelled is not None:
         unlabelled = inputs.scaling.rows(data.unlabelled)
         verdict = ruled_out(likelihood, labels.y, folds, len(unlabelled))
         if verdict is None:
-            recipe = run.settled(recipe, {"semi_supervised_steps": usual_steps(len(data.y) + len(unlabelled))})
+            weights = sum(map(np.size, jax.tree.leaves(inputs.feature_map)))
+            steps = run.rules.student_steps(len(data.y) + len(unlabelled), weights)
+            recipe = run.settled(recipe, {"semi_supervised_steps": steps})
             # `folds` may leave labels out, but each label needs a head of the student that never saw it.
             fold_of_label = partition(rng, labels, classes, FOLDS)
-            both = PartlyLabelled(x, labels.y, fold_of_label, unlabelled, inputs.kind)
-            plan = try_student(key, model, both, fit, method, recipe.semi_supervised_steps, verbose)
+            grouped = is_grouped(labels.together)
+            both = PartlyLabelled(x, labels.y, fold_of_label, grouped, unlabelled, inputs.kind, inputs.scaling)
+            plan = with_unlabelled(key, model, both, fit, method, recipe.semi_supervised_steps, verbose)
             fit, verdict = yield from within(lambda: computing_in(dtype), plan)
         run.say(verdict.reason)
 

@@ -23,6 +23,7 @@ from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.tables import as_table
 from drbm_gp.deep_kernel import Fitted, Separate
 from drbm_gp.deep_kernel.conditioning import check_gp_fits
+from drbm_gp.deep_kernel.evaluation import computing, on_scaled
 from drbm_gp.deep_kernel.networks import Then, Wrapped
 from drbm_gp.deep_kernel.predicting import predict_warped
 from drbm_gp.deep_kernel.suggesting import GOALS, Goal
@@ -146,6 +147,19 @@ class GPEstimator(Estimator):
         return threadpoolctl.threadpool_limits(1 if small else None, "blas")
 
     # After the fit.
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """How unlike the rows of training each row is, from 0 to 1: the share of rows like those that are less strange.
+
+        About 5% of ordinary rows exceed 0.95. If the unlabelled rows have shown classes that no label reaches, a row
+        gets at least the chance that it is of those.
+        """
+        found = super().novelty(X)
+        for part in self._parts:
+            if part.doubt is not None and part.doubt.unreached is not None:
+                with computing(part):
+                    found = np.maximum(found, on_scaled(part.doubt.unreached, part, self.encode(X)))
+        return found
 
     def suggest(self, pool: Any, n: int = 10, goal: Goal = "learn") -> Int[np.ndarray, " n"]:
         """The positions of the n rows of the pool to label next, the best first.

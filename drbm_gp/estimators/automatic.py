@@ -12,8 +12,9 @@ from drbm_gp._arguments.automatic import AutoGPClassifierArguments, AutoGPRegres
 from drbm_gp.auto.candidates import CANDIDATES, EFFORTS, Candidate
 from drbm_gp.auto.fitting import Choice, choose
 from drbm_gp.auto.importances import importances
+from drbm_gp.auto.maps import Rescale
 from drbm_gp.auto.trials import Contest
-from drbm_gp.auto.views import Rescale, Views
+from drbm_gp.auto.views import Views
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.folds import is_grouped, partition
@@ -36,6 +37,8 @@ from drbm_gp.gp.likelihoods import LeastSquares, LeastSquaresClasses
 
 # Groups are fewer than labels and of uneven sizes, so a smaller share of them is held out at a time.
 _FOLDS, _FOLDS_OF_GROUPS = 5, 10
+# A network adds to components and graphs on many wide signals, such as photographs.
+_ROWS_FOR_NETWORK, _COLUMNS_FOR_NETWORK = 5000, 256
 
 
 def fit_automatic(task: Task) -> Plan[Outcome]:
@@ -61,7 +64,7 @@ def fit_automatic(task: Task) -> Plan[Outcome]:
     fold = partition(rng, labels, likelihood.classes(labels.y), count)
     contest = Contest(x, labels.y, likelihood, fold, is_grouped(labels.together))
     tuning = deep_kernel.Recipe()
-    if any(candidate.view == "network" for candidate in candidates):
+    if _wants_network(recipe, candidates, everything, kind):
         views.network, tuning = yield from _network(run, everything, contest, kind)
     with computing_in(np.float64):
         choice = choose(random_key(recipe.random_state), candidates, views, contest, tuning, run.estimator.verbose)
@@ -117,10 +120,18 @@ def _candidates(recipe: Settings) -> list[Candidate]:
     return [candidate for candidate in candidates if EFFORTS.index(candidate.effort) <= EFFORTS.index(recipe.effort)]
 
 
+def _wants_network(recipe: Settings, candidates: list[Candidate], everything: Rows, kind: Kind) -> bool:
+    """At medium effort, only where its features have been found to repay their time."""
+    if not any(candidate.view in ("network", "network directions") for candidate in candidates):
+        return False
+    is_asked_for = recipe.effort == "high" or recipe.candidates is not None
+    rows, columns = everything.shape
+    return is_asked_for or (kind == "signals" and rows >= _ROWS_FOR_NETWORK and columns >= _COLUMNS_FOR_NETWORK)
+
+
 def _network(run: Run, everything: Rows, contest: Contest, kind: Kind) -> Plan[tuple[Then, deep_kernel.Recipe]]:
     """A DBN of all the rows as a view, and the recipe by which to fine-tune it."""
-    width = int(np.clip(4 * everything.shape[1], 100, 500))
-    dbn = DBN((width, width), random_state=run.estimator.random_state, verbose=run.estimator.verbose)
+    dbn = DBN(random_state=run.estimator.random_state, verbose=run.estimator.verbose)
     labelled, *others = everything.parts
     yield from dbn._plan(Data(Columns({}, [], {}), labelled, None, *others), run.rules)
     x = dbn.scaling_.rows(*contest.x.parts).select(contest.x.places)

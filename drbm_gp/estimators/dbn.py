@@ -30,6 +30,7 @@ from drbm_gp.estimators._settings import random_key, random_rng
 from drbm_gp.training.annealing import LogLikelihood, log_likelihood
 from drbm_gp.training.contrastive import Filled
 from drbm_gp.training.density import imputed, log_densities
+from drbm_gp.training.imputing import fit_imputer
 from drbm_gp.training.pretraining import data_mean, pretraining
 
 # The rows that are probed for stuck units and for the variance, and the states of the top layer that are kept.
@@ -55,7 +56,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
             scaling = with_gaps_filled(scaling, data.matrices)
         rows, units = scaling.rows(*data.matrices), scaling.units
         steps = steps_per_epoch([rows], self.batch_size)
-        recipe = settled(run, run.recipe() | {"kind_of_data": kind}, scaling.visible, steps)
+        recipe = settled(run, run.recipe() | {"kind_of_data": kind}, scaling.visible, rows.shape, steps)
         if recipe.learn_variance and scaling.visible == "gaussian":
             sigma: Any = np.ones(rows.shape[1], np.float32)
             units = rbm.Gaussian(sigma)
@@ -70,6 +71,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
         probed = rows.spread_index(_PROBED_ROWS)
         sample = self._filled(rows.select(probed))
         self.novelty_ = fit_novelty(sample)
+        self.imputer_ = fit_imputer(stack, rows, self.data_mean_, scaling)
         self.data_variance_ = _total_variance(sample)
         self.chains_ = _chains(key, _top_features(stack, sample), None if weights is None else weights[probed])
 
@@ -97,14 +99,15 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
     def impute(self, X: Any, steps: int = 200, *, random_state: int | None = 0) -> Any:
         """X with each NaN replaced by its mean given the rest of its row, or by the most probable category.
 
-        The lowest RBM runs `steps` Gibbs steps with the known values clamped. A DataFrame stays one.
+        Numbers come from `imputer_`. For the rest, the lowest RBM runs `steps` Gibbs steps with the known values
+        clamped. A DataFrame stays one.
         """
         if steps < 1:
             raise ValueError(f"steps must be at least 1, not {steps!r}")
         rows = np.array(as_dense(self._checked(X)), float)
         gaps = np.isnan(rows)
         if (some := gaps.any(axis=1)).any():
-            found = imputed(random_key(random_state), self.stack_, self._mean, self.scaling_.rows(rows[some]), steps)
+            found = self._imputed(random_key(random_state), self.scaling_.rows(rows[some]), steps)
             rows[some] = np.where(gaps[some], self.scaling_.invert(found), rows[some])
         table = as_table(X)
         return self.columns_.filled(table, rows, gaps) if isinstance(table, pd.DataFrame) else rows
@@ -157,6 +160,14 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
             drawn = rbm.sample(key, stack, x, k=steps, mean_field=mean_field)
         return self._as_inputs(drawn)
 
+    def _imputed(self, key: jax.Array, rows: Rows, steps: int) -> Float[np.ndarray, "rows units"]:
+        if self.imputer_ is None:
+            return imputed(key, self.stack_, self._mean, rows, steps)
+        numbers = map_rows(_impute, (self.imputer_, self.stack_), rows)
+        if not (is_category := self.scaling_.is_indicator).any():
+            return numbers
+        return np.where(is_category, imputed(key, self.stack_, self._mean, rows, steps), numbers)
+
     def _complete(self, *matrices: Any) -> Rows:
         return self._filled(self.scaling_.rows(*matrices))
 
@@ -206,6 +217,11 @@ def _chains(key: jax.Array, top: Float[np.ndarray, "rows features"], weights: np
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     chosen = rng.choice(len(top), _CHAINS, p=None if weights is None else weights / weights.sum())
     return np.packbits(rng.random((_CHAINS, top.shape[1])) < top[chosen], axis=1)
+
+
+def _impute(given: Any, x: jax.Array) -> jax.Array:
+    imputer, stack = given
+    return imputer(stack, x)
 
 
 def _squared_error(stack: rbm.Stack, x: jax.Array) -> jax.Array:

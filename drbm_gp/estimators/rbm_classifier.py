@@ -72,7 +72,7 @@ class RBMClassifier(
         validation_y = np.empty(0) if scaled.validation is None else scaled.validation[1]
         if scaled.unlabelled and recipe.semi_supervised and not (self.multilabel_ or recipe.sampled_columns):
             rng = random_rng(recipe.random_state)
-            result, verdict = yield from try_student(rng, job, result, scaled.kind, len(validation_y))
+            result, verdict = yield from try_student(rng, job, result, scaled.kind, scaled.scaling, len(validation_y))
             run.say(verdict.reason)
         if scaled.unlabelled and not (recipe.beta or recipe.self_training or (verdict and verdict.used)):
             warnings.warn(f"the {len(scaled.unlabelled):,} unlabelled rows are not used, since beta is 0", stacklevel=2)

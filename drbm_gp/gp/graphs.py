@@ -19,6 +19,8 @@ Coordinates: TypeAlias = Float[Array, "n eigenvectors"]
 # An edge that only one of its ends would choose is most often one between clusters, and keeps this share.
 _ONE_WAY = 0.025
 _SHARPNESS = 6.0
+# A row's coordinates fade once it is twice as far from the graph as the longest edges there: four times in squares.
+_FARTHEST = 4.0
 
 
 class Projection(Module):
@@ -59,7 +61,7 @@ def edge_weights(d: Edges, reach: Edges) -> Edges:
 
 
 class Eigenmap(Module):
-    """φ(x) = Σᵢ wᵢ φᵢ / Σᵢ wᵢ over the nodes nearest to x, with the `edge_weights` w.
+    """φ(x) = Σᵢ wᵢ φᵢ / Σᵢ wᵢ over the nodes nearest to x, with the `edge_weights` w. It fades to 0 far from them.
 
     The φᵢ solve (D − W) φ = λ D φ for the least λ, where W holds the graph's weights and D their sums.
 
@@ -84,8 +86,11 @@ class Eigenmap(Module):
         z = graph.project(x)
         closeness = -squared_distances(graph.nodes, z.astype(graph.nodes.dtype)).T
         nearest = jax.lax.top_k(closeness, self.neighbours)[1]
-        w = edge_weights(jnp.sum((z[:, None] - graph.nodes[nearest]) ** 2, axis=2), graph.reach[nearest])
-        return jnp.sum(w[..., None] * graph.eigenvectors[nearest], axis=1) / w.sum(axis=1, keepdims=True)
+        d, reach = jnp.sum((z[:, None] - graph.nodes[nearest]) ** 2, axis=2), graph.reach[nearest]
+        beyond = d.min(axis=1) / (_FARTHEST * jnp.maximum(reach.max(axis=1), graph.reach.mean()) + 1e-20) - 1
+        w = edge_weights(d, reach)
+        w *= (jnp.exp(-jnp.maximum(beyond, 0)) / w.sum(axis=1))[:, None]
+        return jnp.sum(w[..., None] * graph.eigenvectors[nearest], axis=1)
 
 
 class Tabulated(Module):

@@ -131,6 +131,17 @@ class Likelihood(Module):
         mean = _weighted_mean(sure / (1 + (means - consensus) ** 2 / tau), means)
         return Moments(mean, _weighted_mean(sure, variances + (means - mean[..., None]) ** 2))
 
+    def variance_of_doubt(self, doubt: Float[Any, " rows"], mean: Any) -> Any:
+        """What to add to the latent variance if, with probability `doubt`, no label speaks for a row.
+
+        A number is then any standardised target: d (1 + m²). Log odds shrink to about √((1 − d) / d) in size.
+        """
+        d = doubt.reshape(-1, *(1,) * (mean.ndim - 1)).astype(mean.dtype)
+        if self.additive:
+            return d * (1 + mean**2)
+        size = (mean**2).reshape(len(mean), -1).mean(axis=1).reshape(d.shape)
+        return d / (1.001 - d) * (1 + size) + 0 * mean
+
     # Its targets.
 
     def check_targets(self, y: Targets) -> None:

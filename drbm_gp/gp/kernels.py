@@ -301,7 +301,8 @@ def _terms(a: Array, b: Array, is_category: Any) -> list[Array]:
 class Graph(Kernel):
     """α Σⱼ wⱼ φⱼ(x) φⱼ(z) / mean(w) with wⱼ = (1 + λⱼ / κ max λ)⁻², on the eigenvectors φ of a graph's Laplacian.
 
-    Its functions vary slowly along the data, and freely across gaps. `drbm_gp.graph.eigenmap` learns φ and λ from
+    Its functions vary slowly along the data, and freely across gaps. A row far from the graph is independent of all
+    others, with variance α. `drbm_gp.graph.eigenmap` learns φ and λ from
     rows, and a fit leaves them as they are. An estimator learns an `eigenmap` of None from its own rows.
     """
 
@@ -310,18 +311,22 @@ class Graph(Kernel):
     log_kappa: float | Scalar = math.log(0.3)
 
     def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
-        a = self._features(x)
-        return matmul(a, (a if z is None else self._features(z)).T)
+        a, own = self._features(x)
+        return matmul(a, a.T) + jnp.diag(own) if z is None else matmul(a, self._features(z)[0].T)
 
     def diagonal(self, x: Points) -> Vector:
-        return jnp.sum(self._features(x) ** 2, axis=1)
+        a, own = self._features(x)
+        return jnp.sum(a**2, axis=1) + own
 
-    def _features(self, x: Points) -> Points:
+    def _features(self, x: Points) -> tuple[Points, Vector]:
         if self.eigenmap is None:
             raise ValueError("this graph kernel has no graph yet: write Graph(drbm_gp.graph.eigenmap(rows))")
         eigenvalues = jax.lax.stop_gradient(self.eigenmap.eigenvalues)
         w = (1 + eigenvalues / (jnp.exp(self.log_kappa) * jnp.maximum(eigenvalues.max(), 1e-12))) ** -2
-        return self.eigenmap(x) * jnp.sqrt(jnp.exp(self.log_alpha) * w / w.mean())
+        phi, alpha = self.eigenmap(x), jnp.exp(self.log_alpha)
+        # On the graph, the constant eigenvector alone gives a row a squared length of 1 / len(w).
+        off_the_graph = jnp.maximum(1 - 4 * len(w) * jnp.sum(phi**2, axis=1), 0)
+        return phi * jnp.sqrt(alpha * w / w.mean()), alpha * off_the_graph
 
 
 class Columns(Kernel):

@@ -20,13 +20,14 @@ def projection(x: Rows, kind: str) -> Projection:
     """
     rows, columns, words = thin(np.arange(len(x)), _SAMPLE_ROWS), x.shape[1], kind == "words"
     if columns <= _COMPONENTS:
-        mean = x[rows].mean(axis=0, dtype=float)
-        return Projection(mean.astype(x.dtype), np.eye(columns, dtype=np.float32))  # type: ignore[arg-type]
+        return centring(x[rows])
     sample: Any = sparse_rows(x.select(rows)) if words else x[rows]
     root = bool(kind in ("images", "words") and sample.min() >= 0)
     weights = np.log((len(rows) + 1) / ((sample != 0).sum(axis=0) + 1), dtype=np.float32) + 1 if words else None
     start = Projection(None, None, weights, root, unit=True)  # type: ignore[arg-type]
     sample = prepared(start, x.select(rows))
+    if not (sample.max(axis=0) - sample.min(axis=0)).max() > 1e-6:
+        raise ValueError("a graph needs rows that differ, and by more than their lengths")
     components = min(_WORD_COMPONENTS if words else _COMPONENTS, min(sample.shape) - 1)
     found = sklearn.decomposition.PCA(components, svd_solver="arpack" if words else "randomized", random_state=0).fit(
         sample
@@ -34,6 +35,11 @@ def projection(x: Rows, kind: str) -> Projection:
     variances = np.maximum(found.explained_variance_, 1e-6 * found.explained_variance_[0] + 1e-30)
     axes = found.components_.T / variances**0.25
     return dataclasses.replace(start, mean=found.mean_.astype(np.float32), axes=axes.astype(np.float32))
+
+
+def centring(x: np.ndarray) -> Projection:
+    """The projection that only centres these rows."""
+    return Projection(x.mean(axis=0, dtype=float).astype(x.dtype), np.eye(x.shape[1], dtype=np.float32))  # type: ignore[arg-type]
 
 
 def prepared(project: Projection, x: Rows) -> Any:

@@ -16,12 +16,14 @@ from drbm_gp.classrbm.gradients import marginal
 from drbm_gp.classrbm.model import Params
 from drbm_gp.data.folds import partition
 from drbm_gp.data.labels import Labels
+from drbm_gp.data.scaling import Scaling
 from drbm_gp.engine import Batch, Job
 from drbm_gp.engine.batches import steps_per_epoch
 from drbm_gp.engine.job import Plan, Result
 from drbm_gp.gp.linalg import Scalar
-from drbm_gp.semi_supervised.training_set import FOLDS, TrainingSet, make_training_set
-from drbm_gp.semi_supervised.verdict import Verdict, on_teacher, too_few
+from drbm_gp.semi_supervised.teacher import Classes
+from drbm_gp.semi_supervised.training_set import FOLDS, PartlyLabelled, TrainingSet, make_training_set
+from drbm_gp.semi_supervised.verdict import Verdict, too_few
 from drbm_gp.training.classification import Chains, ClassifierObjective
 from drbm_gp.training.soft_labels import SoftLabels
 
@@ -50,7 +52,7 @@ class WithSoftLabels(Module):
 
 
 def try_student(
-    rng: np.random.Generator, job: Job, supervised: Result, kind: str, validation_rows: int
+    rng: np.random.Generator, job: Job, supervised: Result, kind: str, scaling: Scaling, validation_rows: int
 ) -> Plan[tuple[Result, Verdict]]:
     """Trains an `RBMClassifier`'s job again on soft labels, given its `supervised` result.
 
@@ -60,23 +62,26 @@ def try_student(
     if verdict := too_few(len(y), len(unlabelled)):
         return supervised, verdict
     fold = partition(rng, Labels.one_each(y), y, FOLDS)
-    training = make_training_set(x, unlabelled, np.eye(len(job.params.d))[y], fold, kind)
-    verdict = on_teacher(training.teacher)
+    data = PartlyLabelled(x, y, fold, False, unlabelled, kind, scaling)
+    training = make_training_set(job.key, data, Classes(np.eye(len(job.params.d))[y]))
+    verdict = Verdict(
+        False, "the classes do not follow the shape of the rows", training.teacher.gain, training.teacher.shares
+    )
     if not training.teacher.sound:
         return supervised, verdict
     student = yield _student_job(job, training)
     if student.diverged:
-        return supervised, verdict._replace(reason="the student of the graph diverged")
+        return supervised, verdict._replace(reason="the student diverged")
     if validation_rows:
         before, after = (result.validation[result.epoch] for result in (supervised, student))
         verdict = verdict._replace(supervised_loss=before, student_loss=after)
         if after - before > math.sqrt(after / validation_rows):
-            return supervised, verdict._replace(reason="validation labels were predicted better without the graph")
-    return student, verdict._replace(used=True, reason="the evidence shows that neighbouring rows share their classes")
+            return supervised, verdict._replace(reason="validation labels were predicted better without soft labels")
+    return student, verdict._replace(used=True, reason="the classes follow the shape of the rows")
 
 
 def _student_job(job: Job, training: TrainingSet) -> Job:
-    """The job with the rows of the graph as its unlabelled ones, for as many steps."""
+    """The job with the teacher's rows as its unlabelled ones, for as many steps."""
     usual: Any = job.objective
     steps = steps_per_epoch(job.sources, job.batch_size)
     labels = training.soft_labels(job.epochs * steps)

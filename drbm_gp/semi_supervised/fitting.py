@@ -1,62 +1,49 @@
-"""A GP on a student of the graph, if held-out labels prefer that to the GP that was fine-tuned on the labels alone."""
+"""What the unlabelled rows add to a GP on a network: a teacher, its student, and doubt."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from drbm_gp import gp, rbm
 from drbm_gp.data.folds import Folds
-from drbm_gp.deep_kernel.calibration import Calibration, fit_variance
-from drbm_gp.deep_kernel.fitting import Fit, fitting
+from drbm_gp.deep_kernel import diagnosis
+from drbm_gp.deep_kernel.doubt import Doubt, fit_doubt, fit_unreached
+from drbm_gp.deep_kernel.fitting import Fit, as_rng, fitting
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import Then
-from drbm_gp.deep_kernel.predicting import predict
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.engine.job import Plan
+from drbm_gp.engine.precision import computing_in
 from drbm_gp.engine.rows import Rows, call_on_rows, thin
 from drbm_gp.gp.inference import Targets
+from drbm_gp.semi_supervised import mixing
+from drbm_gp.semi_supervised.mixing import Part
 from drbm_gp.semi_supervised.student import Head, student_job, summary, top_kernel
-from drbm_gp.semi_supervised.teacher import from_own_heads
-from drbm_gp.semi_supervised.training_set import TrainingSet, make_training_set
-from drbm_gp.semi_supervised.verdict import Verdict, on_teacher, too_few
+from drbm_gp.semi_supervised.teacher import Classes, between_levels, from_own_heads
+from drbm_gp.semi_supervised.training_set import PartlyLabelled, TrainingSet, make_training_set
+from drbm_gp.semi_supervised.verdict import Verdict, too_few
 
-# A student's loss is seldom lower than its teacher's by more than this factor, so a teacher that is further behind
-# gets none. The second is for a student that trusts itself.
-_MOST_BEHIND = 1.3, 3.5
 # A number with at most this many values is taught as those, and any other as this many quantiles.
 _MOST_VALUES, _QUANTILES = 16, 10
-_WORSE = "held-out labels were predicted better without the graph"
-_BETTER = "held-out labels were predicted better by a student of the graph"
-
-
-class PartlyLabelled(NamedTuple):
-    """Scaled rows of a `kind`: x, with their targets y and a `fold` for each, and the `unlabelled` ones."""
-
-    x: Rows
-    y: Targets
-    fold: Int[np.ndarray, " labels"]
-    unlabelled: Rows
-    kind: str
-
-
-class Classes(NamedTuple):
-    """Targets as the probabilities of classes, and for a number the standardised level of each class."""
-
-    p: Float[np.ndarray, "labels classes"]
-    levels: Float[np.ndarray, " classes"] | None
+# The teacher is several exact GPs. With more labels it only teaches.
+_MOST_LABELS_TO_MIX = 1000
+# The estimators show the first member's network as their own, so without a student the labels alone keep this weight.
+_LEAST_WEIGHT = 0.01
 
 
 def ruled_out(likelihood: gp.Likelihood, y: Targets, folds: Folds, unlabelled: int) -> Verdict | None:
-    """The verdict, if no student can be tried."""
+    """The verdict, if no teacher can be tried."""
     if verdict := too_few(len(y), unlabelled):
         return verdict
     if likelihood.classes(y) is None and not (y.ndim == 1 and likelihood.normal_errors):
         return Verdict(False, "a student learns one target, from labels of equal quality")
+    if not np.ptp(y, axis=0).any():
+        return Verdict(False, "the labels are all alike")
     return None if folds.held else Verdict(False, "no labels are held out to judge what they add")
 
 
-def try_student(
+def with_unlabelled(
     key: PRNGKeyArray,
     model: DeepKernel,
     data: PartlyLabelled,
@@ -65,53 +52,79 @@ def try_student(
     steps: int,
     verbose: bool,
 ) -> Plan[tuple[Fit, Verdict]]:
-    """The better of `supervised`, which is the fit of `model` to the labels alone, and a GP on a student."""
+    """`supervised`, which is the fit of `model` to the labels alone, mixed with a teacher and with its student."""
     classes = as_classes(model.likelihood, data.y)
-    training = make_training_set(data.x, data.unlabelled, classes.p, data.fold, data.kind)
-    # All three are compared on the labels that the graph holds and that the supervised fit held out.
-    compared = ~np.isnan(supervised.losses[training.labelled])
-    supervised_loss = float(supervised.losses[training.labelled][compared].mean())
-    verdict = on_teacher(training.teacher)._replace(supervised_loss=supervised_loss)
-    if not training.teacher.sound:
+    training = make_training_set(key, data, classes, model.network)
+    teacher = training.teacher
+
+    parts = {"labels alone": Part(supervised.fitted, supervised.held_out)}
+    if len(data.y) <= _MOST_LABELS_TO_MIX and not recipe.n_inducing:
+        parts["teacher"] = mixing.like(supervised.fitted, teacher.choice.fitted, Folds.of(data.fold, data.grouped))
+    if teacher.sound:
+        student, steps = yield from _fit_on_student(key, model, data, training, classes, recipe, steps, verbose)
+        parts = {"student": student} | parts
+
+    # The labels that the teacher had, and that the supervised fit held out.
+    compared = np.intersect1d(training.labelled, mixing.held_rows(supervised.held_out))
+    weights = dict(zip(parts, mixing.weigh(as_rng(key), list(parts.values()), compared).tolist(), strict=True))
+    losses = {name: float(part.losses(compared).mean()) for name, part in parts.items()}
+    verdict = _verdict(weights, losses)._replace(graph_gain=teacher.gain, shares=teacher.shares)
+    if not verdict.used:
         return supervised, verdict
 
-    teacher_loss = float(_teacher_losses(training, classes, data.fold)[compared].mean())
-    verdict = verdict._replace(teacher_loss=teacher_loss)
-    most_behind = np.interp(training.trust, (0, 1), _MOST_BEHIND)
-    if teacher_loss >= most_behind * supervised_loss:
-        return supervised, verdict._replace(reason=_WORSE)
-
-    student = yield from _fit_on_student(key, model, data, training, classes.levels, recipe, steps, verbose)
-    student_loss = float(student.losses[training.labelled][compared].mean())
-    verdict = verdict._replace(student_loss=student_loss)
-    if student_loss > supervised_loss:
-        return supervised, verdict._replace(reason=_WORSE)
-    # The last GP's concerns are about its own simple kernel, which the user did not choose.
-    return student._replace(concerns=[], wild=supervised.wild), verdict._replace(used=True, reason=_BETTER)
+    if not weights.get("student"):
+        weights["labels alone"] = max(weights["labels alone"], _LEAST_WEIGHT)
+        steps = supervised.report.steps
+    kept = {name: weight for name, weight in weights.items() if weight}
+    whole = mixing.mixed([parts[name] for name in kept], np.array(list(kept.values())) / sum(kept.values()))
+    if classes.levels is not None and not classes.continuous:
+        whole = mixing.with_residuals(whole, _kept_from_student(training))
+    return _as_fit(whole, _doubt(training), supervised, steps), verdict
 
 
 def as_classes(likelihood: gp.Likelihood, y: Targets) -> Classes:
-    """A number is shared between the levels on either side of it, so that its mean is itself.
+    """A number's classes are its few values, or else its quantiles.
 
-    >>> as_classes(gp.likelihoods.Gaussian(), np.array([3.0, 5.0])).levels.tolist()
+    >>> as_classes(gp.likelihoods.Gaussian(), np.array([3.0, 3.0, 5.0, 5.0])).levels.tolist()
     [-1.0, 1.0]
     """
     if (index := likelihood.classes(y)) is not None:
-        return Classes(np.eye(2 if y.ndim == 1 else y.shape[1])[index], None)
+        return Classes(np.eye(2 if y.ndim == 1 else y.shape[1])[index])
     y = likelihood.standardized(y, *likelihood.location(y))
     levels = np.unique(y)
-    if len(levels) > _MOST_VALUES:
+    continuous = len(levels) > min(_MOST_VALUES, len(y) // 2)
+    if continuous:
         levels = np.unique(np.quantile(y, np.linspace(0, 1, _QUANTILES)))
-    p = np.column_stack([np.interp(y, levels, indicator) for indicator in np.eye(len(levels))])
-    return Classes(p, levels.astype(np.float32))
+    return Classes(between_levels(y, levels), levels.astype(np.float32), continuous)
 
 
-def _teacher_losses(training: TrainingSet, classes: Classes, fold: Int[np.ndarray, " labels"]) -> np.ndarray:
-    """The Brier score, or the squared error of a number, for each label in the graph: as `Likelihood.loss`."""
-    p = np.exp(from_own_heads(training.teacher.log_p, fold[training.labelled]))
-    truth = classes.p[training.labelled]
-    errors = 1 - np.sum(p * truth, axis=1) if classes.levels is None else (p - truth) @ classes.levels
-    return errors**2
+def _verdict(weights: dict[str, float], losses: dict[str, float]) -> Verdict:
+    names = "labels alone", "teacher", "student"
+    shares = tuple(weights.get(name, 0.0) for name in names)
+    reason = "held-out labels weigh " + ", ".join(f"the {n} {w:.0%}" for n, w in zip(names, shares, strict=True))
+    alone, teacher, student = map(losses.get, names)
+    return Verdict(any(shares[1:]), reason, None, None, alone, teacher, student, shares)
+
+
+def _as_fit(whole: Part, doubt: Doubt, supervised: Fit, steps: int) -> Fit:
+    """The concerns of the labels alone are about a model that this one has bettered."""
+    losses, rows = np.full(len(whole.fitted.y), np.nan), mixing.held_rows(whole.held_out)
+    losses[rows] = whole.losses(rows)
+    report = supervised.report._replace(steps=steps, loss=float(losses[rows].mean()))
+    concerns = diagnosis.no_skill(whole.fitted.likelihood, mixing.at(whole.held_out, rows), whole.fitted.y[rows])
+    return Fit(whole.fitted.replace(doubt=doubt), report, whole.held_out, losses, concerns, supervised.wild)
+
+
+def _doubt(training: TrainingSet) -> Doubt:
+    """Rows that no label reaches are sought on the teacher's heaviest graph."""
+    choice, unreached = training.teacher.choice, None
+    graphs = [(w, fit) for w, (c, fit) in zip(choice.weights, choice.tried, strict=True) if c.kernel == "graph" and w]
+    if graphs:
+        fit = max(graphs, key=lambda graph: graph[0])[1]
+        unlabelled = training.x.select(np.arange(len(training.labelled), len(training.x)))
+        with computing_in(np.float64):
+            unreached = fit_unreached(fit.fitted.member, fit.held_out.variance, unlabelled)
+    return fit_doubt(training.x, unreached)
 
 
 def _fit_on_student(
@@ -119,17 +132,14 @@ def _fit_on_student(
     model: DeepKernel,
     data: PartlyLabelled,
     training: TrainingSet,
-    levels: Any,
+    classes: Classes,
     recipe: Recipe,
     steps: int,
     verbose: bool,
-) -> Plan[Fit]:
-    """Trains the model's pretrained network as a student, and fits a GP to its output."""
-    is_regression = levels is not None
-    # A student is surer of the rows that it trains on. So a regression keeps from it the labelled rows, whose errors
-    # will size its intervals: all of them, unless they are over a fifth of its rows.
-    unseen = thin(training.labelled, len(training.x) // 5)
-    shown = _without_rows(training, data.x.select(unseen)) if is_regression else training
+) -> Plan[tuple[Part, int]]:
+    """Trains the model's pretrained network as a student, and fits a GP to its output. Also gives the steps taken."""
+    levels = classes.levels
+    shown = training if levels is None else _without_rows(training, data.x.select(_kept_from_student(training)))
     job = student_job(key, model.network, shown, steps, verbose)
     result = yield job  # `engine.plans` trains it.
     if result.diverged:
@@ -143,29 +153,26 @@ def _fit_on_student(
     outputs = np.asarray(summary(np.exp(log_p), levels))
     top = DeepKernel(None, top_kernel(levels), model.likelihood)
     # The kernel of classes is linear and so has low rank: a few inducing points are exact.
-    top_recipe = Recipe(n_inducing=recipe.n_inducing if is_regression else 4 * outputs.shape[1], average=False)
+    top_recipe = Recipe(n_inducing=4 * outputs.shape[1] if levels is None else recipe.n_inducing, average=False)
     fit = yield from fitting(key, top, Rows((outputs,)), data.y, top_recipe, Folds.of(data.fold, grouped=True), verbose)
-    fitted = _with_residuals(fit.fitted, outputs, data.y, unseen) if is_regression else fit.fitted
 
-    network = student.network
+    network: Any = student.network
     if isinstance(network, rbm.Stack):
         network = network._replace(units=model.network.units)
     head = Head(student.W[:, 0], student.b[0], levels)  # Head 0 knows all the labels.
-    member = fitted.member.preceded_by(Then(network, head))
-    report = fit.report._replace(steps=job.epochs * (job.steps or 0))
-    return fit._replace(fitted=fitted.replace(members=(member,)), report=report)
+    fitted = fit.fitted.replace(members=(fit.fitted.member.preceded_by(Then(network, head)),))
+    return Part(fitted, fit.held_out, mixing.student_ridge(len(shown.x))), job.epochs * (job.steps or 0)
+
+
+def _kept_from_student(training: TrainingSet) -> np.ndarray:
+    """A student is surer of the rows that it trains on, and the labels' errors size a regression's intervals.
+
+    So it sees none of them, unless they are over a fifth of its rows.
+    """
+    return thin(training.labelled, len(training.x) // 5)
 
 
 def _without_rows(training: TrainingSet, rows: Rows) -> TrainingSet:
     """Without these rows and their copies, unless those are most of it."""
     kept = np.flatnonzero(~np.isin(training.x.digests(), rows.digests()))
     return training.select(kept) if 2 * len(kept) > len(training.x) else training
-
-
-def _with_residuals(fitted: Any, outputs: np.ndarray, y: Targets, unseen: Int[np.ndarray, " some"]) -> Any:
-    """Nearly every error is tiny, and a few are whole levels: no normal has both their variance and their quantiles."""
-    mean, variance = predict(fitted.replace(calibration=Calibration()), outputs)
-    error, variance = (y - mean) / fitted.y_scale, variance / fitted.y_scale**2
-    scale, noise = map(float, fit_variance(error, variance, narrow=False))
-    residuals = np.abs(error) / np.sqrt(scale * variance + noise)
-    return fitted.replace(calibration=Calibration(1.0, scale, noise), residuals=residuals[unseen])

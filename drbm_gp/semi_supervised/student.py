@@ -16,13 +16,14 @@ from drbm_gp.engine import Batch, Job, Progress
 from drbm_gp.engine.optimizers import Rate, annealed
 from drbm_gp.gp.linalg import Scalar
 from drbm_gp.rbm.perturbations import perturb
+from drbm_gp.semi_supervised.deformations import Deformation
 from drbm_gp.semi_supervised.training_set import TrainingSet
 from drbm_gp.training import soft_labels
 
 # The rows of a step, the checkpoints of a run, and the steps over which the rate rises.
 _BATCH, _ROUNDS, _WARM_UP = 200, 20, 100
 # Adam's rate for a network of 1,000 features, and the most that a narrower one gets.
-_RATE, _MOST_RATE = 0.0012, 0.005
+_RATE, _MOST_RATE = 0.0014, 0.005
 
 
 class Head(Module):
@@ -82,6 +83,7 @@ class Consistency(Module):
     labels: soft_labels.SoftLabels
     dropout: float | None
     adversarial: float | None
+    deformation: Deformation | None
 
     def __call__(self, key: PRNGKeyArray, params: Student, carry: Any, *batches: Batch) -> tuple[Student, Any, Scalar]:
         (((x, teacher), weights),) = batches
@@ -90,14 +92,11 @@ class Consistency(Module):
         def loss(student: Student, x: Inputs) -> Scalar:
             return -weights @ jnp.sum(t * student(x), axis=2).mean(axis=1)
 
+        if self.deformation is not None:
+            x = self.deformation(jax.random.fold_in(key, 1), x)
         x = perturb(key, x, lambda x: jax.grad(loss, 1)(params, x), self.dropout, self.adversarial)
         value, gradient = jax.value_and_grad(loss)(params, x)
         return gradient, carry, value
-
-
-def usual_steps(rows: int) -> int:
-    """Twenty passes over the rows, within 500 and 4,000 steps."""
-    return min(max(rows // 10, 500), 4000)
 
 
 def student_job(key: PRNGKeyArray, network: Any, training: TrainingSet, steps: int, verbose: bool) -> Job:
@@ -112,7 +111,7 @@ def student_job(key: PRNGKeyArray, network: Any, training: TrainingSet, steps: i
     return Job(
         key,
         start,
-        Consistency(labels, training.dropout, training.adversarial),
+        Consistency(labels, training.dropout, training.adversarial, training.deformation),
         Partial(_optimizer, rate, float(steps // rounds * rounds)),
         sources=((training.x, training.teacher.log_p),),
         epochs=rounds,

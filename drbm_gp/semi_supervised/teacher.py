@@ -1,134 +1,140 @@
-"""A least-squares GP on the graph of all the rows, which gives each of them a soft label."""
+"""The automatic GP as a teacher: it finds what structure the rows have, and gives each of them a soft label."""
 
-import itertools
-import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PRNGKeyArray
 from scipy.special import log_softmax
 
-from drbm_gp import gp
+from drbm_gp.auto.candidates import CANDIDATES
+from drbm_gp.auto.fitting import Choice, mixture, weights_of
+from drbm_gp.auto.trials import Contest
+from drbm_gp.auto.views import Views
 from drbm_gp.deep_kernel.calibration import temperature
 from drbm_gp.deep_kernel.conditioning import gram, infer
-from drbm_gp.deep_kernel.grid import Best, best_of
-from drbm_gp.engine.memory import padded
+from drbm_gp.deep_kernel.fitted import Fitted, Member
+from drbm_gp.deep_kernel.fitting import as_rng
+from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.engine.precision import computing_in
-from drbm_gp.engine.rows import Rows, map_rows, thin
-from drbm_gp.gp.graphs import Eigenmap, Tabulated
-from drbm_gp.gp.kernels import Columns, Gaussian, Graph
-from drbm_gp.gp.likelihoods import LeastSquares
+from drbm_gp.engine.rows import Rows, map_rows
+from drbm_gp.gp.likelihoods import LeastSquares, LeastSquaresClasses, signs
 from drbm_gp.gp.linalg import matmul
 from drbm_gp.graph.projecting import prepared
-from drbm_gp.graph.spectrum import eigenmap
 from drbm_gp.semi_supervised.shares import estimate_shares
 from drbm_gp.semi_supervised.words import refined
 
-Targets = Float[np.ndarray, "labels classes"]
+Probabilities = Float[np.ndarray, "labels classes"]
 Scores = Float[np.ndarray, "rows heads classes"]
-Among = Float[np.ndarray, "labels labels"]
 
-# An exact GP on more labels would take longer than its student, and its kernel needs far fewer.
-MOST_LABELS, _LABELS_TO_CHOOSE_ON = 3000, 500
-# The graph must add this many nats to the log evidence: the best of a grid adds about one by chance.
+# An exact GP on more labels would take longer than its student.
+MOST_LABELS = 3000
+# The rows' structure must add this many nats to the held-out log density: the best of several adds one by chance.
 _LEAST_GAIN = 3.0
-# The grid: factors on the Gaussian kernel's β, the graph's κ, its share of the variance, and noise over signal.
-_WIDTHS, _KAPPAS, _GRAPH_SHARES = (1, 4, 1 / 4, 1 / 16), (1e-4, 0.03, 0.1, 0.3, 1), (0.15, 0.4, 0.7, 0.9, 0.99)
-_RATIOS = np.geomspace(0.003, 3, 10)
 # Least squares on 0 and 1 gives log odds that are about this many times too small.
 _SHARPNESS = 8.0
+# Those with many length scales are slow, and the labels alone have a GP of their own.
+_CANDIDATES = [c for c in CANDIDATES if not (c.ard or c.fine_tune or c.kernel == "table")]
+
+
+class Classes(NamedTuple):
+    """Targets as probabilities. A number has standardised `levels`, and may be `continuous`: between them."""
+
+    p: Probabilities
+    levels: Float[np.ndarray, " classes"] | None = None
+    continuous: bool = False
 
 
 class Teacher(NamedTuple):
-    """One GP with several heads, that is sets of weights: head 0 knows all the labels, and head k + 1 all but fold k.
+    """A mixture with several heads: head 0 knows all the labels, and head k + 1 all but fold k.
 
     Attributes:
+      choice: the mixture, and all that was tried for it.
       log_p: the log probabilities of the classes, for every row.
       shares: the estimated shares of the classes among the rows.
-      gain: the nats that the graph added to the log evidence.
+      gain: the nats that graphs, clusters and low rank added to the log density of held-out labels.
     """
 
+    choice: Choice
     log_p: Scores
     shares: Float[np.ndarray, " classes"]
     gain: float
 
     @property
     def sound(self) -> bool:
-        """Whether the evidence says that neighbours share their labels."""
-        return self.gain > _LEAST_GAIN
+        """Whether the targets follow the shape of the rows, so that a student has something to learn from those."""
+        return self.gain > _LEAST_GAIN and not self.choice.concerns
 
 
-class _Prior(NamedTuple):
-    """kernel(features) + linear · (words wordsᵀ) + noise · I, and the nats that it gains by the graph."""
-
-    kernel: gp.Kernel
-    linear: float
-    noise: float
-    gain: float
-
-
-def fit_teacher(x: Rows, targets: Targets, fold: Int[np.ndarray, " labels"], kind: str) -> Teacher:
-    """x starts with the labelled rows, and has at most `MOST_NODES` rows.
-
-    The kernel is the graph's plus a Gaussian one on its nodes, and for words a linear one, mixed by the evidence.
-    """
-    n = len(targets)
-    graph = eigenmap(x, kind)
-    features = np.hstack([graph.nodes, graph.eigenvectors])
-    words = None if graph.project.weights is None else prepared(graph.project, x)
-    linear = np.zeros((n, n), np.float32) if words is None else (words[:n] @ words[:n].T).toarray()
-    centred = targets - 1 / targets.shape[1]
-    few = thin(np.arange(n), _LABELS_TO_CHOOSE_ON)
-    prior = _choose(graph, features[few], linear[np.ix_(few, few)], centred[few].astype(np.float32))
-
-    K = np.asarray(gram(prior.kernel, features[:n]), float) + prior.linear * padded(linear, 0, 1)
-    left_out = [None] + [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
+def fit_teacher(
+    key: PRNGKeyArray, views: Views, classes: Classes, fold: Int[np.ndarray, " labels"], grouped: bool
+) -> Teacher:
+    """The views' rows start with the labelled ones."""
+    p, levels, continuous = classes
+    y = p @ levels if continuous else signs(p.argmax(axis=1), p.shape[1])
+    likelihood = LeastSquares() if continuous else LeastSquaresClasses()
+    contest = Contest(views.rows.select(np.arange(len(y))), y, likelihood, fold, grouped)
     with computing_in(np.float64):
-        each = [infer(LeastSquares(math.log(prior.noise)), K, centred, held)[0].weights for held in left_out]
-    weights = np.vstack(each).T.astype(np.float32)
-    scores = map_rows(_mean, (prior.kernel, features[:n], weights), Rows((features,)))
-    if words is not None:
-        scores += prior.linear * (words @ (words[:n].T @ weights))
+        choice = mixture(key, _CANDIDATES, views, contest, Recipe(), verbose=False)
+        means = _by_head(choice.fitted, views.rows, fold)
+    gain = _gain(as_rng(key), choice)
+    if continuous:
+        log_p = np.log(between_levels(means[..., 0], levels) + 1e-9, dtype=np.float32)
+        return Teacher(choice, log_p, p.mean(axis=0).astype(np.float32), gain)
 
-    loss, log_p = _calibrated(_SHARPNESS * scores.reshape(len(x), len(left_out), -1), targets, fold)
-    shares = estimate_shares(log_p[n:, 0], from_own_heads(log_p, fold), targets)
-    if words is not None and words.min() >= 0:
-        refined_loss, refined_log_p = _calibrated(refined(log_p, words, targets, fold, shares), targets, fold)
+    loss, log_p = _calibrated(_SHARPNESS / 2 * (np.dstack([-means, means]) if y.ndim == 1 else means), p, fold)
+    shares = estimate_shares(log_p[len(y) :, 0], from_own_heads(log_p, fold), p)
+    if views.kind == "words" and views.neighbourhood is not None and views.neighbourhood.root:
+        words = prepared(views.neighbourhood, views.rows)
+        refined_loss, refined_log_p = _calibrated(refined(log_p, words, p, fold, shares), p, fold)
         log_p = refined_log_p if refined_loss < loss else log_p
-    return Teacher(log_p, shares, prior.gain)
+    return Teacher(choice, log_p, shares, gain)
 
 
-def from_own_heads(values: Float[np.ndarray, "rows heads outputs"], fold: Int[np.ndarray, " labels"]) -> Targets:
+def between_levels(y: Float[np.ndarray, "*shape"], levels: Any) -> Float[np.ndarray, "*shape classes"]:
+    """Shares each number between the levels on either side of it, so that its mean is itself.
+
+    >>> between_levels(np.array(1.5), [0, 1, 3]).tolist()
+    [0.0, 0.75, 0.25]
+    """
+    return np.stack([np.interp(y, levels, indicator) for indicator in np.eye(len(levels))], axis=-1)
+
+
+def from_own_heads(values: Float[np.ndarray, "rows heads outputs"], fold: Int[np.ndarray, " labels"]) -> Probabilities:
     """For each labelled row, what the head that does not know it says. A fold of −1 takes head 0."""
     return values[np.arange(len(fold)), fold + 1]
 
 
-def _calibrated(scores: Scores, targets: Targets, fold: Int[np.ndarray, " labels"]) -> tuple[float, Scores]:
+def _by_head(fitted: Fitted, x: Rows, fold: Int[np.ndarray, " labels"]) -> Float[np.ndarray, "rows heads outputs"]:
+    """The mixture's mean, in the units of its targets."""
+    left_out = [None] + [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
+
+    def of_member(member: Member) -> np.ndarray:
+        K = gram(member.model.kernel, member.basis)
+        weights = np.vstack([infer(member.model.likelihood, K, fitted.y, held)[0].weights for held in left_out])
+        return map_rows(_mean, (member.model, member.basis, weights.T), x)
+
+    total: Any = sum(weight * of_member(member) for weight, member in zip(fitted.weights, fitted.members, strict=True))
+    return fitted.y_mean + fitted.y_scale * total.reshape(len(x), len(left_out), -1)
+
+
+def _mean(given: Any, x: jax.Array) -> jax.Array:
+    model, basis, weights = given
+    return matmul(model.kernel(basis, model.features(x)).T, weights)
+
+
+def _gain(rng: np.random.Generator, choice: Choice) -> float:
+    """N/2 log(e₀ / e) for N targets, whose held-out squared error is e, and e₀ under the other candidates alone."""
+    y = choice.fitted.y
+    plain = [(c, fit) for c, fit in choice.tried if not c.needs_structure and len(fit.fitted.y) == len(y)]
+    if not plain:
+        return np.inf
+    without = np.tensordot(weights_of(rng, plain), [fit.held_out.mean for _, fit in plain], 1)
+    errors = [np.mean((mean - y) ** 2) + 1e-12 for mean in (without, choice.held_out.mean)]
+    return float(y.size / 2 * np.log(errors[0] / errors[1]))
+
+
+def _calibrated(scores: Scores, targets: Probabilities, fold: Int[np.ndarray, " labels"]) -> tuple[float, Scores]:
     """The held-out log loss, and the log probabilities, at the best temperature."""
     log_p = log_softmax(scores / temperature(from_own_heads(scores, fold), targets), axis=2)
     return -np.sum(targets * from_own_heads(log_p, fold)), log_p.astype(np.float32)
-
-
-def _choose(graph: Eigenmap, f: np.ndarray, linear: Among, y: Targets) -> _Prior:
-    """The width with most evidence without the graph, and then the graph's κ and share."""
-    spread = float(graph.nodes.var(axis=0).sum()) or 1.0
-    linear = padded(linear, 0, 1)
-
-    def kernel(width: float, kappa: float, share: float) -> gp.Kernel:
-        near = Columns(Gaussian(math.log(1 - share), math.log(width * spread)), stop=graph.nodes.shape[1])
-        return near + Graph(Tabulated(graph.eigenvalues), math.log(max(share, 1e-30)), math.log(kappa))
-
-    def search(grid: list[tuple[float, float, float]]) -> Best:
-        return best_of(((np.asarray(gram(kernel(*at), f)) + (1 - at[2]) * linear, _RATIOS) for at in grid), y)
-
-    without = search([(width, 1.0, 0.0) for width in _WIDTHS])
-    grid = list(itertools.product([_WIDTHS[without.place]], _KAPPAS, _GRAPH_SHARES))
-    best = search(grid)
-    width, kappa, share = grid[best.place]
-    return _Prior(kernel(width, kappa, share), 1 - share, best.ratio, best.log_evidence - without.log_evidence)
-
-
-def _mean(given: Any, f: jax.Array) -> jax.Array:
-    kernel, basis, weights = given
-    return matmul(kernel(basis, f).T, weights)

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from drbm_gp.semi_supervised.teacher import Teacher
-
 # Fewer rows than this show no clusters that the labels do not.
 _FEWEST_UNLABELLED = 100
 
@@ -15,11 +13,12 @@ class Verdict(NamedTuple):
     """An estimator's `semi_supervised_`.
 
     Attributes:
-      used: whether the model is the student.
+      used: whether the teacher or the student is in the model.
       reason: why, in words.
-      graph_gain: the nats that the graph added to the teacher's log evidence.
+      graph_gain: the nats that graphs, clusters and low rank added to the teacher's held-out log density.
       shares: of the classes, or of the levels of a number, as estimated.
       supervised_loss, teacher_loss, student_loss: on the same held-out labels, for those that were trained.
+      weights: in a GP's mixture, those of the labels alone, the teacher and the student.
     """
 
     used: bool
@@ -29,15 +28,10 @@ class Verdict(NamedTuple):
     supervised_loss: float | None = None
     teacher_loss: float | None = None
     student_loss: float | None = None
+    weights: tuple[float, ...] | None = None
 
 
 def too_few(labels: int, unlabelled: int) -> Verdict | None:
     """The verdict on unlabelled rows that are too few to add much."""
     least = max(labels, _FEWEST_UNLABELLED)
     return Verdict(False, f"a graph needs at least {least:,} unlabelled rows") if unlabelled < least else None
-
-
-def on_teacher(teacher: Teacher) -> Verdict:
-    """The verdict if the teacher is not `sound`, and the start of any other."""
-    reason = "the evidence does not show that neighbouring rows share their targets"
-    return Verdict(False, reason, teacher.gain, teacher.shares)

@@ -27,7 +27,7 @@ _OF_EVERY_GP = {"held_out_": None, "labelled_": None}
 _OF_A_DEEP_GP = _OF_EVERY_GP | dict.fromkeys(["head_", "semi_supervised_", "residuals_", "likelihood_"])
 # What a file may lack, at the values under which it predicts as it did.
 _MISSING: dict[str, Fields] = {
-    "DBN": {"data_mean_": None, "data_variance_": None, "chains_": None},
+    "DBN": {"data_mean_": None, "data_variance_": None, "chains_": None, "imputer_": None},
     "RBMClassifier": {"temperature_": 1.0, "semi_supervised_": None},
     "GPRegressor": _OF_A_DEEP_GP | {"target_names_": None},
     "GPClassifier": _OF_A_DEEP_GP | {"multilabel_": False},

@@ -10,13 +10,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from drbm_gp import classrbm, deep_kernel, estimators, gp, rbm
-from drbm_gp.auto import Candidate, views
+from drbm_gp.auto import Candidate, maps
 from drbm_gp.data.coding import Coding
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.gaps import Factors, Gaps
 from drbm_gp.data.novelty import Novelty, Typical
 from drbm_gp.data.scaling import Scaling
+from drbm_gp.deep_kernel.doubt import Doubt, Unreached
 from drbm_gp.deep_kernel.fitted import Slips
 from drbm_gp.deep_kernel.graphs import WithCoordinates
 from drbm_gp.deep_kernel.networks import Then
@@ -26,6 +27,7 @@ from drbm_gp.estimators._run import unfrozen
 from drbm_gp.semi_supervised.student import Head, OwnVariance
 from drbm_gp.semi_supervised.verdict import Verdict
 from drbm_gp.storage import archive, migrations
+from drbm_gp.training.imputing import Imputer, Normal
 
 # The only classes that a file can name. These names and the classes' field names are part of the format.
 _BY_OWN_NAME: tuple[type, ...] = (
@@ -36,7 +38,8 @@ _BY_OWN_NAME: tuple[type, ...] = (
     *(gp.Posterior, gp.graphs.Eigenmap, gp.graphs.Projection, gp.graphs.Tabulated, WithCoordinates, Then),
     *(gp.likelihoods.OneAgainstRest, gp.likelihoods.LeastSquares, gp.likelihoods.LeastSquaresClasses),
     *(gp.noise.KnownNoise, gp.noise.StudentT, gp.multitarget.Correlated, gp.warps.Warp, Slips, Novelty, Typical),
-    *(Candidate, views.Logs, views.Profiles, views.Ranks, views.Rescale, views.ByColumn, Head, Verdict),
+    *(Candidate, maps.Logs, maps.Profiles, maps.Ranks, maps.Rescale, maps.ByColumn, maps.Clusters),
+    *(Head, Verdict, Doubt, Unreached, Imputer, Normal),
 )
 _CLASSES: dict[str, Any] = (
     {cls.__name__: cls for cls in _BY_OWN_NAME}

@@ -38,6 +38,8 @@ class ThirdRules(Rules):
         return {**given} | {name: False for name in ("adapt_targets", "average") if name in given}
 
     def identity(self, settings: dict[str, Any], data: dict[str, Any], columns: Columns) -> tuple[dict, dict]:
+        unsaid = [name for name, value in settings.items() if name.endswith("hidden_sizes") and value is None]
+        settings = settings | dict.fromkeys(unsaid, self.hidden_sizes(0, 0))
         if not columns.categories:
             return settings, data
         width = data["X"].shape[1]
@@ -52,6 +54,15 @@ class ThirdRules(Rules):
             ]
             return settings | {name: listed}, data
         return settings, data
+
+    def hidden_sizes(self, rows: int, units: int) -> tuple[int, ...]:
+        return 1000, 1000, 1000
+
+    def most_epochs(self, steps_per_epoch: int) -> float:
+        return np.inf
+
+    def student_steps(self, rows: int, weights: int) -> int:
+        return min(max(rows // 10, 500), 4000)
 
     def has_target(self, y: Any, classes: bool) -> np.ndarray:
         return np.ones(len(y), bool) if classes else targets.has_target(y)

@@ -27,7 +27,11 @@ def headlines() -> str:
     ]
     lines = [[task, paper, show(values(*cell), style)] for task, paper, *cell, style in rows]
     leads = [
-        ["17 ordinary tables, 100 labels: loss over that of the best tuned rival", ABSENT, suite.lead(suite.SUITE, 100)],
+        [
+            "17 ordinary tables, 100 labels: loss over that of the best tuned rival",
+            ABSENT,
+            suite.lead(suite.SUITE, 100),
+        ],
         ["The same on eight scientific tables", ABSENT, f"{fields.lead():.2f}"],
     ]
     return table(["Task", "Paper", "drbm_gp"], leads + lines)

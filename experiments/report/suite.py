@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from experiments.common.rivals import RIVALS
-from experiments.common.suite import CLASSIFICATIONS, GROUPS, TABLES as TASKS
+from experiments.common.suite import CLASSIFICATIONS, GROUPS
+from experiments.common.suite import TABLES as TASKS
 from experiments.report.cells import ABSENT, show, table, values
 
 LABELS = (20, 100, 1000)
