@@ -59,3 +59,8 @@ def leaves_named(tree: PyTree, name: str) -> list[Any]:
     found: list[Any] = []
     map_named(tree, otherwise=None, **{name: found.append})
     return found
+
+
+def leaves_of_type(tree: PyTree, kind: type) -> list[Any]:
+    """Its parts that are of this class."""
+    return [part for part in jax.tree.leaves(tree, lambda part: isinstance(part, kind)) if isinstance(part, kind)]

@@ -70,6 +70,12 @@ class Views:
         nodes = call_on_rows(view, rows.select(thin(np.arange(len(rows)), most))).astype(np.float32)
         return spectrum.joined(projecting.centring(nodes), nodes, neighbours, spectrum.EIGENVECTORS)
 
+    def coordinates(self, graph: Eigenmap) -> Rows | None:
+        """Those of all the rows on a `graph` of these views, if each is one of its nodes."""
+        nodes, places = self._copies
+        has_all = len(graph.nodes) == len(nodes) and len(places) == len(self.rows)
+        return Rows((graph.eigenvectors,), subset=places, dtype=np.float64) if has_all else None
+
     @functools.cached_property
     def scaled(self) -> Rescale:
         """Standardised columns. Words and pixels keep their sizes, and a rare category is no further than others."""
@@ -125,7 +131,7 @@ class Views:
 
     @functools.cached_property
     def own_units(self) -> Then | None:
-        """For many measurements of one kind: 15 components of the unscaled columns, in which faint noise stays faint."""
+        """For many measurements of one kind: 15 components of the unscaled columns, where faint noise stays faint."""
         if self.ranks is None or np.sum(~self._bits) <= _COMPONENTS:
             return None
         view = Rescale(self.sample.mean(axis=0), self._ignoring(1 / self._units))
@@ -224,8 +230,12 @@ class Views:
         return _principal(self._of(self.scaled), _COMPONENTS if self.kind in ("words", "images") else _ALL_COMPONENTS)
 
     @functools.cached_property
+    def _copies(self) -> tuple[Rows, np.ndarray]:
+        return spectrum.distinct(self.rows.select(thin(np.arange(len(self.rows)), spectrum.MOST_NODES)))
+
+    @property
     def _distinct(self) -> Rows:
-        return spectrum.distinct(self.rows, spectrum.MOST_NODES)
+        return self._copies[0]
 
     def _components(self, under: Any, found: Any, count: int, power: float, unit: bool = False) -> Then | None:
         mean, deviations, axes = found

@@ -41,7 +41,7 @@ class Unreached(Module):
 
 
 class Doubt(Module):
-    """1 − (1 − far)(1 − unreached), for scaled rows.
+    """1 − (1 − least)(1 − far)(1 − unreached), for scaled rows.
 
     `far` is 0 up to the `edge`, which is the log squared distance from the `typical` rows that 99% of rows keep within.
     It rises to 1 over the next e-fold.
@@ -49,17 +49,19 @@ class Doubt(Module):
 
     typical: Typical
     edge: Any
+    least: Any
     unreached: Unreached | None = None
 
     def __call__(self, x: Inputs) -> Values:
         far = (self.typical.strangeness(x)[:, 0] - self.edge).clip(0, 1) ** 2
-        return far if self.unreached is None else 1 - (1 - far) * (1 - self.unreached(x))
+        unreached = 0.0 if self.unreached is None else self.unreached(x)
+        return 1 - (1 - self.least) * (1 - far) * (1 - unreached)
 
 
-def fit_doubt(rows: Rows, unreached: Unreached | None) -> Doubt:
+def fit_doubt(rows: Rows, least: float, unreached: Unreached | None) -> Doubt:
     """For all the scaled rows, labelled or not."""
     typical, signs = left_out_strangeness(rows)
-    return Doubt(typical, np.quantile(signs[:, 0], 0.99), unreached)
+    return Doubt(typical, np.quantile(signs[:, 0], 0.99), least, unreached)
 
 
 def fit_unreached(graph: Any, left_out_variance: Float[np.ndarray, "labels *classes"], rows: Rows) -> Unreached | None:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from drbm_gp import gp
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, leaves_of_type
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import Features, Then
 from drbm_gp.gp.graphs import Eigenmap, Tabulated
@@ -25,7 +25,7 @@ class WithCoordinates(Module):
 
 def graphs_in(kernel: gp.Kernel) -> list[Graph]:
     """The graph kernels among its parts."""
-    return [part for part in jax.tree.leaves(kernel, lambda k: isinstance(k, Graph)) if isinstance(part, Graph)]
+    return leaves_of_type(kernel, Graph)
 
 
 def with_eigenmap(kernel: gp.Kernel, eigenmap: Eigenmap) -> gp.Kernel:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 import sklearn
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
@@ -46,17 +46,17 @@ def eigenmap(
     if not isinstance(x, Rows):
         x = Rows((x.tocsr() if scipy.sparse.issparse(x) else np.asarray(x),))
     if x.parts[0].ndim == 2:
-        x = distinct(x, MOST_NODES)
+        x = distinct(x.select(thin(np.arange(len(x)), MOST_NODES)))[0]
     if x.parts[0].ndim != 2 or len(x) < 3 or min(neighbours, eigenvectors) < 1:
         raise ValueError("a graph needs a matrix of at least 3 different rows, one neighbour and one eigenvector")
     project = projection(x, kind)
     return joined(project, call_on_rows(project, x), neighbours, eigenvectors)
 
 
-def distinct(x: Rows, most: int) -> Rows:
-    """At most so many rows, without their copies: those would be one another's only neighbours."""
-    x = x.select(thin(np.arange(len(x)), MOST_NODES))
-    return x.select(thin(np.sort(np.unique(x.digests(), return_index=True)[1]), most))
+def distinct(x: Rows) -> tuple[Rows, Int[np.ndarray, " rows"]]:
+    """The rows without their copies, which would be one another's only neighbours; and each row's place among those."""
+    _, first, which = np.unique(x.digests(), return_index=True, return_inverse=True)
+    return x.select(np.sort(first)), np.argsort(np.argsort(first))[which]
 
 
 def joined(project: Projection, nodes: Float[np.ndarray, "n dims"], neighbours: int, eigenvectors: int) -> Eigenmap:

@@ -79,7 +79,7 @@ def with_unlabelled(
     whole = mixing.mixed([parts[name] for name in kept], np.array(list(kept.values())) / sum(kept.values()))
     if classes.levels is not None and not classes.continuous:
         whole = mixing.with_residuals(whole, _kept_from_student(training))
-    return _as_fit(whole, _doubt(training), supervised, steps), verdict
+    return _as_fit(whole, _doubt(training, classes), supervised, steps), verdict
 
 
 def as_classes(likelihood: gp.Likelihood, y: Targets) -> Classes:
@@ -115,7 +115,7 @@ def _as_fit(whole: Part, doubt: Doubt, supervised: Fit, steps: int) -> Fit:
     return Fit(whole.fitted.replace(doubt=doubt), report, whole.held_out, losses, concerns, supervised.wild)
 
 
-def _doubt(training: TrainingSet) -> Doubt:
+def _doubt(training: TrainingSet, classes: Classes) -> Doubt:
     """Rows that no label reaches are sought on the teacher's heaviest graph."""
     choice, unreached = training.teacher.choice, None
     graphs = [(w, fit) for w, (c, fit) in zip(choice.weights, choice.tried, strict=True) if c.kernel == "graph" and w]
@@ -124,7 +124,9 @@ def _doubt(training: TrainingSet) -> Doubt:
         unlabelled = training.x.select(np.arange(len(training.labelled), len(training.x)))
         with computing_in(np.float64):
             unreached = fit_unreached(fit.fitted.member, fit.held_out.variance, unlabelled)
-    return fit_doubt(training.x, unreached)
+    # Laplace's rule of succession: n labels that are all right do not promise that the next will be.
+    least = 1 / (len(training.labelled) + 2) if classes.levels is None else 0.0
+    return fit_doubt(training.x, least, unreached)
 
 
 def _fit_on_student(

@@ -62,6 +62,8 @@ def weigh(rng: np.random.Generator, parts: list[Part], rows: Int[np.ndarray, " s
 
 def mixed(parts: list[Part], weights: Float[np.ndarray, " parts"]) -> Part:
     """One calibrated model. Each member keeps the factors of its part."""
+    if len(parts) == 1:
+        return parts[0]
     first = parts[0].fitted
     own = [part.fitted.calibration._replace(noise=0.0) for part in parts]
     members = [m.replace(calibration=c) for part, c in zip(parts, own, strict=True) for m in part.fitted.members]

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from scipy.special import log_softmax
 
+from drbm_gp._pytrees import leaves_of_type
 from drbm_gp.auto.candidates import CANDIDATES
 from drbm_gp.auto.fitting import Choice, mixture, weights_of
 from drbm_gp.auto.trials import Contest
@@ -17,7 +18,8 @@ from drbm_gp.deep_kernel.fitted import Fitted, Member
 from drbm_gp.deep_kernel.fitting import as_rng
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.engine.precision import computing_in
-from drbm_gp.engine.rows import Rows, map_rows
+from drbm_gp.engine.rows import map_rows
+from drbm_gp.gp.graphs import Eigenmap
 from drbm_gp.gp.likelihoods import LeastSquares, LeastSquaresClasses, signs
 from drbm_gp.gp.linalg import matmul
 from drbm_gp.graph.projecting import prepared
@@ -76,7 +78,7 @@ def fit_teacher(
     contest = Contest(views.rows.select(np.arange(len(y))), y, likelihood, fold, grouped)
     with computing_in(np.float64):
         choice = mixture(key, _CANDIDATES, views, contest, Recipe(), verbose=False)
-        means = _by_head(choice.fitted, views.rows, fold)
+        means = _by_head(choice.fitted, views, fold)
     gain = _gain(as_rng(key), choice)
     if continuous:
         log_p = np.log(between_levels(means[..., 0], levels) + 1e-9, dtype=np.float32)
@@ -105,17 +107,21 @@ def from_own_heads(values: Float[np.ndarray, "rows heads outputs"], fold: Int[np
     return values[np.arange(len(fold)), fold + 1]
 
 
-def _by_head(fitted: Fitted, x: Rows, fold: Int[np.ndarray, " labels"]) -> Float[np.ndarray, "rows heads outputs"]:
+def _by_head(fitted: Fitted, views: Views, fold: Int[np.ndarray, " labels"]) -> Float[np.ndarray, "rows heads outputs"]:
     """The mixture's mean, in the units of its targets."""
     left_out = [None] + [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
 
     def of_member(member: Member) -> np.ndarray:
         K = gram(member.model.kernel, member.basis)
         weights = np.vstack([infer(member.model.likelihood, K, fitted.y, held)[0].weights for held in left_out])
-        return map_rows(_mean, (member.model, member.basis, weights.T), x)
+        # To place the rows on a graph anew would take as long as to learn it.
+        graphs = leaves_of_type(member.model.network, Eigenmap)
+        if graphs and (coordinates := views.coordinates(graphs[0])) is not None:
+            return map_rows(_mean, (member.model._replace(network=None), member.basis, weights.T), coordinates)
+        return map_rows(_mean, (member.model, member.basis, weights.T), views.rows)
 
     total: Any = sum(weight * of_member(member) for weight, member in zip(fitted.weights, fitted.members, strict=True))
-    return fitted.y_mean + fitted.y_scale * total.reshape(len(x), len(left_out), -1)
+    return fitted.y_mean + fitted.y_scale * total.reshape(len(total), len(left_out), -1)
 
 
 def _mean(given: Any, x: jax.Array) -> jax.Array:
