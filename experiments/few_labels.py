@@ -19,9 +19,10 @@ from experiments.common.baselines import row_numbers
 from experiments.common.gp_table import Task
 from experiments.common.program import FLAGS, Record
 
-TASKS = ("classes", "magnitude", "parity", "uneven", "fashion", "faces", "reuters")
+TASKS = ("classes", "magnitude", "parity", "uneven", "unseen", "fashion", "faces", "reuters")
 METHODS = {
     "ours": "drbm_gp",
+    "no_pretraining": "the same without pretraining",
     "labels_alone": "semi_supervised=False",
     "paper": "the paper's procedure",
     "spreading": "label spreading",
@@ -44,7 +45,10 @@ def define_flags() -> None:
 
 
 def make_task(name: str) -> Task:
-    """`uneven` thins the digits, training and test alike, to shares of 10 to 1, and draws labels at random."""
+    """`uneven` thins the digits, training and test alike, to shares of 10 to 1, and draws labels at random.
+
+    `unseen` has 20,000 digits, and labels none of the 6s to 9s.
+    """
     if name == "faces":
         return faces.make_task(name, datasets.rotated_faces(seed=FLAGS.seed))
     if name == "reuters":
@@ -57,6 +61,9 @@ def make_task(name: str) -> Task:
         share = rng.permutation(np.geomspace(1, 0.1, 10))
         kept, tested = (rng.random(len(part)) < share[part] for part in (y, y_test))
         x, y, x_test, y_test = x[kept], y[kept], x_test[tested], y_test[tested]
+    if name == "unseen":
+        x, y, has_labels = x[:20_000], y[:20_000], y[:20_000] < 6
+        return Task(name, GPClassifier, x[has_labels], y[has_labels], x_test, y_test, x, strata=y[has_labels])
     task = Task(name, GPClassifier, x, y, x_test, y_test, unlabeled=x)
     return task if name == "uneven" else dataclasses.replace(task, strata=y)
 
@@ -65,12 +72,20 @@ def main() -> None:
     record = Record("few_labels")
     for name in FLAGS.tasks:
         task = make_task(name)
+        # The paper's procedure keeps the paper's network.
+        usual = dataclasses.replace(task, hidden_sizes=None)
+        tasks = {
+            "ours": usual,
+            "labels_alone": usual,
+            "no_pretraining": dataclasses.replace(usual, epochs=0),
+            "paper": task,
+        }
         graph = functools.cache(functools.partial(baselines.label_spreading, task.x, task.x_test))
         for method, labels, draw in itertools.product(FLAGS.methods, map(int, FLAGS.labels), range(FLAGS.draws)):
             rows, cell = task.draw(labels, draw), f"{name}/{method}/{labels}/{draw}"
-            if method in ("ours", *_SETTINGS):
-                gp = task.gp(**_SETTINGS.get(method, {}))
-                record.cell(cell, [gp, task.dbn], functools.partial(_fit, task, gp, rows, method == "ours"))
+            if method in tasks:
+                gp, own = task.gp(**_SETTINGS.get(method, {})), tasks[method]
+                record.cell(cell, [gp, own.dbn], functools.partial(_fit, own, gp, rows, method not in _SETTINGS))
             elif name == "classes":
                 record.cell(cell, None, functools.partial(_rival, task, rows, graph if method == "spreading" else None))
     record.figure("few_labels", draw_errors({name: cell["metrics"] for name, cell in record.cells.items()}))
@@ -82,7 +97,21 @@ def _fit(task: Task, gp: Any, rows: np.ndarray, unlabelled: bool) -> dict[str, A
     model = task.fit(gp, rows, deep=True, X_unlabeled=task.unlabeled if unlabelled else None)
     cost = {"seconds": time.perf_counter() - start, "pretraining": pretraining, "peak_gib": peak_memory_gib()}
     verdict = model.semi_supervised_._asdict() if unlabelled else {}
-    return task.evaluate(model) | verdict | cost
+    return (_on_unseen(task, model) if task.name == "unseen" else task.evaluate(model)) | verdict | cost
+
+
+def _on_unseen(task: Task, model: Any) -> dict[str, float]:
+    """The error on the classes that had labels, and how sure the model is of those and of the others."""
+    p, known = model.predict_proba(task.x_test), np.isin(task.y_test, model.classes_)
+    sure, novelty = p.max(axis=1) > 0.9, model.novelty(task.x_test)
+    error = np.mean(p.argmax(axis=1) != task.y_test, where=known)
+    return {
+        "error": error,
+        "sure_known": sure[known].mean(),
+        "sure_unseen": sure[~known].mean(),
+        "novelty_known": np.median(novelty[known]),
+        "novelty_unseen": np.median(novelty[~known]),
+    }
 
 
 def _rival(task: Task, rows: np.ndarray, graph: Any) -> dict[str, Any]:

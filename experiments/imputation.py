@@ -1,4 +1,4 @@
-"""Filling values that are hidden at random, by an RBM and by scikit-learn's imputers. None sees a complete row."""
+"""Filling values that are hidden at random, by a default DBN, one Gaussian, and scikit-learn's imputers."""
 
 import functools
 import warnings
@@ -24,11 +24,24 @@ def define_flags() -> None:
     program.define_subset("tasks", tuple(_SIZES), "The data sets.")
 
 
+def _error(found: np.ndarray, x: np.ndarray, seen: np.ndarray) -> float:
+    x, seen = x[: len(found)], seen[: len(found)]
+    return np.sqrt(np.mean((found - x) ** 2, where=np.isnan(seen) & ~np.isnan(x)))
+
+
 def _rmse(model: Any, x: np.ndarray, seen: np.ndarray, scored: int) -> dict[str, float]:
     with warnings.catch_warnings(action="ignore"):
-        model = clone(model).fit(seen)
-        found = (model.impute if isinstance(model, DBN) else model.transform)(seen[:scored])
-    return {"rmse": np.sqrt(np.mean((found - x[:scored]) ** 2, where=np.isnan(seen[:scored]) & ~np.isnan(x[:scored])))}
+        return {"rmse": _error(clone(model).fit(seen).transform(seen[:scored]), x, seen)}
+
+
+def _with_one_gaussian(dbn: DBN, x: np.ndarray, seen: np.ndarray, scored: int, rows: Any = None) -> dict[str, float]:
+    """The DBN learns from the `rows`, or else from what is seen. It holds the one Gaussian that is its baseline."""
+    dbn = clone(dbn).fit(seen if rows is None else rows)
+    imputer: Any = dbn.imputer_
+    gaussian = dbn.scaling_.invert(
+        imputer.plain.fill(dbn.scaling_.apply(seen[:scored])).clip(imputer.low, imputer.high)
+    )
+    return {"rmse": _error(dbn.impute(seen[:scored]), x, seen), "gaussian": _error(gaussian, x, seen)}
 
 
 def _neighbours(x: np.ndarray, seen: np.ndarray, scored: int) -> dict[str, float]:
@@ -45,12 +58,14 @@ def main() -> None:
         (rows, scored), rng = _SIZES[name], np.random.default_rng(FLAGS.seed)
         x = datasets.mnist()[0] if name == "mnist" else fields.arrays(name)["X"].astype(float)
         x = x[rng.permutation(len(x))[:rows]]
-        dbn = DBN((500,), sparsity=0.0, centred=True, cd_steps=3, mean_field=False, random_state=FLAGS.seed)
         if name != "mnist":
             x = scale(x[:, x.std(axis=0) > 0])
-            dbn.set_params(hidden_sizes=(200,), visible="gaussian", learn_variance=True, epochs=300)
         given = x, np.where(rng.random(x.shape) < _HIDDEN, np.nan, x), scored
-        record.cell(f"{name}/rbm", dbn.set_params(**overrides(DBN)), functools.partial(_rmse, dbn, *given))
+        dbn = DBN(**{"random_state": FLAGS.seed} | overrides(DBN))
+        record.cell(f"{name}/rbm", dbn, functools.partial(_with_one_gaussian, dbn, *given))
+        if name == "mnist":
+            complete = datasets.mnist()[2]  # Other rows than those that are scored.
+            record.cell("mnist_complete/rbm", dbn, functools.partial(_with_one_gaussian, dbn, *given, complete))
         record.cell(f"{name}/neighbours", None, functools.partial(_neighbours, *given))
         if name != "mnist":
             record.cell(f"{name}/iterative", None, functools.partial(_rmse, IterativeImputer(), *given))

@@ -41,7 +41,7 @@ class Candidate(NamedTuple):
     @property
     def needs_structure(self) -> bool:
         """Whether it assumes that the targets follow the shape of the rows: a manifold, clusters, or low rank."""
-        return self.kernel == "graph" or self.view in ("clusters", "strongest")
+        return self.kernel == "graph" or self.view in ("clusters", "topics", "strongest")
 
 
 CANDIDATES: tuple[Candidate, ...] = (
@@ -61,9 +61,8 @@ CANDIDATES: tuple[Candidate, ...] = (
     *(Candidate(view, kernel, effort="medium") for view in ("logs", "profiles") for kernel in ("matern52", "matern12")),
     *(Candidate(view, "graph", effort="medium") for view in ("neighbourhood", "leading directions", "own units")),
     Candidate("own units", "graph", effort="medium", neighbours=6),
-    Candidate("clusters", "linear", effort="medium"),
+    *(Candidate(view, "linear", effort="medium") for view in ("clusters", "topics", "all whitened")),
     Candidate("strongest", "matern52", effort="medium"),
-    Candidate("all whitened", "linear", effort="medium"),
     Candidate("leading directions", "matern12", effort="medium"),
     Candidate("columns", "table", effort="medium"),
     Candidate("scaled", "matern52", ard=True, effort="medium"),

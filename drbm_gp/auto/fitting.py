@@ -96,10 +96,11 @@ def weights_of(rng: np.random.Generator, entries: list[Entry], labels: np.ndarra
     if not first.likelihood.additive:
         ridges = np.array([_TABLE_RIDGE if candidate.kernel == "table" else _CLASS_RIDGE for candidate, _ in entries])
         # A few classes rank models poorly, and say nothing of a class with one label. So the ridge leans to
-        # the evidence, in units of that figure's own noise, which is about the root of the labels for each class.
+        # the evidence, in units of that figure's own noise, which grows as the root of the labels for each class.
         evidence = np.array([fit.report.log_evidence for _, fit in entries])
-        noise = np.sqrt(len(first.y)) * (first.y[0].size if first.y.ndim == 2 else 1)
-        ridges *= np.exp(np.minimum((evidence.max() - evidence) / noise, 10))
+        noise = 2.5 * np.sqrt(len(first.y)) * (first.y[0].size if first.y.ndim == 2 else 1)
+        prior = np.exp(np.maximum((evidence - evidence.max()) / noise, -10))
+        ridges *= prior.mean() / prior
     return stack(rng, means[:, labels], first.y[labels], ridges)
 
 

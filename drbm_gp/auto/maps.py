@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from drbm_gp._pytrees import Module, static
 from drbm_gp.deep_kernel.networks import Features, Inputs
 from drbm_gp.gp.distances import squared_distances
-from drbm_gp.gp.graphs import unit_length
+from drbm_gp.gp.graphs import Projection, unit_length
 
 Columns = Float[Array | np.ndarray, " columns"] | float
 
@@ -96,3 +96,12 @@ class Clusters(Module):
         log_normal = -(squared_distances(x, self.means) / self.variances + x.shape[1] * jnp.log(self.variances)) / 2
         each = jnp.split(log_normal + jnp.log(self.shares), np.cumsum(self.sizes[:-1]), axis=1)
         return jnp.hstack([jax.nn.softmax(scores) for scores in each])
+
+
+class Topics(Module):
+    """A document's weighted words at unit length, and beside them, at about half that length, its components."""
+
+    project: Projection
+
+    def __call__(self, x: Inputs) -> Features:
+        return jnp.hstack([self.project.prepared(x), 0.55 * self.project(x)])

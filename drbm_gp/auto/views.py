@@ -11,7 +11,7 @@ import sklearn
 from jaxtyping import Float
 from sklearn.utils.extmath import randomized_svd
 
-from drbm_gp.auto.maps import ByColumn, Clusters, Logs, Profiles, Ranks, Rescale
+from drbm_gp.auto.maps import ByColumn, Clusters, Logs, Profiles, Ranks, Rescale, Topics
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.survey import INDICATOR_SCALE
 from drbm_gp.deep_kernel.networks import Then
@@ -40,7 +40,7 @@ class Views:
     NAMES = (
         "scaled", "half whitened", "whitened", "leading", "bits", "ranks", "logs", "shapes", "profiles", "directions",
         "leading directions", "columns", "all whitened", "strongest", "clusters", "own units", "neighbourhood",
-        "network", "network directions",
+        "topics", "network", "network directions",
     )  # fmt: skip
 
     def __init__(self, rows: Rows, kind: str, scaling: Scaling, most_nodes: int = 20_000) -> None:
@@ -143,6 +143,11 @@ class Views:
         if self.directions is None or len(self._distinct) < _FEWEST_NODES:
             return None
         return projecting.projection(self._distinct, self.kind)
+
+    @property
+    def topics(self) -> Topics | None:
+        """For words: the rare ones, which a label or two may teach, beside the components, which all the rows do."""
+        return Topics(self.neighbourhood) if self.kind == "words" and self.neighbourhood is not None else None
 
     @functools.cached_property
     def network_directions(self) -> Then | None:

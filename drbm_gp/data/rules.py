@@ -110,7 +110,7 @@ class Rules:
 
     def student_steps(self, rows: int, weights: int) -> int:
         """Forty passes over the rows, at least 500 steps, and at most what takes about three minutes on two cores."""
-        return min(max(rows // 5, 500), int(np.clip(8e9 // weights, 3000, 12_000)))
+        return min(max(rows // 5, 500), int(np.clip(8e9 // weights, 3000, 10_000)))
 
     def layer(self, n_hidden: int, optimizer: str) -> tuple[float, float]:
         """The weight of a layer's sparsity penalty, and a factor on its rate.

@@ -37,6 +37,8 @@ _LEAST_GAIN = 3.0
 _SHARPNESS = 8.0
 # Those with many length scales are slow, and the labels alone have a GP of their own.
 _CANDIDATES = [c for c in CANDIDATES if not (c.ard or c.fine_tune or c.kernel == "table")]
+# For words, the few components of the others fit the labels well, and lose the rare words that a student needs.
+_FOR_WORDS = [c for c in _CANDIDATES if c.view in ("topics", "neighbourhood", "shapes")]
 
 
 class Classes(NamedTuple):
@@ -76,8 +78,9 @@ def fit_teacher(
     y = p @ levels if continuous else signs(p.argmax(axis=1), p.shape[1])
     likelihood = LeastSquares() if continuous else LeastSquaresClasses()
     contest = Contest(views.rows.select(np.arange(len(y))), y, likelihood, fold, grouped)
+    candidates = _FOR_WORDS if views.topics is not None else _CANDIDATES
     with computing_in(np.float64):
-        choice = mixture(key, _CANDIDATES, views, contest, Recipe(), verbose=False)
+        choice = mixture(key, candidates, views, contest, Recipe(), verbose=False)
         means = _by_head(choice.fitted, views, fold)
     gain = _gain(as_rng(key), choice)
     if continuous:
@@ -86,8 +89,8 @@ def fit_teacher(
 
     loss, log_p = _calibrated(_SHARPNESS / 2 * (np.dstack([-means, means]) if y.ndim == 1 else means), p, fold)
     shares = estimate_shares(log_p[len(y) :, 0], from_own_heads(log_p, fold), p)
-    if views.kind == "words" and views.neighbourhood is not None and views.neighbourhood.root:
-        words = prepared(views.neighbourhood, views.rows)
+    if views.topics is not None and views.topics.project.root:  # Naive Bayes takes no negative values.
+        words = prepared(views.topics.project, views.rows)
         refined_loss, refined_log_p = _calibrated(refined(log_p, words, p, fold, shares), p, fold)
         log_p = refined_log_p if refined_loss < loss else log_p
     return Teacher(choice, log_p, shares, gain)

@@ -39,7 +39,7 @@ _BY_OWN_NAME: tuple[type, ...] = (
     *(gp.likelihoods.OneAgainstRest, gp.likelihoods.LeastSquares, gp.likelihoods.LeastSquaresClasses),
     *(gp.noise.KnownNoise, gp.noise.StudentT, gp.multitarget.Correlated, gp.warps.Warp, Slips, Novelty, Typical),
     *(Candidate, maps.Logs, maps.Profiles, maps.Ranks, maps.Rescale, maps.ByColumn, maps.Clusters),
-    *(Head, Verdict, Doubt, Unreached, Imputer, Normal),
+    *(maps.Topics, Head, Verdict, Doubt, Unreached, Imputer, Normal),
 )
 _CLASSES: dict[str, Any] = (
     {cls.__name__: cls for cls in _BY_OWN_NAME}

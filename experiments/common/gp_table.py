@@ -43,7 +43,8 @@ class Task:
     y_test: np.ndarray
     unlabeled: Any
     strata: np.ndarray | None = None
-    hidden_sizes: tuple[int, ...] = (1000, 1000, 1000)
+    hidden_sizes: tuple[int, ...] | None = (1000, 1000, 1000)
+    epochs: int | None = None
 
     @property
     def score(self) -> str:
@@ -53,7 +54,8 @@ class Task:
     @property
     def dbn(self) -> DBN:
         """The network, unfitted."""
-        return DBN(**{"hidden_sizes": self.hidden_sizes, "random_state": FLAGS.seed, "verbose": True} | overrides(DBN))
+        own: dict[str, Any] = {"hidden_sizes": self.hidden_sizes, "epochs": self.epochs}
+        return DBN(**own | {"random_state": FLAGS.seed, "verbose": True} | overrides(DBN))
 
     @functools.cached_property
     def network(self) -> DBN:

@@ -2,7 +2,18 @@
 
 import re
 
-from experiments.report import dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster, suite
+from experiments.report import (
+    dbn_paper,
+    decisions,
+    density,
+    extensions,
+    few_labels,
+    fields,
+    performance,
+    poster,
+    structure,
+    suite,
+)
 from experiments.report.cells import ABSENT, ROOT, show, table, values
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,7 +50,7 @@ def headlines() -> str:
 
 def refreshed(page: str) -> str:
     """A page's text with its tables generated anew."""
-    parts = dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster, suite
+    parts = dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster, structure, suite
     tables = {name: make for part in parts for name, make in part.TABLES.items()} | {"headlines": headlines}
     return re.sub(
         r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", lambda m: m[1] + tables[m[2]]() + m[3], page, flags=re.S

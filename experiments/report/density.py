@@ -43,11 +43,15 @@ def annealing() -> str:
 
 
 def imputation() -> str:
-    ways = "rbm", "neighbours", "iterative"
+    ways = ("rbm", "rmse"), ("rbm", "gaussian"), ("neighbours", "rmse"), ("iterative", "rmse")
+    tasks = {"mnist_complete": "MNIST, learnt from complete rows"} | _TABLES
     rows = [
-        [t, *(show(values("imputation", f"{name}/{w}", "rmse"), ".3f") for w in ways)] for name, t in _TABLES.items()
+        [title, *(show(values("imputation", f"{name}/{way}", metric), ".3f") for way, metric in ways)]
+        for name, title in tasks.items()
     ]
-    return table(["RMSE of the hidden values", "`DBN.impute`", "`KNNImputer`", "`IterativeImputer`"], rows)
+    return table(
+        ["RMSE of the hidden values", "`DBN.impute`", "One Gaussian", "`KNNImputer`", "`IterativeImputer`"], rows
+    )
 
 
 def proteins() -> str:

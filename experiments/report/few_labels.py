@@ -29,15 +29,43 @@ def few_labels() -> str:
 
 def few_labels_tasks() -> str:
     def row(name: str, title: str, metric: str, style: str, labels: int) -> list[str]:
-        used, loss = values("few_labels", name, "used"), show(values("few_labels", name, metric), style)
+        loss, weights = show(values("few_labels", name, metric), style), values("few_labels", name, "weights")
+        untrained = show(values("few_labels", name.replace("ours", "no_pretraining"), metric), style)
         honest = show(
             values("few_labels", name, "coverage" if metric == "rmse" else "calibration_error"), ".1%", spread=False
         )
-        return [title, f"{labels:,}", loss, honest, f"{used.sum()} of {len(used)}"]
+        return [
+            title,
+            f"{labels:,}",
+            loss,
+            honest,
+            ", ".join(f"{w:.0%}" for w in weights.mean(axis=0)),
+            str(len(weights)),
+            untrained,
+        ]
 
     named = ((f"{task}/ours/{n}", *about, n) for task, about in _TASKS.items() for n in _LABELS)
     rows = [row(*case) for case in named if f"{case[0]}/0" in cells("few_labels")]
-    return table(["Task", "Labels", "drbm_gp", "Coverage, or calibration error", "Draws that kept the student"], rows)
+    header = ["Task", "Labels", "drbm_gp", "Coverage, or calibration error", "Weights: labels alone, teacher, student"]
+    return table([*header, "Draws", "Without pretraining"], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (few_labels, few_labels_tasks)}
+def few_labels_unseen() -> str:
+    def found(metric: str, style: str) -> str:
+        return show(values("few_labels", "unseen/ours/60", metric), style)
+
+    rows = [
+        [
+            "0 to 5, with ten labels each",
+            found("error", ".2%"),
+            found("sure_known", ".0%"),
+            found("novelty_known", ".2f"),
+        ],
+        ["6 to 9, with none", ABSENT, found("sure_unseen", ".0%"), found("novelty_unseen", ".2f")],
+    ]
+    return table(["Test digits", "Error", "Given p > 0.9", "Median `novelty`"], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    make.__name__: make for make in (few_labels, few_labels_tasks, few_labels_unseen)
+}
