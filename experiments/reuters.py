@@ -40,7 +40,7 @@ def main() -> None:
     record, task = Record("reuters"), make_task(FLAGS.corpus, FLAGS.topics)
     gp_table.run(record, task)
     if "fine" in FLAGS.models and "spherical" in FLAGS.kernels:
-        deeper = dataclasses.replace(task, hidden_sizes=tuple(DBN().hidden_sizes))
+        deeper = dataclasses.replace(task, hidden_sizes=(1000, 1000, 1000))
         compute = functools.partial(deeper.fit_and_evaluate, deeper.gp(), True)
         gp_table.column(record, deeper, "defaults/spherical", [deeper.gp(), deeper.dbn], compute)
 

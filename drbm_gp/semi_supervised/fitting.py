@@ -8,16 +8,16 @@ from jaxtyping import PRNGKeyArray
 from drbm_gp import gp, rbm
 from drbm_gp.data.folds import Folds
 from drbm_gp.deep_kernel import diagnosis
-from drbm_gp.deep_kernel.doubt import Doubt, fit_doubt, fit_unreached
+from drbm_gp.deep_kernel.doubt import Doubt
 from drbm_gp.deep_kernel.fitting import Fit, as_rng, fitting
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import Then
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.engine.job import Plan
-from drbm_gp.engine.precision import computing_in
 from drbm_gp.engine.rows import Rows, call_on_rows, thin
 from drbm_gp.gp.inference import Targets
 from drbm_gp.semi_supervised import mixing
+from drbm_gp.semi_supervised.doubting import fit_doubt
 from drbm_gp.semi_supervised.mixing import Part
 from drbm_gp.semi_supervised.student import Head, student_job, summary, top_kernel
 from drbm_gp.semi_supervised.teacher import Classes, between_levels, from_own_heads
@@ -79,7 +79,7 @@ def with_unlabelled(
     whole = mixing.mixed([parts[name] for name in kept], np.array(list(kept.values())) / sum(kept.values()))
     if classes.levels is not None and not classes.continuous:
         whole = mixing.with_residuals(whole, _kept_from_student(training))
-    return _as_fit(whole, _doubt(training, classes), supervised, steps), verdict
+    return _as_fit(whole, fit_doubt(training, classes.levels is None), supervised, steps), verdict
 
 
 def as_classes(likelihood: gp.Likelihood, y: Targets) -> Classes:
@@ -115,20 +115,6 @@ def _as_fit(whole: Part, doubt: Doubt, supervised: Fit, steps: int) -> Fit:
     return Fit(whole.fitted.replace(doubt=doubt), report, whole.held_out, losses, concerns, supervised.wild)
 
 
-def _doubt(training: TrainingSet, classes: Classes) -> Doubt:
-    """Rows that no label reaches are sought on the teacher's heaviest graph."""
-    choice, unreached = training.teacher.choice, None
-    graphs = [(w, fit) for w, (c, fit) in zip(choice.weights, choice.tried, strict=True) if c.kernel == "graph" and w]
-    if graphs:
-        fit = max(graphs, key=lambda graph: graph[0])[1]
-        unlabelled = training.x.select(np.arange(len(training.labelled), len(training.x)))
-        with computing_in(np.float64):
-            unreached = fit_unreached(fit.fitted.member, fit.held_out.variance, unlabelled)
-    # Laplace's rule of succession: n labels that are all right do not promise that the next will be.
-    least = 1 / (len(training.labelled) + 2) if classes.levels is None else 0.0
-    return fit_doubt(training.x, least, unreached)
-
-
 def _fit_on_student(
     key: PRNGKeyArray,
     model: DeepKernel,
@@ -140,7 +126,7 @@ def _fit_on_student(
     verbose: bool,
 ) -> Plan[tuple[Part, int]]:
     """Trains the model's pretrained network as a student, and fits a GP to its output. Also gives the steps taken."""
-    levels = classes.levels
+    levels: Any = classes.levels
     shown = training if levels is None else _without_rows(training, data.x.select(_kept_from_student(training)))
     job = student_job(key, model.network, shown, steps, verbose)
     result = yield job  # `engine.plans` trains it.

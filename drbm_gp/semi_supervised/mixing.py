@@ -1,6 +1,6 @@
 """The GP of the labels alone, the teacher and the student as one mixture, weighted by their held-out predictions."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -103,7 +103,8 @@ def _member_like(given: Fitted, teacher: Fitted, member: Member, folds: Folds) -
     # The teacher may have taken a number's few values for classes, whose indicators have less variance than it.
     log_factor = -float(np.log(teacher.y.var()))
     kernel = gp.kernels.Amplified(member.model.kernel, log_factor)
-    likelihood: Any = given.likelihood.replace(log_noise=float(member.model.likelihood.log_noise) + log_factor)
+    noise = float(member.model.likelihood.working_noise(teacher.y))
+    likelihood = given.likelihood.replace(log_noise=np.log(noise) + log_factor)
     return conditioned(member, kernel, likelihood, gram(kernel, member.basis), given.y, folds)
 
 

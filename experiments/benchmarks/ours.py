@@ -152,6 +152,7 @@ def student(x: np.ndarray, y: np.ndarray, steps: int) -> Work:
     """A network of two layers of 500 units learns soft labels under an adversarial step, through the engine."""
     key, log_p = jax.random.key(0), np.log(0.01 + 0.9 * np.eye(10, dtype=np.float32))[y, None]
     network = rbm.Stack(tuple(rbm.init(key, jnp.full(n, 0.5), 500) for n in (x.shape[1], 500)), rbm.Bernoulli())
-    teacher = Teacher(log_p=log_p, shares=np.full(10, 0.1, np.float32), gain=np.inf)
+    no_mixture: Any = None
+    teacher = Teacher(no_mixture, log_p=log_p, shares=np.full(10, 0.1, np.float32), gain=np.inf)
     job = student_job(key, network, TrainingSet(Rows((x,)), np.arange(0), teacher, None, 0.2, 0.5), steps, False)
     return lambda: {"log_loss": engine.train(job).metrics[-1]}

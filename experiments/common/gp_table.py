@@ -54,8 +54,8 @@ class Task:
     @property
     def dbn(self) -> DBN:
         """The network, unfitted."""
-        own: dict[str, Any] = {"hidden_sizes": self.hidden_sizes, "epochs": self.epochs}
-        return DBN(**own | {"random_state": FLAGS.seed, "verbose": True} | overrides(DBN))
+        own: dict[str, Any] = {"hidden_sizes": self.hidden_sizes, "epochs": self.epochs, "random_state": FLAGS.seed}
+        return DBN(**own | overrides(DBN)).set_params(verbose=True)
 
     @functools.cached_property
     def network(self) -> DBN:

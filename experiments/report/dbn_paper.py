@@ -90,7 +90,7 @@ def reuters() -> str:
             row = [a + b for a, b in zip(row, printed, strict=True)]
         if set(row) != {ABSENT}:
             rows.append([kernel.replace("ard", "ARD"), f"{labels:,}", *row])
-    return table(["Kernel", "Labels", *_MODELS.values(), "fine / standard", "The same with `DBN()`"], rows)
+    return table(["Kernel", "Labels", *_MODELS.values(), "fine / standard", "The same with three layers"], rows)
 
 
 def _summary(experiment: str, name: str, metric: str) -> str:

@@ -16,9 +16,9 @@ X, Y = make_moons(700, noise=0.05, random_state=0)
 FEW = np.r_[np.flatnonzero(Y == 0)[:4], np.flatnonzero(Y == 1)[:4]]
 
 
-@pytest.mark.parametrize(("rows", "pieces"), [(60, 1), (1200, 1), (1200, 4)])
-def test_the_spectrum_is_that_of_the_dense_laplacian(rows, pieces):
-    x = np.random.default_rng(0).random((rows, 2)) + 10 * (np.arange(rows) % pieces)[:, None]
+@pytest.mark.parametrize(("rows", "pieces", "columns"), [(60, 1, 2), (1200, 1, 1), (1200, 1, 4), (1200, 4, 2)])
+def test_the_spectrum_is_that_of_the_dense_laplacian(rows, pieces, columns):
+    x = np.random.default_rng(0).random((rows, columns)) + 10 * (np.arange(rows) % pieces)[:, None]
     W = scipy.sparse.csr_array(kneighbors_graph(x, 8))
     values, vectors = smoothest(W := W + W.T, 12)
     D = np.diag(W.sum(axis=1))
@@ -71,9 +71,36 @@ def test_wide_rows_sparse_copied_or_empty_have_finite_coordinates(kind):
     x = np.random.default_rng(0).poisson(0.1, (90, 70)).astype(np.float32)
     x[:30], x[30] = x[0], 0
     found = graph.eigenmap(scipy.sparse.csr_array(x), kind)
-    assert np.isfinite(found(np.r_[x, 1e3 * x])).all() and found.eigenvectors.shape == (90, 30)
+    assert np.isfinite(found(np.r_[x, 1e3 * x])).all() and found.eigenvectors.shape == (61, 20)
 
 
 def test_a_kernel_without_its_graph_says_so():
     with pytest.raises(ValueError, match="eigenmap"):
         deep_kernel.fit(jax.random.key(0), deep_kernel.DeepKernel(kernel=Graph()), X[FEW], Y[FEW])
+
+
+def test_copies_of_the_unlabelled_rows_change_nothing():
+    once, often = (graph.eigenmap(np.tile(X[:400], (copies, 1))) for copies in (1, 25))
+    np.testing.assert_array_equal(once.eigenvectors, often.eigenvectors)
+
+
+@pytest.mark.parametrize("kernel", ["graph", "graph+gaussian"])
+def test_a_row_far_from_the_graph_is_a_toss_up(kernel):
+    model = GPClassifier(kernel=kernel).fit(X[FEW], Y[FEW], X_unlabeled=X[:500])
+    assert model.predict_proba([[60, -40]])[0, 0] == pytest.approx(0.5, abs=0.05)
+    assert model.predict_latent([[60, -40]])[1] > np.median(model.predict_latent(X[500:])[1])
+
+
+@pytest.mark.parametrize("clusters", [300, 600])
+def test_each_of_hundreds_of_clusters_has_coordinates_of_its_own(clusters):
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.normal(size=(clusters, 8)), 8, axis=0) + 0.001 * rng.normal(size=(8 * clusters, 8))
+    phi = graph.eigenmap(x, neighbours=5).eigenvectors.reshape(clusters, 8, -1).mean(axis=1)
+    cosines = np.corrcoef(phi) - np.eye(clusters)
+    assert np.linalg.norm(phi, axis=1).min() > 0.1 and np.abs(cosines).max() < 0.3
+
+
+@pytest.mark.parametrize("rows", [np.zeros((200, 70)), np.ones((200, 70)), np.outer(np.arange(1, 201), np.ones(70))])
+def test_documents_that_are_all_alike_get_a_clear_error(rows):
+    with pytest.raises(ValueError, match="a graph needs"):
+        graph.eigenmap(scipy.sparse.csr_array(rows), "words")

@@ -49,12 +49,11 @@ def test_a_class_a_tenth_as_common_is_neither_lost_nor_inflated(network):
     assert model.score(test, truth) > 0.95 and model.score(test[truth == 2], truth[truth == 2]) > 0.7
 
 
-def test_where_neighbours_do_not_share_labels_the_model_is_that_of_the_labels_alone(network):
+def test_where_neighbours_do_not_share_labels_no_student_is_trained_and_the_model_is_no_worse(network):
     x = np.random.default_rng(0).normal(size=(700, 40)) / 2
-    with pytest.warns(UserWarning, match="rows are not used"):
-        model = GPRegressor(network, **QUICK).fit(x[:60], x[:60, 0], X_unlabeled=x[60:])
-    assert not model.semi_supervised_.used and model.head_ is None
-    np.testing.assert_array_equal(model.predict(x), GPRegressor(network, **QUICK).fit(x[:60], x[:60, 0]).predict(x))
+    model, alone = (GPRegressor(network, **QUICK).fit(x[:60], x[:60, 0], X_unlabeled=u) for u in (x[60:], None))
+    assert model.semi_supervised_.student_loss is None and model.head_ is None
+    assert model.score(x[60:], x[60:, 0]) >= alone.score(x[60:], x[60:, 0])
 
 
 @pytest.mark.parametrize(

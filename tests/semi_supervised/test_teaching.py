@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
@@ -7,15 +8,23 @@ from sklearn.datasets import make_blobs
 from drbm_gp import gp
 from drbm_gp.data.folds import partition
 from drbm_gp.data.labels import Labels
+from drbm_gp.data.scaling import uniform
 from drbm_gp.deep_kernel.calibration import half_width
 from drbm_gp.engine.rows import Rows
+from drbm_gp.semi_supervised.deformations import learn_deformation
 from drbm_gp.semi_supervised.fitting import as_classes
-from drbm_gp.semi_supervised.teacher import from_own_heads
-from drbm_gp.semi_supervised.training_set import make_training_set
+from drbm_gp.semi_supervised.teacher import Classes, from_own_heads
+from drbm_gp.semi_supervised.training_set import PartlyLabelled, make_training_set
 from drbm_gp.semi_supervised.words import naive_bayes
 from drbm_gp.training.soft_labels import SoftLabels
 
 RNG = np.random.default_rng(0)
+
+
+def taught(x, y, unlabelled):
+    scaling, fold = uniform("gaussian", x.shape[1]), np.arange(len(y)) % 5
+    data = PartlyLabelled(Rows((x,)), y, fold, False, Rows((unlabelled,)), "table", scaling)
+    return make_training_set(jax.random.key(0), data, Classes(np.eye(y.max() + 1)[y]))
 
 
 def test_naive_bayes_leaves_each_document_out_of_its_own_counts():
@@ -42,21 +51,22 @@ def test_soft_labels_pass_from_the_teacher_to_the_student_and_lean_to_the_rare_c
 def test_shares_of_ten_to_one_are_found(picked):
     x, y = make_blobs([500, 50, 150], centers=5 * np.eye(3), random_state=0)
     few = np.concatenate([np.flatnonzero(y == k)[:10] for k in range(3)]) if picked == "evenly" else np.arange(40)
-    training = make_training_set(Rows((x[few],)), Rows((x,)), np.eye(3)[y[few]], np.arange(len(few)) % 5, "table")
+    training = taught(x[few], y[few], x)
     np.testing.assert_allclose(training.teacher.shares, np.bincount(y) / 700, atol=0.02)
 
 
 def test_heads_do_not_know_their_folds_and_random_labels_are_not_taught():
     x, y, fold = RNG.normal(size=(700, 30)), RNG.integers(4, size=100), np.arange(100) % 5
-    training = make_training_set(Rows((x[:100],)), Rows((x[100:],)), np.eye(4)[y], fold, "table")
+    training = taught(x[:100], y, x[100:])
     assert np.mean(from_own_heads(training.teacher.log_p, fold).argmax(axis=1) == y) < 0.4
-    assert np.mean(training.teacher.log_p[:100, 0].argmax(axis=1) == y) > 0.4
+    knowing = training.teacher.log_p[np.arange(100), 0, y]
+    assert knowing.mean() > from_own_heads(training.teacher.log_p, fold)[np.arange(100), y].mean()
     assert not training.teacher.sound and training.trust == 0
 
 
 def test_a_number_is_the_mean_of_its_levels():
     y = RNG.exponential(size=50)
-    p, levels = as_classes(gp.likelihoods.Gaussian(), y)
+    p, levels, _ = as_classes(gp.likelihoods.Gaussian(), y)
     np.testing.assert_allclose(p @ levels, (y - y.mean()) / y.std(), atol=1e-6)
     np.testing.assert_allclose(p.sum(axis=1), 1)
 
@@ -71,3 +81,16 @@ def test_a_partition_is_stratified_or_keeps_groups_whole():
     assert np.bincount(partition(RNG, Labels.one_each(strata), strata, 5), strata).tolist() == [10] * 5
     fold = partition(RNG, Labels.one_each(strata, groups), strata, 5)
     assert set(fold) == set(range(5)) and all(len(set(fold[groups == g])) == 1 for g in groups)
+
+
+def test_a_deformation_that_was_learnt_from_shuffled_pixels_moves_a_blob_and_keeps_it_whole():
+    grid, order = np.indices((14, 14)).reshape(2, -1).T, RNG.permutation(196)
+
+    def blobs(centres):
+        return np.exp(-np.sum((grid - centres[:, None]) ** 2, axis=2) / 6).astype(np.float32)
+
+    deform = learn_deformation(blobs(RNG.uniform(-2, 15, (3000, 2)))[:, order])
+    moved = np.asarray(deform(jax.random.key(0), blobs(np.full((200, 2), 6.5))[:, order]))[:, np.argsort(order)]
+    centres = moved @ grid / moved.sum(axis=1, keepdims=True)
+    assert np.all((centres.std(axis=0) > 0.2) & (centres.std(axis=0) < 1.5))
+    assert np.median([np.corrcoef(pair)[0, 1] for pair in zip(moved, blobs(centres), strict=True)]) > 0.95
