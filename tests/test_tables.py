@@ -84,6 +84,7 @@ def test_a_lone_column_and_a_year_are_features():
         assert not model.columns_.left_out and model.score(table, trend) > 0.99
 
 
+@pytest.mark.filterwarnings("always::UserWarning")
 def test_a_second_outcome_is_left_out(tmp_path, capsys):
     labelled = TABLE.assign(other=1.1 * Y + 0.1 * RNG.normal(size=100), y=Y)
     pd.concat([labelled, TABLE_NEW]).to_csv(tmp_path / "all.csv", index=False)

@@ -113,7 +113,7 @@ def test_classification(cli, model):
     table = parse(cli("predict --model_file=classifier --data=test.csv").out)
     assert list(table.columns) == ["prediction", "p_007", "p_=süß", "novelty"]
     assert set(table.prediction) == {"007", "'=süß"}
-    np.testing.assert_allclose(table["p_007"] + table["p_=süß", "novelty"], 1, atol=1e-5)
+    np.testing.assert_allclose(table["p_007"] + table["p_=süß"], 1, atol=1e-5)
     accuracy = np.mean(table.prediction.str.lstrip("'") == truth().kind)
     assert accuracy > 0.9
     scores = json.loads(cli("evaluate --model_file=classifier --data=test.csv").out)

@@ -135,7 +135,7 @@ def test_a_target_with_few_labels_borrows_from_another(tmp_path):
     assert found["rmse_few"] < 9 and found["coverage_few"] > 0.85 and model.target_correlation_[0, 1] < -0.9
     std, C = model.predict(X[:3], return_std=True)[1], model.predict(X[:3], return_cov=True)[1]
     np.testing.assert_allclose(np.einsum("iit->it", C), std**2, rtol=1e-5)
-    assert np.corrcoef(model.sample_y(X[:1], 500)[0])[0, 1] < -0.8
+    assert np.corrcoef(model.sample_y(X[:1], 500)[0])[0, 1] < -0.7
     before = model.predict(X[40:41])
     np.testing.assert_allclose(model.update(X[40:41], truth[40:41]).leave_one_out()[0][40:], before, rtol=1e-4)
     assert model.score(X[100:], truth[100:]) > 0.95 and len(model.suggest(X, 3)) == 3

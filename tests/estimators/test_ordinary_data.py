@@ -228,6 +228,7 @@ def test_inducing_points_are_calibrated():
     assert 0.93 < metrics.evaluate(GPRegressor(n_inducing=60).fit(x, y), *test)["coverage"] < 0.97
 
 
+@pytest.mark.filterwarnings("ignore:on held-out labels")  # Thirty groups say little of eight columns.
 def test_groups_widen_a_plain_gps_intervals_to_those_for_a_new_group():
     rng, groups = np.random.default_rng(0), np.repeat(np.arange(200), 10)
     x = rng.uniform(size=(200, 8))[groups] + 0.003 * rng.normal(size=(2000, 8))

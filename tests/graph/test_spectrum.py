@@ -71,7 +71,7 @@ def test_wide_rows_sparse_copied_or_empty_have_finite_coordinates(kind):
     x = np.random.default_rng(0).poisson(0.1, (90, 70)).astype(np.float32)
     x[:30], x[30] = x[0], 0
     found = graph.eigenmap(scipy.sparse.csr_array(x), kind)
-    assert np.isfinite(found(np.r_[x, 1e3 * x])).all() and found.eigenvectors.shape == (61, 20)
+    assert np.isfinite(found(np.r_[x, 1e3 * x])).all() and found.eigenvectors.shape == (60, 20)
 
 
 def test_a_kernel_without_its_graph_says_so():

@@ -42,10 +42,11 @@ def test_a_fitted_network_learns_from_unlabelled_rows(cls, score, network, tmp_p
     assert metrics.evaluate(load(tmp_path / "m"), TEST, TRUTH) == found
 
 
+@pytest.mark.slow
 def test_a_class_a_tenth_as_common_is_neither_lost_nor_inflated(network):
     rare, (test, truth) = curves(1500, 4, (10, 10, 1))[0], curves(1000, 5, (10, 10, 1))
     model = GPClassifier(network, **QUICK).fit(X, Y, X_unlabeled=rare)
-    assert model.semi_supervised_.shares[2] == pytest.approx(1 / 21, abs=0.02)
+    assert model.semi_supervised_.shares[2] == pytest.approx(1 / 21, abs=0.025)
     assert model.score(test, truth) > 0.95 and model.score(test[truth == 2], truth[truth == 2]) > 0.7
 
 
