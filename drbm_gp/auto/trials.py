@@ -15,7 +15,7 @@ from drbm_gp.deep_kernel.conditioning import embed
 from drbm_gp.deep_kernel.fitting import Fit, fitting
 from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
 from drbm_gp.deep_kernel.model import DeepKernel
-from drbm_gp.deep_kernel.networks import Then
+from drbm_gp.deep_kernel.networks import Then, apply
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.engine import plans
 from drbm_gp.engine.rows import Rows
@@ -83,7 +83,7 @@ def attempt(key: PRNGKeyArray, candidate: Candidate, views: Views, contest: Cont
 
 def _suits(candidate: Candidate, view: Any, contest: Contest) -> bool:
     labels, columns = contest.x.shape
-    width = jax.eval_shape(view, np.zeros((1, columns))).shape[1]
+    width = jax.eval_shape(apply, view, np.zeros((1, columns))).shape[1]
     if (candidate.ard or candidate.fine_tune) and labels < _FEWEST_TO_TUNE:
         return False
     if candidate.ard:  # Classes say too little for a free length scale on every feature: there a `Table` does better.

@@ -13,6 +13,8 @@ from drbm_gp.io.schema import Schema
 from drbm_gp.io.spreadsheet import save_csv, save_workbook, write_csv
 from drbm_gp.storage.atomic import atomic_write
 
+REGRESSION_COLUMNS = "prediction", "std", "lower", "upper"
+
 
 def write(copies: dict[str, np.ndarray], columns: dict[str, np.ndarray], out: str | None) -> None:
     """Writes the copied columns, and then ours."""
@@ -41,12 +43,12 @@ def write_rows(model: Any, schema: Schema, X: Any, out: str | None, titles: list
         if table.shape[1] > len(schema.positions):
             table = table.drop(columns=table.columns[list(model.columns_.left_out)])
         names = schema.names or [f"x{j}" for j in schema.positions]
-        write({}, {name: _plain(column) for name, (_, column) in zip(names, table.items(), strict=True)}, out)
+        write({}, {name: plain(column) for name, (_, column) in zip(names, table.items(), strict=True)}, out)
 
 
-def _plain(column: pd.Series) -> np.ndarray:
+def plain(column: pd.Series) -> np.ndarray:
     """Whole numbers without a decimal mark, and whatever is no number as text."""
-    if column.dtype.kind != "f":
+    if column.dtype.kind not in "fi":
         return np.array(column.astype("string").fillna("").tolist())
     values = column.to_numpy()
     return values if np.any(values % 1) or np.abs(values).max() > 2**53 else values.astype(int)
@@ -66,8 +68,7 @@ def predictions(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:
 def _outputs(model: Any, X: Any, level: float) -> dict[str, np.ndarray]:
     if hasattr(model, "predict_interval"):
         (mean, std), (lower, upper) = model.predict(X, return_std=True), model.predict_interval(X, level)
-        found = {"prediction": mean, "std": std, "lower": lower, "upper": upper}
-        return by_target(found, model.target_names_)
+        return by_target(dict(zip(REGRESSION_COLUMNS, (mean, std, lower, upper), strict=True)), model.target_names_)
     if hasattr(model, "predict_proba"):
         probabilities = np.asarray(model.predict_proba(X))
         columns = {f"p_{label}": p for label, p in zip(model.classes_, probabilities.T, strict=True)}

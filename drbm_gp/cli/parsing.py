@@ -11,7 +11,7 @@ from absl import flags
 
 from drbm_gp.storage.atomic import check_writable
 
-_INPUT_FILES = ("train", "unlabeled", "validation", "labels", "network", "model_file", "data")
+_INPUT_FILES = ("train", "unlabeled", "validation", "labels", "network", "model_file", "data", "space")
 # What most people need of a command that trains, under the headings of its short help.
 _COMMON = {
     "Data": ("train", "target", "ignore", "unlabeled", "groups"),

@@ -10,6 +10,7 @@ from drbm_gp._arguments.networks import DBNArguments
 from drbm_gp.cli import training_flags
 from drbm_gp.cli.data_flags import define_reader_flags, define_target_flags
 from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
+from drbm_gp.cli.goals import parse_goal
 from drbm_gp.cli.grids import grids_given
 from drbm_gp.cli.parsing import UsageError, output_path, require, section
 from drbm_gp.cli.training_flags import AUTOMATIC, DEFAULTS, MODELS, check_training_flags, define_training_flags
@@ -86,10 +87,25 @@ def _check_predict(values: flags.FlagValues) -> None:
 
 
 def _suggest(values: flags.FlagValues) -> None:
-    here = _applying(values, "A saved GP.", "The pool of rows that could be measured.", _OUT)
+    data = "The pool of rows that could be measured; or with --space, the runs so far, none of which is proposed again."
+    here = _applying(values, "A saved GP. Without one, the runs fill the --space.", data, _OUT)
+    flags.DEFINE_string("space", None, "A TOML file with a range or a list for each column, to search.", **here)
     flags.DEFINE_integer("n", 10, "How many to choose.", lower_bound=1, **here)
-    text = "To learn the target everywhere, or to find its extreme values."
-    flags.DEFINE_enum("goal", "learn", ["learn", "maximize", "minimize"], text, **here)
+    text = (
+        "learn, the default for a pool; maximize, that for a space; minimize; or for each target that counts, as in "
+        "'yield:maximize,cost:minimize,impurity:<2,pH:6..8'."
+    )
+    flags.DEFINE_string("goal", None, text, **here)
+    flags.DEFINE_string("figure", None, "For several objectives: where to draw the Pareto front.", **here)
+    flags.DEFINE_integer("random_state", 0, "The seed of the search of a space.", lower_bound=0, **here)
+
+
+def _check_suggest(values: flags.FlagValues) -> None:
+    parse_goal(values.goal or "learn")
+    if not (values.data or values.space):
+        raise UsageError("give a pool of rows with --data, or the conditions that are possible with --space")
+    if values.data or values.figure:
+        require(values, "model_file")
 
 
 def _evaluate(values: flags.FlagValues) -> None:
@@ -186,10 +202,11 @@ COMMANDS = {
         _check_predict,
     ),
     "suggest": Command(
-        "Choose the rows of a pool to measure next.",
-        "--model_file=MODEL --data=POOL [--n=10] [--goal=learn|maximize|minimize] [--keep=COLUMNS]",
-        _ON_DATA,
+        "Choose what to measure next, from a pool or a space of conditions.",
+        "--model_file=MODEL --data=POOL|--space=FILE [--n=10] [--goal=GOAL] [--figure=FIGURE]",
+        (),
         _suggest,
+        _check_suggest,
     ),
     "evaluate": Command("Print a model's scores on labelled data as JSON.", _FILES, _ON_DATA, _evaluate),
     "score": Command("Write how probable a network finds each row.", f"{_FILES} [--out=CSV]", _ON_DATA, _score),

@@ -18,6 +18,8 @@ _MISSING = re.compile(
 )
 # "None", "-" and "not detected" are results, where they stand among classes.
 _NO_LABEL = re.compile(r"|n/?a|#n/a|<na>|nan|null|[?.]", re.IGNORECASE)
+# In place of an outcome, these say why a run has none.
+RUN_MARKS = ("running", "pending", "failed")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+(Z|[+-][\d:]+)?)?")
 
 

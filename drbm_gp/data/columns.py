@@ -93,6 +93,13 @@ class Columns(NamedTuple):
                 rows[:, j] = _numbers(_typed(column))
         return rows
 
+    def recoded(self, rows: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:
+        """Rows that were encoded before these columns were `widened`."""
+        table = pd.DataFrame(rows)
+        for j, categories in self.categories.items():
+            table[j] = table[j].replace({_unseen_code(name): code for code, name in enumerate(categories)})
+        return table.to_numpy(float)
+
     def decode(self, rows: Float[np.ndarray, "rows columns"], names: Any = None) -> pd.DataFrame:
         """The inverse of `encode`. An unknown category comes back as a gap."""
         table = pd.DataFrame(rows)
@@ -194,8 +201,7 @@ def _codes(column: pd.Series, categories: list[str]) -> Float[np.ndarray, " rows
     codes: dict[str, float] = {"": np.nan} | {category: code for code, category in enumerate(categories)}
     for cell in set(text) - set(codes):
         (alike,) = match([cell], categories)
-        # The code of an unseen category depends on its name alone, and is exact in float32.
-        codes[cell] = -1 - zlib.crc32(cell.encode()) % 2**23 if alike is None else alike
+        codes[cell] = _unseen_code(cell) if alike is None else alike
     found = np.array([codes[cell] for cell in text], float)
     unseen = np.flatnonzero(found < 0)
     if unseen.size and categories:
@@ -205,6 +211,11 @@ def _codes(column: pd.Series, categories: list[str]) -> Float[np.ndarray, " rows
             stacklevel=2,
         )
     return found
+
+
+def _unseen_code(category: str) -> int:
+    """It depends on the name alone, and is exact in float32."""
+    return -1 - zlib.crc32(category.encode()) % 2**23
 
 
 def _numbers(column: pd.Series) -> Float[np.ndarray, " rows"]:

@@ -169,7 +169,8 @@ def check_noise(noise: Any) -> Float[np.ndarray, " rows"]:
 def are_numbers(labels: np.ndarray) -> bool:
     """Whether targets are better taken for numbers than for classes: mostly numbers, and not a few whole ones."""
     values, counts = np.unique(labels.astype(str), return_counts=True)
-    values, counts = (part[[not cells.is_missing(value) for value in values]] for part in (values, counts))
+    is_gap = np.array([cells.is_missing(value) or value.lower() in cells.RUN_MARKS for value in values], bool)
+    values, counts = values[~is_gap], counts[~is_gap]
     if len(values) <= 2 or 2 * counts[list(map(cells.is_quantity, values))].sum() <= counts.sum():
         return False
     bands = cells.is_limit(values)

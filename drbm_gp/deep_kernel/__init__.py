@@ -6,6 +6,7 @@ from drbm_gp.deep_kernel.calibration import Calibration, calibrate
 from drbm_gp.deep_kernel.fine_tuning import choose_round
 from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, condition
 from drbm_gp.deep_kernel.fitting import Report
+from drbm_gp.deep_kernel.improvement import Aim, aim, log_improvement
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.objectives import log_evidence
 from drbm_gp.deep_kernel.predicting import interval, log_probabilities, predict, predict_joint, sample
@@ -15,7 +16,7 @@ from drbm_gp.deep_kernel.sweeping import fit, sweep
 from drbm_gp.deep_kernel.updating import left_out, update
 
 __all__ = [
-    "PAPER", "Calibration", "DeepKernel", "Fitted", "Member", "Recipe", "Report", "Separate", "calibrate",
-    "choose_round", "condition", "fit", "folds", "interval", "left_out", "log_evidence", "log_probabilities", "predict",
-    "predict_joint", "sample", "sample_hyperparameters", "suggest", "sweep", "update",
+    "PAPER", "Aim", "Calibration", "DeepKernel", "Fitted", "Member", "Recipe", "Report", "Separate", "aim", "calibrate",
+    "choose_round", "condition", "fit", "folds", "interval", "left_out", "log_evidence", "log_improvement",
+    "log_probabilities", "predict", "predict_joint", "sample", "sample_hyperparameters", "suggest", "sweep", "update",
 ]  # fmt: skip

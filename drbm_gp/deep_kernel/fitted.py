@@ -180,6 +180,10 @@ class Separate(Module):
         return [(part, gp.Moments(z.mean[..., j], z.variance[..., j])) for j, part in enumerate(self.parts)]
 
 
+def parts_of(fitted: Fitted | Separate) -> tuple[Fitted, ...]:
+    return fitted.parts if isinstance(fitted, Separate) else (fitted,)
+
+
 def side_by_side(results: Sequence[Any], axis: int = -1) -> Any:
     """The results for separate targets, with an axis for those."""
     return jax.tree.map(lambda *parts: namespace(parts).stack(parts, axis), *results)

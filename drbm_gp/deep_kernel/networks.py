@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from drbm_gp import rbm
@@ -41,19 +42,21 @@ class Wrapped(Module):
 
 
 class _Constant:
-    """A leaf as part of a structure, which must be hashable. Arrays are not, so it goes by identity."""
+    """A leaf as part of a structure, which must be hashable. An array goes by its values, and all else by identity."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
+        is_array = isinstance(value, np.ndarray)
+        self._key = (value.dtype, value.shape, value.tobytes()) if is_array else id(value)
 
     def open(self) -> Any:
         return self.value
 
     def __hash__(self) -> int:
-        return id(self.value)
+        return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Constant) and self.value is other.value
+        return isinstance(other, _Constant) and self._key == other._key
 
 
 def apply(network: Any, x: Inputs) -> Features:

@@ -121,7 +121,7 @@ def _warped_joint(fitted: Fitted, rows: Any, include_noise: bool) -> tuple[Any, 
 
         latent = fitted.calibration.apply(mixture)
         C = rescaled(C, xp.sqrt(latent.variance / xp.maximum(C.diagonal(), 1e-30).reshape(latent.variance.shape)))
-        C += xp.diag(_own_variance(fitted, rows, latent).ravel())
+        C += xp.diag(own_variance(fitted, rows, latent).ravel())
         if include_noise:
             within_a_row = xp.asarray(fitted.likelihood.noise_correlation(latent.mean[0].size))
             C += rescaled(xp.kron(xp.eye(len(latent.mean)), within_a_row), xp.sqrt(fitted.calibration.noise))
@@ -150,10 +150,10 @@ def sample(
 def _latent(fitted: Fitted, rows: Any) -> gp.Moments:
     """Calibrated and standardised."""
     latent = _calibrated(fitted, rows)
-    return gp.Moments(latent.mean, latent.variance + _own_variance(fitted, rows, latent))
+    return gp.Moments(latent.mean, latent.variance + own_variance(fitted, rows, latent))
 
 
-def _own_variance(fitted: Fitted, rows: Any, latent: gp.Moments) -> Any:
+def own_variance(fitted: Fitted, rows: Any, latent: gp.Moments) -> Any:
     """What a row's gaps and any doubt of it add."""
     variance = _gap_variance(fitted, rows, latent.mean)
     if fitted.doubt is None:

@@ -1,7 +1,7 @@
 """The rows of a pool that a `Fitted` would have labelled next."""
 
 import operator
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,70 +9,87 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from drbm_gp import gp
-from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, slip_sizes, variance_over_draws
-from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate
+from drbm_gp.data.tables import stacked
+from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, variance_over_draws
+from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, parts_of
+from drbm_gp.deep_kernel.improvement import Aim, aim
 from drbm_gp.deep_kernel.predicting import log_probabilities
+from drbm_gp.deep_kernel.seeking import from_pool
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
-from drbm_gp.engine.rows import thin
-from drbm_gp.gp.acquisition import Covariance, to_learn, to_maximize
+from drbm_gp.engine.rows import as_dense, thin
+from drbm_gp.gp.acquisition import Covariance, to_learn
 from drbm_gp.gp.linalg import matmul
 
-Goal: TypeAlias = Literal["learn", "maximize", "minimize"]
-GOALS = ("learn", "maximize", "minimize")
 # The rows that stand for the whole pool. Memory is a number for each of them and each row of the pool.
 _REFERENCE_ROWS = 512
+# So of a larger pool only this many can be chosen: the most doubtful of classes, and of numbers any.
+_MOST_TO_LEARN_FROM = 8192
 
 
 class Belief(NamedTuple):
-    """What a model expects of a pool: its latent means, their covariance on average over outputs, and a label's noise.
+    """What a model expects of a pool: its latent covariance on average over outputs, and a label's noise.
 
-    All are uncalibrated, since a batch is chosen by conditioning as `update` would.
+    Both are uncalibrated, since a batch is chosen by conditioning as `update` would.
     """
 
-    mean: Float[np.ndarray, "pool outputs"]
     covariance: Covariance
     noise: float
 
 
 def suggest(
-    fitted: Fitted | Separate, pool: Any, n: int, goal: Goal = "learn", allowed: Bool[np.ndarray, " pool"] | None = None
+    fitted: Fitted | Separate,
+    pool: Any,
+    n: int,
+    goal: Any = "learn",
+    allowed: Bool[np.ndarray, " pool"] | None = None,
+    pending: Any = None,
 ) -> Int[np.ndarray, " n"]:
-    """The positions of n of the `allowed` rows, the best first. Each is chosen as if those before it were labelled."""
-    first = _parts(fitted)[0]
-    pool = as_rows(first, pool)
-    size = pool.shape[0]
-    allowed = np.ones(size, bool) if allowed is None else allowed
-    if goal not in GOALS or not 1 <= n <= allowed.sum():
-        raise ValueError(f"goal must be one of {', '.join(GOALS)} and n from 1 to {allowed.sum()}, not {goal!r}, {n!r}")
-    mean, C, noise = belief(fitted, pool)
-    if goal != "learn" and mean.shape[1] > 1:
-        raise ValueError(f"goal={goal!r} needs one target or two classes, and this model has {mean.shape[1]}")
+    """The positions of n of the `allowed` rows, the best first. Each is chosen with those before it `pending` too.
 
-    # The pool is padded with rows that cannot be chosen, and that nothing need be learnt about.
+    The goal is "learn", an `Aim`, or what `aim` takes.
+    """
+    first = parts_of(fitted)[0]
+    pool = as_rows(first, pool)
+    allowed = np.ones(pool.shape[0], bool) if allowed is None else allowed
+    pending = as_dense(pool[:0] if pending is None else as_rows(first, pending))
+    if not 1 <= n <= allowed.sum():
+        raise ValueError(f"n must be from 1 to {allowed.sum()}, not {n!r}")
+    if goal != "learn":
+        return from_pool(fitted, pool, n, goal if isinstance(goal, Aim) else aim(fitted, goal), allowed, pending)
+
+    doubt, rows = _closeness(fitted, pool), np.arange(pool.shape[0])
+    if len(rows) > (most := max(_MOST_TO_LEARN_FROM, n)):
+        rows = np.random.default_rng(0).permutation(rows)
+        rows = rows[np.argsort(-(doubt * allowed)[rows], kind="stable")[:most]]
+    few = pool[rows] if not len(pending) else stacked(pending, pool[rows])
+    before = len(pending), 0
+    return rows[
+        _to_learn_from(fitted, few, n, np.pad(allowed[rows], before), np.pad(doubt[rows], before), len(pending))
+    ]
+
+
+def _to_learn_from(
+    fitted: Fitted | Separate, pool: Any, n: int, allowed: np.ndarray, doubt: np.ndarray, pending: int
+) -> Int[np.ndarray, " n"]:
+    """Positions after the pending rows. The pool is padded with rows that nothing need be learnt about."""
+    C, noise = belief(fitted, pool)
     parts = tuple((weight, kernel, padded(f), padded(e, 1)) for weight, kernel, f, e in C.parts)
     C = Covariance(parts, padded(C.deviations, 1), padded(C.own))
-    allowed = padded(allowed, mode="constant")
-    with computing(first):
-        if goal != "learn":
-            sign = 1 if goal == "maximize" else -1
-            # A slip in the right direction may be a hit, and is worth a look.
-            gain = sign * mean[:, 0] + np.maximum(sign * slip_sizes(first, pool) / first.y_scale, 0) / 2
-            return np.array(_to_maximize(C, noise, allowed, n, padded(gain)), int)
-        reference = thin(np.arange(size if size > _REFERENCE_ROWS else len(allowed)), _REFERENCE_ROWS)
-        return np.array(
-            _to_learn(C, noise, allowed, n, reference, padded(_closeness(fitted, pool), mode="constant")), int
-        )
+    allowed, doubt = padded(allowed, mode="constant"), padded(doubt, mode="constant")
+    reference = thin(np.arange(pool.shape[0] if pool.shape[0] > _REFERENCE_ROWS else len(allowed)), _REFERENCE_ROWS)
+    with computing(parts_of(fitted)[0]):
+        return np.array(_to_learn(C, noise, allowed, n, reference, doubt, pending), int) - pending
 
 
 def belief(fitted: Fitted | Separate, pool: Any) -> Belief:
     """That of a model; for separate targets, the mean of theirs."""
     if isinstance(fitted, Separate):
-        means, each, noises = zip(*(belief(part, pool) for part in fitted.parts), strict=True)
+        each, noises = zip(*(belief(part, pool) for part in fitted.parts), strict=True)
         parts = tuple((weight / len(each), *rest) for C in each for weight, *rest in C.parts)
         deviations = np.vstack([C.deviations for C in each]) / np.sqrt(len(each))
         own = np.mean([C.own for C in each], axis=0)
-        return Belief(np.hstack(means), Covariance(parts, deviations, own), float(np.mean(noises)))
+        return Belief(Covariance(parts, deviations, own), float(np.mean(noises)))
 
     def mean_at(rows: Any, draw: int) -> Any:
         return fitted.mix(each_member(operator.call, fitted, rows, draw)).mean
@@ -92,7 +109,7 @@ def belief(fitted: Fitted | Separate, pool: Any) -> Belief:
     deviations = [
         np.sqrt(w / outputs) * as_columns(m - mean).T for w, (m, _) in zip(fitted.weights, latents, strict=True)
     ]
-    return Belief(as_columns(mean), Covariance(parts, np.vstack(deviations), own), float(noise))
+    return Belief(Covariance(parts, np.vstack(deviations), own), float(noise))
 
 
 def sample_classes(key: Any, fitted: Fitted | Separate, rows: Any, n: int) -> Int[np.ndarray, "rows *labels draws"]:
@@ -103,18 +120,14 @@ def sample_classes(key: Any, fitted: Fitted | Separate, rows: Any, n: int) -> In
     if isinstance(fitted, Separate):
         keyed = zip(jax.random.split(key, len(fitted.parts)), fitted.parts, strict=True)
         return np.stack([sample_classes(*pair, rows, n) for pair in keyed], axis=1)
-    _, C, noise = belief(fitted, as_rows(fitted, rows))
+    C, noise = belief(fitted, as_rows(fitted, rows))
     with computing(fitted):
         return np.asarray(_sample_classes(key, log_probabilities(fitted, rows), C, noise, n))
 
 
-def _parts(fitted: Fitted | Separate) -> tuple[Fitted, ...]:
-    return fitted.parts if isinstance(fitted, Separate) else (fitted,)
-
-
 def _closeness(fitted: Fitted | Separate, pool: Any) -> Float[np.ndarray, " pool"]:
     """1 less the margin between the two likeliest classes; for numbers, 1."""
-    first = _parts(fitted)[0]
+    first = parts_of(fitted)[0]
     if not hasattr(first.likelihood, "log_probabilities"):
         return np.ones(pool.shape[0])
     p = np.sort(np.exp(log_probabilities(fitted, pool)), axis=-1)
@@ -145,5 +158,4 @@ def _draw_classes(key: Any, log_p: Any, C: Covariance, noise: float, n: int) -> 
 
 
 _sample_classes = jit(_draw_classes, static_argnums=4)
-_to_learn = jit(to_learn, static_argnums=3)
-_to_maximize = jit(to_maximize, static_argnums=3)
+_to_learn = jit(to_learn, static_argnums=(3, 6))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from drbm_gp import gp
 from drbm_gp.data.folds import Folds
@@ -84,6 +84,24 @@ def left_out(fitted: Fitted, groups: Int[np.ndarray, " labels"] | None = None) -
     with computing(fitted):
         latent = fitted.mix([member.calibrated(of_member(member)) for member in fitted.members])
         return fitted.unwarped(of_labels(fitted, latent))
+
+
+def at_labels(fitted: Fitted) -> Float[np.ndarray, "labels *targets"]:
+    """The posterior median of each labelled row's target, without its noise. With inducing points, the label itself."""
+    y = labels_of(fitted)
+    mean = fitted.likelihood.values(y)
+    if not fitted.likelihood.additive and mean.ndim > 1:
+        raise ValueError(f"only one target or two classes have a highest, and this model has {mean.shape[1]} classes")
+
+    def of_member(member: Member) -> gp.Moments:
+        K = np.asarray(gram(member.model.kernel, member.basis))[: len(y), : len(y)]
+        return member.calibrated(gp.Moments(K @ member.posterior.weights.T, np.zeros_like(mean)))
+
+    with computing(fitted):
+        if all(_is_exact(member, y) for member in fitted.members):
+            mean = fitted.calibration.apply(fitted.mix(list(map(of_member, fitted.members)))).mean
+    z = np.asarray(fitted.y_mean + fitted.y_scale * mean)
+    return z if fitted.warp is None else fitted.warp.targets(z, z)
 
 
 def of_labels(fitted: Fitted, latent: gp.Moments) -> gp.Moments:

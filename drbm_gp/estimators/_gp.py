@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import numbers
-import warnings
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -20,18 +19,18 @@ from drbm_gp.data.labels import Labels
 from drbm_gp.data.novelty import fit_novelty
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.scaling import Scaling
-from drbm_gp.data.tables import as_table
+from drbm_gp.data.tables import as_table, stacked
 from drbm_gp.deep_kernel import Fitted, Separate
 from drbm_gp.deep_kernel.conditioning import check_gp_fits
 from drbm_gp.deep_kernel.evaluation import computing, on_scaled
+from drbm_gp.deep_kernel.fitted import parts_of
 from drbm_gp.deep_kernel.networks import Then, Wrapped
 from drbm_gp.deep_kernel.predicting import predict_warped
-from drbm_gp.deep_kernel.suggesting import GOALS, Goal
 from drbm_gp.deep_kernel.updating import labels_of, of_labels
 from drbm_gp.engine import plans
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.precision import dtype_of
-from drbm_gp.estimators import _ranges, _reading
+from drbm_gp.estimators import _campaign, _ranges, _reading
 from drbm_gp.estimators._base import Estimator
 from drbm_gp.estimators._hyperparameters import AnyHyperparameters, Hyperparameters, hyperparameters
 from drbm_gp.estimators._labelled import Labelled
@@ -70,6 +69,7 @@ class GPEstimator(Estimator):
     _is_clone = False
     fitted_: Any
     held_out_: Any
+    unfinished_: Any = None
     labelled_: Labelled | None
 
     # What a subclass defines.
@@ -105,12 +105,15 @@ class GPEstimator(Estimator):
     # Fitting.
 
     def _read(self, rules: Rules, X: Any, y: Any, X_unlabeled: Any, **more: Any) -> Data:
-        network = unfrozen(self.network)
-        if not is_trained(network):
-            return _reading.read(self, rules, X, y, X_unlabeled, **more)
-        X, X_unlabeled = (_reading.with_left_out_columns(network, table) for table in (as_table(X), X_unlabeled))
-        _check_same_columns(network, X)
-        return _reading.read(self, rules, X, y, X_unlabeled, network.columns_, **more)
+        X, network, columns = as_table(X), unfrozen(self.network), None
+        if is_trained(network):
+            X, X_unlabeled = (_reading.with_left_out_columns(network, table) for table in (X, X_unlabeled))
+            _check_same_columns(network, X)
+            columns = network.columns_
+        data = _reading.read(self, rules, X, y, X_unlabeled, columns, **more)
+        without_target = X.shape[0] - len(data.y)
+        self.unfinished_ = _campaign.unfinished(data.matrices[-1][:without_target], len(data.y))
+        return data
 
     def _plan(self, data: Data, rules: Rules) -> Plan[None]:
         likelihoods = self._learn_targets(data)
@@ -161,41 +164,66 @@ class GPEstimator(Estimator):
                     found = np.maximum(found, on_scaled(part.doubt.unreached, part, self.encode(X)))
         return found
 
-    def suggest(self, pool: Any, n: int = 10, goal: Goal = "learn") -> Int[np.ndarray, " n"]:
+    def suggest(self, pool: Any, n: int = 10, goal: Any = "learn", pending: Any = None) -> Int[np.ndarray, " n"]:
         """The positions of the n rows of the pool to label next, the best first.
 
-        "learn" picks those that say most about the rest of the pool. "maximize" and "minimize" seek extreme targets;
-        of two classes, the second is the higher. No row equals a labelled one, or another in the batch.
+        No row equals a labelled one, a pending one, another in the batch, or a run that came without a value.
+
+        Args:
+          pool: the rows that could be measured.
+          n: how many to choose. Fewer come back only if there are no more.
+          goal: "learn" picks the rows that say most about the rest of the pool. "maximize" and "minimize" seek extreme
+            targets; of two classes, the second is the higher. For several targets, a dict gives each that counts one
+            of those two, or a bound: ("<", 2), (">", 2) or (1, 2).
+          pending: a table of the runs that have no result yet.
         """
-        if goal not in GOALS or not isinstance(n, numbers.Integral) or n < 1:
-            raise ValueError(f"n must be at least 1 and goal one of {', '.join(GOALS)}, not {n!r} and {goal!r}")
-        rows = self._rows(pool)
-        allowed = self._labelled.are_new(self.scaling_, rows)
-        if allowed.sum() < n:
-            warnings.warn(f"only {allowed.sum()} different rows of the pool have no label yet", stacklevel=2)
-        if not allowed.any():
-            return np.empty(0, int)
-        return deep_kernel.suggest(self.fitted_, rows, min(n, int(allowed.sum())), goal, allowed)
+        return _campaign.suggest(self, pool, n, goal, pending)
+
+    def propose(
+        self,
+        space: Any,
+        n: int = 4,
+        goal: Any = "maximize",
+        where: Any = None,
+        pending: Any = None,
+        random_state: int | None = 0,
+    ) -> pd.DataFrame:
+        """The conditions of the next n runs, the best first. Before any fit, they fill the space.
+
+        Args:
+          space: a dict that gives each column a range (low, high), (low, high, step) or (low, high, "log"), a list of
+            values, or one value. Between two integers lie whole numbers, unless the labelled rows have others. A tuple
+            of columns takes the total of their shares, or (total, step).
+          n, goal, pending: as for `suggest`.
+          where: a function from a table of conditions to whether each can be run.
+          random_state: seeds the points from which the search starts.
+        """
+        return _campaign.propose(self, space, n, goal, where, pending, random_state)
 
     def _update(self, X: Any, y: Any, **more: Any) -> Self:
-        """Nothing changes unless it succeeds. Rows without a target are passed over."""
+        """Nothing changes unless it succeeds. Rows without a target are only noted, as runs not to suggest."""
         labelled = self._labelled
         table = _reading.with_left_out_columns(self, as_table(X))
         y, names = _reading.read_targets(self, y, table.shape[0])
         y = targets.in_order(y, names, self._target_names)
-        known = np.flatnonzero(targets.has_target(y, getattr(self, "classes_", None)))
-        if not len(known):
-            return self
+        has_target = targets.has_target(y, getattr(self, "classes_", None))
+        known = np.flatnonzero(has_target)
         model = copy.copy(self)
         if labelled.data is not None and isinstance(table, pd.DataFrame):
             model.columns_ = self.columns_.widened(table.iloc[known])
         rows = model.encode(table)
+        failed = _campaign.unfinished(rows[np.flatnonzero(~has_target)], len(labelled.places) + len(known))
+        model.unfinished_ = model.columns_.recoded(stacked(self.unfinished_, failed))
+        if not len(known):
+            self.unfinished_ = model.unfinished_
+            return self
         index = _reading.row_names(table, start=self._next_row())
         new = Data(
             model.columns_, rows, np.asarray(y), None, self._target_names, index, **_reading.per_row(rows, **more)
         )
         new = model._checked_targets(new.select(known), is_declared=isinstance(y, pd.Categorical))
-        self.__dict__.update(vars(model._refitted(new) if self._cannot_express(new) else self._conditioned(new)))
+        updated = model._refitted(new) if self._cannot_express(new) else self._conditioned(new)
+        self.__dict__.update(vars(updated), unfinished_=model.unfinished_)
         return self
 
     def _next_row(self) -> int:
@@ -261,7 +289,7 @@ class GPEstimator(Estimator):
 
     @property
     def _parts(self) -> tuple[Fitted, ...]:
-        return self.fitted_.parts if isinstance(self.fitted_, Separate) else (self.fitted_,)
+        return parts_of(self.fitted_)
 
     @property
     def _target_names(self) -> list[Any] | None:

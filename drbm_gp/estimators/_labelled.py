@@ -13,20 +13,22 @@ from drbm_gp.data.tables import stacked
 from drbm_gp.engine.rows import Rows, thin
 
 # The most cells of a table that are kept for fitting it again: 8 MiB.
-_MOST_CELLS = 2**20
+MOST_CELLS = 2**20
+# Values that agree to this many bits differ by rounding alone, as a typed 0.6 does from 6 · 0.1.
+_BITS = 42
 
 
 class Labelled(NamedTuple):
     """The rows that a model was given. Each of its parts, which are its separate targets, has labels of its own.
 
     Attributes:
-      digests: those of each row, as it was and in float32.
+      digests: those of each row, as it was, in float32, and to 12 digits.
       places: for each row and part, which label it went into; −1 if none.
       groups: each row's, as text; None if there are none.
       data: the rows themselves, if they are a small table, so that `update` can fit a new column or category.
     """
 
-    digests: UInt[np.ndarray, "given 2"]
+    digests: UInt[np.ndarray, "given 3"]
     places: Int[np.ndarray, "given parts"]
     groups: np.ndarray | None = None
     data: Data | None = None
@@ -73,10 +75,17 @@ class Labelled(NamedTuple):
         labels, first_rows = np.unique(places, return_index=True)
         return pd.factorize(self.groups[first_rows[labels >= 0]])[0]
 
-    def are_new(self, scaling: Scaling, pool: Any) -> Bool[np.ndarray, " pool"]:
-        """Which rows equal no labelled one, in float64 or float32, and no earlier row of the pool."""
-        exact, rounded = map(pd.Index, _digests(scaling, pool).T)
-        return ~(exact.duplicated() | exact.isin(self.digests.ravel()) | rounded.isin(self.digests[:, 0]))
+    def are_new(
+        self, scaling: Scaling, pool: Any, others: Any = (), distinct: bool = False
+    ) -> Bool[np.ndarray, " pool"]:
+        """Which rows equal no labelled one and none of the `others`, to 12 digits or with either in float32.
+
+        To be `distinct`, they must equal no earlier row of the pool either.
+        """
+        known = np.vstack([self.digests, _digests(scaling, others)]) if len(others) else self.digests
+        exact, single, tidy = map(pd.Index, _digests(scaling, pool).T)
+        is_known = exact.isin(known.ravel()) | single.isin(known[:, 0]) | tidy.isin(known[:, 2])
+        return ~is_known & ~(distinct & tidy.duplicated())
 
     def _groups_with(self, new: Data) -> np.ndarray | None:
         """A row without a group is its own."""
@@ -89,7 +98,7 @@ class Labelled(NamedTuple):
 
 def _if_small(data: Data) -> Data | None:
     """The data, with no more of its unlabelled rows than there is room for; None if the labelled ones do not fit."""
-    room = _MOST_CELLS // data.X.shape[1] - data.X.shape[0]
+    room = MOST_CELLS // data.X.shape[1] - data.X.shape[0]
     if room <= 0 or any(map(scipy.sparse.issparse, data.matrices)):
         return None
     unlabelled = data.unlabelled
@@ -101,9 +110,11 @@ def _if_small(data: Data) -> Data | None:
     return kept._replace(noise=None if data.noise is None else data.noise_of_each)
 
 
-def _digests(scaling: Scaling, X: Any) -> UInt[np.ndarray, "rows 2"]:
+def _digests(scaling: Scaling, X: Any) -> UInt[np.ndarray, "rows 3"]:
     def of_block(block: np.ndarray) -> np.ndarray:
-        rows = Rows((block if scaling.coding is None else scaling.coding.identifying(block),))
-        return np.column_stack([rows.digests(), rows.digests(np.float32)])
+        block = block if scaling.coding is None else scaling.coding.identifying(block)
+        fraction, exponent = np.frexp(block)
+        rows, tidy = Rows((block,)), Rows((np.ldexp(np.round(np.ldexp(fraction, _BITS)), exponent - _BITS),))
+        return np.column_stack([rows.digests(), rows.digests(np.float32), tidy.digests()])
 
     return np.vstack([of_block(block) for block in Rows((X,), dtype=np.float64).blocks(CODED_ROWS)])

@@ -16,6 +16,7 @@ from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.deep_kernel.targets import suspects
 from drbm_gp.deep_kernel.updating import relabel
+from drbm_gp.estimators import _campaign
 from drbm_gp.estimators._gp import GPEstimator
 from drbm_gp.estimators._reading import read_numbers
 from drbm_gp.estimators._settings import random_key
@@ -77,6 +78,10 @@ class Regressor(RegressorMixin, GPEstimator):
         A small table is fitted again if the rows bring a new category, a varying column or a far target.
         """
         return self._update(X, y, noise=noise, groups=groups)
+
+    def pareto_front(self, goal: Any) -> pd.DataFrame:
+        """The runs that keep the goal's bounds and that no other beats in every objective, with what was measured."""
+        return _campaign.pareto_front(self, goal)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on the rows with a target. For several targets it is their mean."""

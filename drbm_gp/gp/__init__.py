@@ -1,6 +1,6 @@
 """Gaussian processes, as pure functions over arrays."""
 
-from drbm_gp.gp import acquisition, graphs, kernels, likelihoods, multitarget, noise, sampling, warps
+from drbm_gp.gp import acquisition, graphs, improvement, kernels, likelihoods, multitarget, noise, sampling, warps
 from drbm_gp.gp.distances import kernel, squared_distances
 from drbm_gp.gp.inducing import LowRank, low_rank, sparse_condition, sparse_log_marginal
 from drbm_gp.gp.inference import Likelihood
@@ -30,6 +30,7 @@ __all__ = [
     "evidence_gradient",
     "extend",
     "graphs",
+    "improvement",
     "inverse_mills_ratio",
     "kernel",
     "kernels",

@@ -1,10 +1,9 @@
-"""Choosing a batch of rows to label from a pool.
+"""Choosing the rows of a pool whose labels would say most about the rest.
 
 A label's value does not change the variances that it leaves. So each choice is made as if those before it had been
 labelled, which makes a batch diverse. Only the chosen columns of the pool's covariance are ever formed.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,7 +14,7 @@ from drbm_gp._pytrees import Module
 from drbm_gp.gp.kernels import Kernel
 from drbm_gp.gp.linalg import Scalar, matmul
 
-__all__ = ["Covariance", "to_learn", "to_maximize"]
+__all__ = ["Covariance", "to_learn"]
 
 Pool = Float[Array, " pool"]
 Batch = Int[Array, " n"]
@@ -54,37 +53,23 @@ def to_learn(
     n: int,
     reference: Int[Array, " m"],
     doubt: Pool,
+    pending: int = 0,
 ) -> Batch:
     """Each choice maximises uᵢ³ Σⱼ uⱼ Cᵢⱼ² / (Cᵢᵢ + σ²) over the `reference` rows j, which stand for the whole pool.
 
     With a `doubt` u of 1, that is the variance that its label would remove from them. For classes, u is 1 less the
-    margin between the two likeliest.
+    margin between the two likeliest. After row i, C ← C − l lᵀ with l = Cᵢ / √(Cᵢᵢ + σ²). The first `pending` rows
+    of the pool are chosen already, and there must be n `allowed` ones besides.
     """
-
-    def score(variance: Pool, learnt: Float[Array, "n pool"]) -> Pool:
-        remaining = cross - matmul(learnt.T, learnt[:, reference])
-        return doubt**3 * matmul(remaining**2, doubt[reference]) / (variance + noise)
-
-    cross = C(reference)
-    return _greedy(score, C, noise, allowed, n)
-
-
-def to_maximize(
-    C: Covariance, noise: float | Scalar, allowed: Bool[Array, " pool"], n: int, mean: Pool, optimism: float = 1.0
-) -> Batch:
-    """Each choice maximises the upper confidence bound mᵢ + optimism · √Cᵢᵢ."""
-    return _greedy(lambda variance, _: mean + optimism * jnp.sqrt(variance), C, noise, allowed, n)
-
-
-def _greedy(score: Callable, C: Covariance, noise: float | Scalar, allowed: Bool[Array, " pool"], n: int) -> Batch:
-    """After row i, C ← C − l lᵀ with l = Cᵢ / √(Cᵢᵢ + σ²). There must be n `allowed` rows."""
 
     def choose(state: Any, step: Int[Array, ""]) -> tuple[Any, Int[Array, ""]]:
         variance, learnt, allowed = state
-        i = jnp.argmax(jnp.where(allowed, jnp.nan_to_num(score(variance, learnt)), -jnp.inf))
+        remaining = cross - matmul(learnt.T, learnt[:, reference])
+        score = doubt**3 * matmul(remaining**2, doubt[reference]) / (variance + noise)
+        i = jnp.where(step < pending, step, jnp.argmax(jnp.where(allowed, jnp.nan_to_num(score), -jnp.inf)))
         column = (C(i[None])[:, 0] - matmul(learnt[:, i], learnt)) / jnp.sqrt(variance[i] + noise)
         return (jnp.maximum(variance - column**2, 0), learnt.at[step].set(column), allowed.at[i].set(False)), i
 
-    variance = C.diagonal()
-    start = variance, jnp.zeros((n, len(variance)), variance.dtype), jnp.asarray(allowed)
-    return jax.lax.scan(choose, start, jnp.arange(n))[1]
+    cross, variance = C(reference), C.diagonal()
+    start = variance, jnp.zeros((pending + n, len(variance)), variance.dtype), jnp.asarray(allowed)
+    return jax.lax.scan(choose, start, jnp.arange(pending + n))[1][pending:]

@@ -20,6 +20,7 @@ from drbm_gp.data.targets import are_numbers, has_target
 from drbm_gp.io.arrays import Matrix
 from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.layout import UNEXPECTED
+from drbm_gp.io.runs import is_marked, pasted_columns
 from drbm_gp.io.schema import Schema, features, find_features, infer_schema, widen
 from drbm_gp.io.sources import Source, read_source
 from drbm_gp.io.table import as_typed
@@ -28,11 +29,16 @@ from drbm_gp.io.targets import Targets, array_targets, column_targets, file_targ
 logger = logging.getLogger(__name__)
 
 File = str | os.PathLike[str]
+# More features than this are a spectrum or a fingerprint, and no conditions that anyone sets.
+_MOST_CONDITIONS = 200
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Tables. `X`, `y`, `groups` and `noise` hold the labelled ones, and `X_unlabeled` the rest, if any."""
+    """Tables. `X`, `y`, `groups` and `noise` hold the labelled ones, and `X_unlabeled` the rest, if any.
+
+    `unfinished` are a table's rows without a target; where those are most, just any marked as running or failed.
+    """
 
     schema: Schema
     X: Any
@@ -40,6 +46,7 @@ class Examples:
     X_unlabeled: Any = None
     groups: np.ndarray | None = None
     noise: np.ndarray | None = None
+    unfinished: Any = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,9 @@ class Reader:
         if not numeric and y.ndim == 1:
             y, labelled = _classes(y, labelled, labels or path, is_declared=bool(declared & taken))
         exclude = _columns(source, [*self.ignore, *self.keep]) | taken
+        if pasted := pasted_columns(source) - exclude:
+            logger.info("%s: left out the last %d columns, which hold predictions or have no name", path, len(pasted))
+            exclude |= pasted
         beside = {}
         for role, name in {"group": groups, "noise": noise}.items():
             if name is not None:
@@ -119,7 +129,7 @@ class Reader:
 
         inherited = schema is not None
         schema = self._infer(source, exclude) if schema is None else _inherit(schema, source, exclude)
-        schema = dataclasses.replace(schema, **remembered, **self._remembered(source))
+        schema = dataclasses.replace(schema, **remembered, **self._remembered(source), header=_header(source))
         extra = []
         if unlabeled is not None:
             other = self._open(unlabeled, schema)
@@ -128,7 +138,8 @@ class Reader:
             extra.append(self._read(schema, other, columns)[0])
         X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled", declared)
         more = (beside[role][rows] if role in beside else None for role in ("group", "noise"))
-        return Examples(schema, X, y[rows], stacked(*rest, *extra), *more)
+        unfinished = _unfinished(schema, source, exclude, labelled)
+        return Examples(schema, X, y[rows], stacked(*rest, *extra), *more, unfinished=unfinished)
 
     def features(self, path: File, schema: Schema) -> Any:
         """The features of the rows of a file, as a model with this schema takes them."""
@@ -143,7 +154,7 @@ class Reader:
     ) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
         """`kept_features`, and the columns to `keep` as they were typed: by default, those kept in training.
 
-        If there are none, those that `identify` a row are all that are neither features nor targets.
+        To `identify` a row, they are all the columns of a table, apart from features that are too many to read.
         """
         source = self._open(path, schema, typed=[UNEXPECTED] * identify)
         keep = [find_column(column, source.names, source.shape[1], path) for column in self.keep]
@@ -151,9 +162,9 @@ class Reader:
         inputs = _known_columns(source, schema.names or ())
         columns = _features(schema, source, _columns(source, self.ignore) | set(keep) - inputs)
         X, kept = self._read(schema, source, columns)
-        if identify and not keep and source.names:
-            used = {*columns, *_known_columns(source, schema.targets or [schema.target])}
-            keep = [j for j in range(source.shape[1]) if j not in used]
+        if identify and not isinstance(source, Matrix):
+            hidden = set(columns) - set(keep) if len(columns) > _MOST_CONDITIONS else set()
+            keep = [j for j in range(source.shape[1]) if j not in hidden]
         if isinstance(source, Matrix) and source.titles:
             return X, kept, {"id": np.array(source.titles)}
         if isinstance(source, Matrix):
@@ -287,6 +298,21 @@ def _classes(y: np.ndarray, labelled: np.ndarray, where: File, is_declared: bool
             remedy = f"if those rows are unlabelled, give --missing={label!r}"
             warnings.warn(f"{where}: {label!r} counts as a class; {remedy}", stacklevel=2)
     return y, labelled
+
+
+def _unfinished(schema: Schema, source: Source, others: set[int], labelled: np.ndarray) -> Any:
+    if isinstance(source, Matrix) or labelled.all():
+        return None
+    marked = ~labelled & np.any([is_marked(source.columns[j]) for j in others], axis=0)
+    rows = marked if marked.any() and (~labelled).sum() > labelled.sum() else ~labelled
+    few = dataclasses.replace(source, columns=[column[rows] for column in source.columns], lines=source.lines[rows])
+    return features(schema, few, schema.positions)
+
+
+def _header(source: Source) -> list[str] | None:
+    """Without the columns at the end that have no name."""
+    unnamed = {j for j in pasted_columns(source) if source.names and source.names[j].startswith("Unnamed")}
+    return source.names and [name for j, name in enumerate(source.names) if j not in unnamed]
 
 
 def _listed(target: str | list[str] | None) -> Sequence[str | None]:

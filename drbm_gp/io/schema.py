@@ -36,6 +36,7 @@ class Schema:
         keep: The columns to copy beside predictions.
         coded: Whether the sites of an alignment are codes, for categorical units, and not one-hot.
         sequences: Whether the features are the sites of an alignment.
+        header: The names of all the columns of a training table, so that new rows can be written to go under it.
     """
 
     width: int
@@ -50,6 +51,7 @@ class Schema:
     keep: list[str] = field(default_factory=list)
     coded: bool = False
     sequences: bool = False
+    header: list[str] | None = None
 
     @property
     def typed(self) -> list[str]:

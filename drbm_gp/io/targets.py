@@ -3,6 +3,7 @@
 They are returned as a pair: one value for each row, and a mask of the rows that have one.
 """
 
+import dataclasses
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from drbm_gp._names import find_column, suggest
 from drbm_gp.data.cells import TEXT, guess_decimal, is_missing, is_number
 from drbm_gp.io.arrays import Matrix, file_format, read_arrays
 from drbm_gp.io.delimited import Dialect
+from drbm_gp.io.runs import is_marked
 from drbm_gp.io.sources import TABLES, Source, read_source
 from drbm_gp.io.table import Table
 from drbm_gp.io.text import read_lines, unpacked
@@ -28,6 +30,8 @@ def column_targets(source: Source, column: int, numeric: bool) -> Targets:
     if isinstance(source, Matrix):
         return array_targets(source.values[:, [column]], source.shape[0], numeric, source.path)
     if numeric:
+        marks = set(source.columns[column][is_marked(source.columns[column])].tolist())
+        source = dataclasses.replace(source, missing=[*source.missing, *marks])
         values = source.numbers(column, remedy="; for classes, choose a classifier")
         return values, ~np.isnan(values)
     labels = np.array(source.text(column).tolist())

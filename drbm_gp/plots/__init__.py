@@ -4,6 +4,7 @@ Each function returns a `matplotlib.figure.Figure` and touches neither pyplot no
 are drawn literally, never as mathematics.
 """
 
+from drbm_gp.plots._campaign import pareto_front
 from drbm_gp.plots._choice import model_choice
 from drbm_gp.plots._classes import class_embedding, class_similarity, influential_words
 from drbm_gp.plots._figure import save_figure
@@ -22,6 +23,7 @@ __all__ = [
     "learning_curves",
     "length_scale_histogram",
     "model_choice",
+    "pareto_front",
     "predictions",
     "reliability",
     "save_figure",

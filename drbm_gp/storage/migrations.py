@@ -91,7 +91,7 @@ def _gather_gp(fields: Fields) -> None:
         scaling=scaling if stack.layers else scaling.replace(dtype=basis.dtype.name),
         residuals=fields.pop("residuals_"),
     )
-    fields["labelled_"] = labelled and Labelled(labelled.digests, labelled.places[:, None])
+    fields["labelled_"] = labelled and _labelled(labelled)
 
 
 def _gather_automatic(fields: Fields) -> None:
@@ -125,7 +125,7 @@ def _gather_automatic(fields: Fields) -> None:
         scaling=scaling.replace(gaps=Gaps(factors), dtype="float64"),
         precision="float64",
     )
-    fields["labelled_"] = Labelled(labelled.digests, labelled.places[:, None])
+    fields["labelled_"] = _labelled(labelled)
     if categories := {j: known for j, known in enumerate(levels or ()) if known is not None}:
         left_out = {j: "names its rows" for j, known in categories.items() if not known}
         _read_as(fields, Columns(categories, [], left_out), len(levels))
@@ -160,3 +160,8 @@ def _read_as(fields: Fields, columns: Columns, width: int) -> None:
         fields["fitted_"] = fields["fitted_"].replace(scaling=coded(fields["fitted_"].scaling))
     else:
         fields["scaling_"] = coded(fields["scaling_"])
+
+
+def _labelled(old: Any) -> Labelled:
+    """Old files have no digests of rounded rows. The exact ones stand in, and match whole numbers at least."""
+    return Labelled(old.digests[:, [0, 1, 0]], old.places[:, None])

@@ -9,7 +9,7 @@ import scipy.stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from drbm_gp import gp
-from drbm_gp.gp.acquisition import Covariance, to_learn, to_maximize
+from drbm_gp.gp.acquisition import Covariance, to_learn
 from drbm_gp.gp.multitarget import Correlated
 from drbm_gp.gp.noise import KnownNoise, StudentT
 
@@ -96,15 +96,12 @@ def test_students_gradient_is_that_of_finite_differences():
 
 def test_each_choice_is_the_best_given_those_before_it():
     posterior, allowed = gp.condition(K + 0.1 * np.eye(9), Y), np.arange(12) != 5
-    C, mean = Covariance(((1.0, KERNEL, jnp.asarray(Z), posterior.root @ CROSS),)), posterior.weights @ CROSS
+    C = Covariance(((1.0, KERNEL, jnp.asarray(Z), posterior.root @ CROSS),))
 
     def variance(rows):
-        return peer(np.r_[X, Z[rows]], np.zeros(9 + len(rows))).predict(Z, return_std=True)[1] ** 2
+        return np.sum(peer(np.r_[X, Z[rows]], np.zeros(9 + len(rows))).predict(Z, return_std=True)[1] ** 2)
 
-    scores = [lambda rows, i: -variance([*rows, i]).sum(), lambda rows, i: mean[i] + variance(rows)[i] ** 0.5]
-    batches = to_learn(C, 0.1, allowed, 4, jnp.arange(12), jnp.ones(12)), to_maximize(C, 0.1, allowed, 4, mean)
-    for batch, score in zip(batches, scores, strict=True):
-        rows = []
-        for _ in range(4):
-            rows.append(max(set(range(12)) - {5, *rows}, key=lambda i, rows=rows, score=score: score(rows, i)))
-        assert batch.tolist() == rows
+    rows = [0]
+    for _ in range(4):
+        rows.append(min(set(range(12)) - {5, *rows}, key=lambda i: variance([*rows, i])))
+    assert to_learn(C, 0.1, allowed, 4, jnp.arange(12), jnp.ones(12), pending=1).tolist() == rows[1:]

@@ -16,6 +16,8 @@ def run(values: flags.FlagValues) -> None:
         model = task.build()
         console.say(task.describe(model))
     model.fit(task.examples.X, task.examples.y, **task.data())
+    if hasattr(model, "suggest") and (runs := task.examples.unfinished) is not None:
+        model.update(runs, np.full((len(runs), *task.examples.y.shape[1:]), np.nan))  # So they are not suggested.
     if hasattr(model, "expected_error_"):
         _explain(model)
     if writer:

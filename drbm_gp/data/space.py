@@ -1,0 +1,256 @@
+"""The conditions that an experiment may have, as a map from the unit cube to a table."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import pandas as pd
+import scipy
+from jaxtyping import Bool, Float
+
+from drbm_gp._names import listing
+
+Unit: TypeAlias = Float[np.ndarray, "points axes"]
+Rule: TypeAlias = Callable[[pd.DataFrame], Any]
+
+# A value is written to about a thousandth of its range, which is finer than most can be set.
+_DIGITS = 3
+# A search starts from this many points. If a rule refuses most, up to the last number are tried.
+_POINTS, _TRIES = 1024, (2**10, 2**14, 2**18)
+# Once every point has come up this many times on average, there are no others.
+_REPEATS = 16
+_FORMS = "(low, high), (low, high, step), (low, high, 'log'), a list of values, or one value"
+
+
+class Factor(Protocol):
+    """One or more columns, with an axis of the cube for each. Neighbouring values lie its `resolution` apart."""
+
+    @property
+    def resolution(self) -> float: ...
+
+    def values(self, u: Unit) -> Any: ...
+
+    def place(self, values: pd.DataFrame) -> Unit: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """low, low + step, and so on: `count` values."""
+
+    low: Any
+    step: Any
+    count: int
+
+    @property
+    def resolution(self) -> float:
+        return 1 / self.count
+
+    def values(self, u: Unit) -> np.ndarray:
+        return _tidy(self.low + self.step * _index(u, self.count), self.low, self.step)
+
+    def place(self, values: pd.DataFrame) -> Unit:
+        return ((values.to_numpy(float) - self.low) / self.step + 0.5) / self.count
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """Any value from low to high, rounded: evenly, or evenly in its logarithm."""
+
+    low: float
+    high: float
+    log: bool = False
+    whole: bool = False
+    resolution: float = 0.0
+
+    def values(self, u: Unit) -> np.ndarray:
+        if self.log:
+            exact = self.low * (self.high / self.low) ** u
+            size = np.minimum(10 * exact, self.high - self.low)
+        else:
+            exact, size = self.low + (self.high - self.low) * u, np.full(u.shape, self.high - self.low)
+        decimals = 0 * u if self.whole else _DIGITS - np.floor(np.log10(size))
+        up, down = 10 ** np.maximum(decimals, 0), 10 ** np.maximum(-decimals, 0)
+        rounded = (np.round(exact * up / down) * down / up + 0.0).clip(self.low, self.high)
+        return rounded.astype(int) if self.whole else rounded
+
+    def place(self, values: pd.DataFrame) -> Unit:
+        x = values.to_numpy(float).clip(self.low, self.high)
+        return (
+            np.log(x / self.low) / math.log(self.high / self.low)
+            if self.log
+            else (x - self.low) / (self.high - self.low)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Levels:
+    """Values without an order."""
+
+    levels: pd.Index
+    resolution: float = np.inf
+
+    def values(self, u: Unit) -> np.ndarray:
+        """Their positions."""
+        return _index(u, len(self.levels))
+
+    def place(self, values: pd.DataFrame) -> Unit:
+        return (self.levels.get_indexer(values.iloc[:, 0])[:, None] + 0.5) / len(self.levels)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shares:
+    """Columns that share `count` steps among them. Exponential weights make every mixture equally likely."""
+
+    step: Any
+    count: int
+
+    @property
+    def resolution(self) -> float:
+        return 1 / self.count
+
+    def values(self, u: Unit) -> np.ndarray:
+        weights = np.cumsum(1e-9 - np.log1p(-0.999 * u), axis=1)
+        running = np.round(self.count * weights / weights[:, -1:]).astype(int)
+        return _tidy(self.step * np.diff(running, prepend=0), self.step)
+
+    def place(self, values: pd.DataFrame) -> Unit:
+        return -np.expm1(-values.shape[1] * values.to_numpy(float) / (self.step * self.count)) / 0.999
+
+
+@dataclasses.dataclass(frozen=True)
+class Space:
+    """Factors by the names of their columns, and any rule that a row must meet."""
+
+    factors: dict[tuple[Any, ...], Factor]
+    where: Rule | None = None
+
+    @classmethod
+    def of(cls, space: Any, where: Rule | None = None, fractional: Collection[Any] = ()) -> "Space":
+        """See `propose`. A range between two integers holds whole numbers, unless its column is `fractional`."""
+        if not isinstance(space, Mapping) or not space:
+            raise ValueError(f"the space must be a dict that gives each column {_FORMS}")
+        if where is not None and not callable(where):
+            raise ValueError("where must be a function from a table of conditions to True or False for each row")
+        factors = {}
+        for key, given in space.items():
+            try:
+                names = key if isinstance(key, tuple) else (key,)
+                factors[names] = _shares(given) if len(names) > 1 else _factor(given, key in fractional)
+            except ValueError as error:
+                raise ValueError(f"the space gives {key!r} as {given!r}: {error}") from None
+        if (names := pd.Index([name for names in factors for name in names])).has_duplicates:
+            raise ValueError(f"the space has {listing(names[names.duplicated()].tolist())} twice")
+        return cls(factors, where)
+
+    @property
+    def names(self) -> list[Any]:
+        return [name for names in self.factors for name in names]
+
+    @property
+    def levels(self) -> dict[Any, pd.Index]:
+        return {names[0]: factor.levels for names, factor in self.factors.items() if isinstance(factor, Levels)}
+
+    @property
+    def is_ordered(self) -> Bool[np.ndarray, " axes"]:
+        return np.array([name not in self.levels for name in self.names])
+
+    @property
+    def resolution(self) -> Float[np.ndarray, " axes"]:
+        return np.array([min(factor.resolution, 1) for names, factor in self.factors.items() for _ in names])
+
+    def table(self, u: Unit) -> pd.DataFrame:
+        """The conditions at these points."""
+        columns = self.columns(u)
+        return pd.DataFrame(columns | {name: levels[columns[name]] for name, levels in self.levels.items()})
+
+    def columns(self, u: Unit) -> dict[Any, np.ndarray]:
+        """The same as numbers: each of some `levels` is its position among them."""
+        parts = np.split(u, np.cumsum(list(map(len, self.factors)))[:-1], axis=1)
+        columns = [column for f, part in zip(self.factors.values(), parts, strict=True) for column in f.values(part).T]
+        return dict(zip(self.names, columns, strict=True))
+
+    def place(self, table: pd.DataFrame) -> Unit:
+        """The points that are nearest to these conditions."""
+        found = np.hstack([factor.place(table[list(names)]) for names, factor in self.factors.items()])
+        return np.nan_to_num(found, nan=0.5).clip(0, 1)
+
+    def allows(self, u: Unit) -> Bool[np.ndarray, " points"]:
+        """Which points meet the rule."""
+        if self.where is None:
+            return np.ones(len(u), bool)
+        try:
+            met = np.asarray(self.where(self.table(u)))
+        except KeyError as error:
+            raise ValueError(f"`where` asks for {error}, and the space has {listing(self.names)}") from error
+        if met.shape != (len(u),) or met.dtype != bool:
+            raise ValueError(f"`where` must give True or False for each row, not {met.dtype} of shape {met.shape}")
+        return met
+
+    def fill(self, rng: np.random.Generator, more: int) -> Unit:
+        """About a thousand different points that meet the rule and this many `more`, or all that there are.
+
+        They are Sobol points, so the first of them fill the space as well.
+        """
+        sobol = scipy.stats.qmc.Sobol(len(self.names), rng=rng)
+        for tries in _TRIES:
+            u = sobol.reset().random_base2(math.ceil(math.log2(tries + more)))
+            distinct = u[~self.table(u).duplicated()]
+            points = distinct[self.allows(distinct)]
+            if len(points) >= _POINTS / 4 + more or _REPEATS * len(distinct) < len(u):
+                break
+        if not len(points):
+            raise ValueError(f"none of the {len(distinct):,} conditions that were tried meets the rule `where`")
+        return points[: _POINTS + more]
+
+
+def _factor(given: Any, is_fractional: bool) -> Factor:
+    if not (isinstance(given, tuple) and any(map(is_number, given[:2]))):
+        levels = pd.Index(list(given) if pd.api.types.is_list_like(given) else [given]).unique()
+        if levels.empty or levels.hasnans or isinstance(given, Mapping):
+            raise ValueError(f"a column needs {_FORMS}")
+        return Levels(levels.sort_values(key=lambda names: names.astype(str)) if isinstance(given, set) else levels)
+    if len(given) not in (2, 3) or not all(map(is_number, given[:2])):
+        raise ValueError(f"a column needs {_FORMS}")
+    low, high, how = (*given, None)[:3]
+    if not (math.isfinite(low) and math.isfinite(high) and low <= high):
+        raise ValueError("a range needs finite ends, the lower first")
+    if low == high:
+        return Levels(pd.Index([low]))
+    whole = isinstance(low, numbers.Integral) and isinstance(high, numbers.Integral) and not is_fractional
+    if how == "log":
+        if low <= 0:
+            raise ValueError("a range on a log scale must lie above 0")
+        return Range(low, high, log=True, whole=whole)
+    if how is None:
+        return Steps(low, 1, high - low + 1) if whole else Range(low, high)
+    if not (is_number(how) and 0 < how <= high - low):
+        raise ValueError("the third value of a range is 'log', or a step that fits within it")
+    return Steps(low, how, math.floor((high - low) / how + 1e-9) + 1)
+
+
+def _shares(given: Any) -> Shares:
+    total, step = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    if not (is_number(total) and 0 < total < np.inf):
+        raise ValueError("several columns are shares, and take their total, or (total, step)")
+    if step is None:
+        return Shares(float(f"{total / 10**_DIGITS:.12g}"), 10**_DIGITS)
+    if not (is_number(step) and step > 0 and math.isclose(total / step, round(total / step))):
+        raise ValueError("the total of shares must be a whole number of steps")
+    return Shares(step, round(total / step))
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _index(u: Unit, count: int) -> np.ndarray:
+    return np.minimum((u * count).astype(int), count - 1)
+
+
+def _tidy(values: np.ndarray, *parts: Any) -> np.ndarray:
+    """Sums of these numbers with no more decimals than they have: 0.3, and not 0.30000000000000004."""
+    decimals = max(len(np.format_float_positional(part).partition(".")[2]) for part in parts)
+    return np.round(values, decimals)
