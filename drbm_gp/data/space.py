@@ -214,7 +214,8 @@ def _factor(given: Any, is_fractional: bool) -> Factor:
         return Levels(levels.sort_values(key=lambda names: names.astype(str)) if isinstance(given, set) else levels)
     if len(given) not in (2, 3) or not all(map(is_number, given[:2])):
         raise ValueError(f"a column needs {_FORMS}")
-    low, high, how = (*given, None)[:3]
+    low, high = given[:2]
+    how = given[2] if len(given) == 3 else None
     if not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise ValueError("a range needs finite ends, the lower first")
     if low == high:

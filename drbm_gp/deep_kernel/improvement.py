@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from drbm_gp import gp
 from drbm_gp._pytrees import Module, namespace, static
 from drbm_gp.data.goals import Goals
+from drbm_gp.deep_kernel.calibration import Calibration
 from drbm_gp.deep_kernel.evaluation import as_rows, computing, is_traced, resident, slip_sizes
 from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, latent_moments, parts_of, side_by_side
 from drbm_gp.deep_kernel.predicting import own_variance
@@ -161,7 +162,7 @@ def _look(member: Member, x: Any, first: int) -> tuple[gp.Moments, Float[Array, 
     latent = latent_moments(likelihood, member.posterior, k_star, kernel.diagonal(f))
     explained = matmul(member.posterior.root, k_star)
     C = kernel(f, f[:first]) - matmul(explained.mT, explained[..., :first])
-    scale = member.calibrated(gp.Moments(0.0, likelihood.variances)).variance
+    scale = likelihood.variances * (member.calibration or Calibration()).variance_scale
     return member.calibrated(latent), jnp.reshape(scale, (-1, 1, 1)) * C
 
 

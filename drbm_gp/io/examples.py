@@ -137,9 +137,9 @@ class Reader:
             columns = _features(schema, other, _known_columns(other, [*self.ignore, *self.keep, groups, noise]))
             extra.append(self._read(schema, other, columns)[0])
         X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled", declared)
-        more = (beside[role][rows] if role in beside else None for role in ("group", "noise"))
+        group_of, noise_of = (beside[role][rows] if role in beside else None for role in ("group", "noise"))
         unfinished = _unfinished(schema, source, exclude, labelled)
-        return Examples(schema, X, y[rows], stacked(*rest, *extra), *more, unfinished=unfinished)
+        return Examples(schema, X, y[rows], stacked(*rest, *extra), group_of, noise_of, unfinished)
 
     def features(self, path: File, schema: Schema) -> Any:
         """The features of the rows of a file, as a model with this schema takes them."""

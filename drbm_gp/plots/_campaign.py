@@ -35,9 +35,10 @@ def pareto_front(model: Any, goal: Any, proposed: Any = None) -> Figure:
             mean = model.predict(proposed)[:, columns]
             reach = np.abs(np.array(model.predict_interval(proposed))[..., columns] - mean)
             drawn["proposed, with 95% intervals"] = ax.errorbar(
-                *mean.T, xerr=reach[..., 0], yerr=reach[..., 1], fmt="D", color=colour(1), ms=5, elinewidth=0.7
+                mean[:, 0], mean[:, 1], reach[..., 1], reach[..., 0], fmt="D", color=colour(1), ms=5, elinewidth=0.7
             )
-        for label, (j, sign) in zip((ax.set_xlabel, ax.set_ylabel), pair, strict=True):
-            label(f"{names[j]} ({'more' if sign > 0 else 'less'} is better)", **LITERAL)
+        titles = [f"{names[j]} ({'more' if sign > 0 else 'less'} is better)" for j, sign in pair]
+        ax.set_xlabel(titles[0], **LITERAL)
+        ax.set_ylabel(titles[1], **LITERAL)
     legend(axes[0], drawn.values(), drawn)
     return figure

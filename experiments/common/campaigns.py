@@ -97,8 +97,11 @@ def at_random(problem: Problem, x: pd.DataFrame, y: Any, seed: int, count: int =
     if problem.pool is not None:
         return problem.pool.drop(x.index).sample(count, random_state=rng)
     assert problem.space
-    draw = {tuple: lambda ends: rng.uniform(*ends, count), list: lambda values: rng.choice(values, count)}
-    return pd.DataFrame({name: draw[type(values)](values) for name, values in problem.space.items()})
+
+    def draw(values: Any) -> np.ndarray:
+        return rng.choice(values, count) if isinstance(values, list) else rng.uniform(values[0], values[1], count)
+
+    return pd.DataFrame({name: draw(values) for name, values in problem.space.items()})
 
 
 def run(problem: Problem, method: Method, seed: int) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def test_a_pool_gives_its_conditions_and_passes_over_marked_rows(cli):
     pool.loc[first.row[:2] - 1, "y"] = ["running", "failed"]
     pool.to_csv("marked.csv", index=False)
     assert pd.read_csv(io.StringIO(cli(line).out)).row[0] == first.row[2]
-    assert "no column 'cost'" in cli(line.replace("y:", "cost:"), status=1).err
+    assert "one target is 'y'" in cli(line.replace("y:", "cost:"), status=1).err
 
 
 def test_text_in_a_space_stays_text(cli):

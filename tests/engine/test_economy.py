@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from jax.tree_util import Partial
 
+from drbm_gp.auto import Candidate
 from drbm_gp.data import rules
 from drbm_gp.engine import Job, Loss, memory, optimizers, train, train_many
 from drbm_gp.engine.placement import Placement
-from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, sweep
+from drbm_gp.estimators import DBN, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier, sweep
 from tests import tiny
 
 X, Y = tiny.curve(200)
@@ -36,6 +37,14 @@ def test_nearby_sizes_share_their_programs(model, y, compilations):
     use(100)
     compilations.clear()
     use(107)
+    assert compilations == []
+
+
+def test_a_table_kernel_that_is_fitted_again_compiles_nothing(compilations):
+    for n in 40, 44:
+        compilations.clear()
+        model = AutoGPRegressor(candidates=[Candidate("columns", "table")]).fit(X[:n], Y[:n])
+        model.suggest(X, 2, "maximize")
     assert compilations == []
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from absl import flags
 from sklearn.utils import _safe_indexing
 
-from drbm_gp._names import find_column
+from drbm_gp._names import find_column, listing, match
 from drbm_gp.cli import console
 from drbm_gp.cli.goals import parse_goal
 from drbm_gp.cli.models import load_model, make_reader
@@ -30,8 +30,8 @@ def run(values: flags.FlagValues) -> None:
     model, schema = load_model(values.model_file)
     if not hasattr(model, "suggest"):
         raise UsageError(f"{values.model_file} holds a {type(model).__name__}, and only a GP can suggest rows")
-    if isinstance(goal, dict) and len(goal) == 1 and schema.target:
-        find_column(*goal, [schema.target], 1, "the model's target")
+    if isinstance(goal, dict) and schema.target and None in match(list(goal), [schema.target]):
+        raise ValueError(f"--goal names {listing(list(goal))}, and the model's one target is {schema.target!r}")
     X, cells, places = (_from_space if values.space else _from_pool)(values, model, schema, goal)
     if values.figure:
         from drbm_gp import plots
@@ -85,7 +85,7 @@ def _write_under_the_table(model: Any, schema: Schema, cells: Cells, ours: Cells
     """The training table's columns come first, in its order. An outcome that is a number is marked as running."""
     count = len(next(iter(ours.values())))
     header = schema.header if schema.header and set(schema.names or ()) <= set(cells) else []
-    targets = [name for name in schema.targets or [schema.target] if name in header]
+    targets = [header[j] for j in match(schema.targets or [schema.target or ""], header) if j is not None]
     mark = RUN_MARKS[0] if hasattr(model, "predict_interval") else ""
     table = dict.fromkeys(header, np.full(count, "")) | cells | dict.fromkeys(targets, np.full(count, mark))
     # An earlier suggestion may have brought our headings to the table.
