@@ -1,11 +1,12 @@
 """The automatic GP as a teacher: it finds what structure the rows have, and gives each of them a soft label."""
 
+import operator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
-from scipy.special import log_softmax
+from scipy.special import log_softmax, ndtri
 
 from drbm_gp._pytrees import leaves_of_type
 from drbm_gp.auto.candidates import CANDIDATES
@@ -35,6 +36,8 @@ MOST_LABELS = 3000
 _LEAST_GAIN = 3.0
 # Least squares on 0 and 1 gives log odds that are about this many times too small.
 _SHARPNESS = 8.0
+# A number's soft label is spread over these normal deviations, the middles of seven equal shares.
+_QUANTILES = ndtri((np.arange(7) + 0.5) / 7)
 # Those with many length scales are slow, and the labels alone have a GP of their own.
 _CANDIDATES = [c for c in CANDIDATES if not (c.ard or c.fine_tune or c.kernel == "table")]
 # For words, the few components of the others fit the labels well, and lose the rare words that a student needs.
@@ -81,12 +84,14 @@ def fit_teacher(
     candidates = _FOR_WORDS if views.topics is not None else _CANDIDATES
     with computing_in(np.float64):
         choice = mixture(key, candidates, views, contest, Recipe(), verbose=False)
-        means = _by_head(choice.fitted, views, fold)
+        means, variances = _by_head(choice.fitted, views, fold)
     gain = _gain(as_rng(key), choice)
     if continuous:
-        log_p = np.log(between_levels(means[..., 0], levels) + 1e-9, dtype=np.float32)
-        return Teacher(choice, log_p, p.mean(axis=0).astype(np.float32), gain)
+        # A graph says nothing of a piece without a label, and a student would learn its guess there as a certainty.
+        spread = sum(between_levels(means + u * np.sqrt(variances), levels) for u in _QUANTILES) / len(_QUANTILES)
+        return Teacher(choice, np.log(spread + 1e-9, dtype=np.float32), p.mean(axis=0).astype(np.float32), gain)
 
+    means = means.reshape(len(means), fold.max() + 2, -1)
     loss, log_p = _calibrated(_SHARPNESS / 2 * (np.dstack([-means, means]) if y.ndim == 1 else means), p, fold)
     shares = estimate_shares(log_p[len(y) :, 0], from_own_heads(log_p, fold), p)
     if views.topics is not None and views.topics.project.root:  # Naive Bayes takes no negative values.
@@ -110,26 +115,33 @@ def from_own_heads(values: Float[np.ndarray, "rows heads outputs"], fold: Int[np
     return values[np.arange(len(fold)), fold + 1]
 
 
-def _by_head(fitted: Fitted, views: Views, fold: Int[np.ndarray, " labels"]) -> Float[np.ndarray, "rows heads outputs"]:
-    """The mixture's mean, in the units of its targets."""
+def _by_head(fitted: Fitted, views: Views, fold: Int[np.ndarray, " labels"]) -> tuple[np.ndarray, Any]:
+    """The mixture's mean at every row, in the units of its targets, with a column for each head and output.
+
+    A number has its variance too, given all the labels. Classes do without, since it costs far more.
+    """
     left_out = [None] + [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
 
-    def of_member(member: Member) -> np.ndarray:
+    def of_member(function: Any, member: Member) -> Any:
         K = gram(member.model.kernel, member.basis)
-        weights = np.vstack([infer(member.model.likelihood, K, fitted.y, held)[0].weights for held in left_out])
+        weights: Any = np.vstack([infer(member.model.likelihood, K, fitted.y, held)[0].weights for held in left_out])
+        model, rows = member.model, views.rows
         # To place the rows on a graph anew would take as long as to learn it.
-        graphs = leaves_of_type(member.model.network, Eigenmap)
+        graphs = leaves_of_type(model.network, Eigenmap)
         if graphs and (coordinates := views.coordinates(graphs[0])) is not None:
-            return map_rows(_mean, (member.model._replace(network=None), member.basis, weights.T), coordinates)
-        return map_rows(_mean, (member.model, member.basis, weights.T), views.rows)
+            model, rows = model._replace(network=None), coordinates
+        return map_rows(function, Member(model, member.basis, member.posterior._replace(weights=weights)), rows)
 
-    total: Any = sum(weight * of_member(member) for weight, member in zip(fitted.weights, fitted.members, strict=True))
-    return fitted.y_mean + fitted.y_scale * total.reshape(len(total), len(left_out), -1)
+    if fitted.likelihood.additive:
+        each = [of_member(operator.call, member) for member in fitted.members]
+        mean, variance = fitted.in_units(fitted.mix(each), include_noise=False)
+        return np.asarray(mean), variance
+    total: Any = sum(w * of_member(_mean, member) for w, member in zip(fitted.weights, fitted.members, strict=True))
+    return np.tile(fitted.y_mean, len(left_out)) + fitted.y_scale * total, None
 
 
-def _mean(given: Any, x: jax.Array) -> jax.Array:
-    model, basis, weights = given
-    return matmul(model.kernel(basis, model.features(x)).T, weights)
+def _mean(member: Member, x: jax.Array) -> jax.Array:
+    return matmul(member.posterior.weights, member.model.kernel(member.basis, member.model.features(x))).T
 
 
 def _gain(rng: np.random.Generator, choice: Choice) -> float:

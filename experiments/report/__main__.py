@@ -3,6 +3,7 @@
 import re
 
 from experiments.report import (
+    campaigns,
     dbn_paper,
     decisions,
     density,
@@ -50,8 +51,10 @@ def headlines() -> str:
 
 def refreshed(page: str) -> str:
     """A page's text with its tables generated anew."""
-    parts = dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster, structure, suite
-    tables = {name: make for part in parts for name, make in part.TABLES.items()} | {"headlines": headlines}
+    parts = campaigns, dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster
+    tables = {name: make for part in (*parts, structure, suite) for name, make in part.TABLES.items()} | {
+        "headlines": headlines
+    }
     return re.sub(
         r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", lambda m: m[1] + tables[m[2]]() + m[3], page, flags=re.S
     )
