@@ -42,8 +42,8 @@ def read(name: str) -> tuple[pd.DataFrame, Any]:
 
 
 def split(x: pd.DataFrame, y: np.ndarray, labels: int, seed: int) -> Split | None:
-    """As `fields.split`; None if the table has too few rows."""
+    """As `fields.split`; None if the table has too few rows, or the labels are all alike."""
     known, test, rest = fields.positions(len(y), labels, seed)
-    if len(test) < min(1000, 2 * len(y) // 5):
+    if len(test) < min(1000, 2 * len(y) // 5) or len(set(y[known])) < 2:
         return None
     return Split(x.iloc[known], y[known], x.iloc[test], y[test], x.iloc[rest])

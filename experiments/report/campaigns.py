@@ -25,7 +25,8 @@ def _row(title: str, tasks: Sequence[str], metric: str, style: str) -> list[str]
     text = ABSENT
     if seeds > 1:
         error = lead.std(ddof=1) / np.sqrt(seeds)
-        text = f"{lead.mean():+{style}} ± {error:{style}}" + " \\*" * int(min(abs(lead.mean()) // error, 2))
+        marks = " \\*" * sum(abs(lead.mean()) > times * error for times in (1, 2))
+        text = f"{lead.mean():+{style}} ± {error:{style}}{marks}"
     return [title, *(show(found[method], style, spread=False) for method in METHODS), text, str(seeds)]
 
 

@@ -26,6 +26,7 @@ def measured(runs):
     return runs.assign(**{"yield": 90 - (runs["T (°C)"] - 70) ** 2 / 40 + runs.catalyst, "cost": runs.catalyst + 1})
 
 
+@pytest.mark.slow
 def test_the_rows_that_it_prints_go_under_the_table_and_are_not_proposed_again(cli):
     Path("space.toml").write_text(SPACE.replace("=THF", "THF"), encoding="utf-8-sig")
     measured(table(cli(f"suggest --space=space.toml {GOAL} --n=12").out)).to_csv("runs.csv", index=False)

@@ -121,6 +121,7 @@ def test_a_bound_holds_the_search_back(several):
         assert runs["T"].between(50, 61).all() and set(runs.solvent) == {"THF"}
 
 
+@pytest.mark.slow
 def test_two_objectives_spread_along_their_front(several, tmp_path):
     runs = several.propose(SPACE, 4, BOTH)
     assert runs["T"].between(65, 95).all() and runs.hours.max() < 7.5 and np.diff(np.sort(runs.hours)).min() > 0.3

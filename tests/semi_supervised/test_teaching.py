@@ -34,6 +34,19 @@ def test_naive_bayes_leaves_each_document_out_of_its_own_counts():
     np.testing.assert_allclose(naive_bayes(scipy.sparse.csr_array(x), q), expected, rtol=1e-5)
 
 
+@pytest.mark.slow
+def test_a_number_is_not_taught_as_certain_where_no_label_reaches():
+    t = np.random.default_rng(1).uniform(1, 3, 900)
+    spiral = np.c_[t * np.cos(6 * t), t * np.sin(6 * t)]
+    island, y = 0.2 * spiral[:300] + 8, np.sin(3 * t[:40])
+    rest = Rows((np.r_[spiral[40:], island],))
+    data = PartlyLabelled(Rows((spiral[:40],)), y, np.arange(40) % 5, False, rest, "table", uniform("gaussian", 2))
+    classes = as_classes(gp.likelihoods.Gaussian(), y)
+    p = np.exp(make_training_set(jax.random.key(0), data, classes).teacher.log_p[:, 0])
+    spread = np.sqrt(np.maximum(p @ classes.levels**2 - (p @ classes.levels) ** 2, 0))
+    assert np.median(spread[:900]) < 0.3 and spread[900:].min() > 0.5
+
+
 def test_soft_labels_pass_from_the_teacher_to_the_student_and_lean_to_the_rare_class():
     teacher, student = log_softmax(RNG.normal(size=(2, 50, 2)), axis=2)
     weights, mean = np.full(50, 0.02), np.exp(student).mean(axis=0)
