@@ -22,7 +22,8 @@ def listing(names: Sequence[str], form: str = "{!r}") -> str:
 
 
 def fold(name: str) -> str:
-    """A name without its letter case, width, spacing or leading comment mark, and 400.0 as 400."""
+    """A name without its case, width, spacing, comment mark or apostrophe before a formula, and 400.0 as 400."""
+    name = re.sub("^'(?=[=+@-])", "", name)
     name = " ".join(unicodedata.normalize("NFKC", name).removeprefix("# ").casefold().split())
     return re.sub(r"^(\d+)[.,]0$", r"\1", name)
 

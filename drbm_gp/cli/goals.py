@@ -22,6 +22,8 @@ def parse_goal(text: str) -> Any:
     goal, rest = {}, text
     while found := _ONE.match(rest):
         name, way, side, bound, low, high = found.groups()
+        if re.search(r":\s*\w+\s*,", name):  # It has run on past a misspelt goal.
+            break
         if name in goal:
             raise UsageError(f"--goal names {name!r} twice")
         goal[name] = way or ((side, float(bound)) if side else (float(low), float(high)))

@@ -101,7 +101,9 @@ def _suggest(values: flags.FlagValues) -> None:
 
 
 def _check_suggest(values: flags.FlagValues) -> None:
-    parse_goal(values.goal or "learn")
+    goal = parse_goal(values.goal or "learn")
+    if values.figure and (isinstance(goal, str) or sum(isinstance(way, str) for way in goal.values()) < 2):
+        raise UsageError("--figure draws a Pareto front, and needs a --goal that maximises or minimises two targets")
     if not (values.data or values.space):
         raise UsageError("give a pool of rows with --data, or the conditions that are possible with --space")
     if values.data or values.figure:

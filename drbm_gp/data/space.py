@@ -21,7 +21,7 @@ _DIGITS = 3
 # A search starts from this many points. If a rule refuses most, up to the last number are tried.
 _POINTS, _TRIES = 1024, (2**10, 2**14, 2**18)
 # Once every point has come up this many times on average, there are no others.
-_REPEATS = 16
+_REPEATS = 64
 _FORMS = "(low, high), (low, high, step), (low, high, 'log'), a list of values, or one value"
 
 
@@ -113,7 +113,7 @@ class Shares:
 
     def values(self, u: Unit) -> np.ndarray:
         weights = np.cumsum(1e-9 - np.log1p(-0.999 * u), axis=1)
-        running = np.round(self.count * weights / weights[:, -1:]).astype(int)
+        running = _index(weights / weights[:, -1:], self.count + 1)
         return _tidy(self.step * np.diff(running, prepend=0), self.step)
 
     def place(self, values: pd.DataFrame) -> Unit:
@@ -183,8 +183,9 @@ class Space:
             return np.ones(len(u), bool)
         try:
             met = np.asarray(self.where(self.table(u)))
-        except KeyError as error:
-            raise ValueError(f"`where` asks for {error}, and the space has {listing(self.names)}") from error
+        except (KeyError, AttributeError, TypeError) as error:
+            remedy = f"write a column as table[{self.names[0]!r}]; the space has {listing(self.names)}"
+            raise ValueError(f"`where` failed ({type(error).__name__}: {error}): {remedy}") from error
         if met.shape != (len(u),) or met.dtype != bool:
             raise ValueError(f"`where` must give True or False for each row, not {met.dtype} of shape {met.shape}")
         return met
@@ -207,7 +208,7 @@ class Space:
 
 
 def _factor(given: Any, is_fractional: bool) -> Factor:
-    if not (isinstance(given, tuple) and any(map(is_number, given[:2]))):
+    if not isinstance(given, tuple) or all(isinstance(value, str | bool) for value in given):
         levels = pd.Index(list(given) if pd.api.types.is_list_like(given) else [given]).unique()
         if levels.empty or levels.hasnans or isinstance(given, Mapping):
             raise ValueError(f"a column needs {_FORMS}")

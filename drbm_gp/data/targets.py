@@ -14,6 +14,8 @@ from drbm_gp.engine.rows import as_dense
 
 # Whole numbers with more different values than this are taken for a quantity.
 _MOST_CLASSES = 12
+# Up to a small batch of rows may lack their target in any table of runs, however few have one.
+_FEW_ROWS = 16
 
 
 def as_targets(y: Any) -> Any:
@@ -54,6 +56,11 @@ def has_target(y: Any, classes: Any = None) -> Bool[np.ndarray, " rows"]:
         )
         gaps.remove("NA")
     return known & ~labels.isin(gaps).to_numpy()
+
+
+def are_runs(without_target: int, labels: int) -> bool:
+    """Whether so few rows lack a target that they are runs which failed or are not done, and no pool of candidates."""
+    return without_target <= max(labels, _FEW_ROWS)
 
 
 def _are_region_codes(words: set[str]) -> bool:
@@ -169,8 +176,11 @@ def check_noise(noise: Any) -> Float[np.ndarray, " rows"]:
 def are_numbers(labels: np.ndarray) -> bool:
     """Whether targets are better taken for numbers than for classes: mostly numbers, and not a few whole ones."""
     values, counts = np.unique(labels.astype(str), return_counts=True)
-    is_gap = np.array([cells.is_missing(value) or value.lower() in cells.RUN_MARKS for value in values], bool)
+    is_mark = np.isin(np.strings.lower(values), cells.RUN_MARKS)
+    is_gap = is_mark | np.array(list(map(cells.is_missing, values)), bool)
     values, counts = values[~is_gap], counts[~is_gap]
+    if is_mark.any() and len(values) and all(map(cells.is_number, values)):
+        return True
     if len(values) <= 2 or 2 * counts[list(map(cells.is_quantity, values))].sum() <= counts.sum():
         return False
     bands = cells.is_limit(values)

@@ -3,19 +3,20 @@
 import functools
 import numbers
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from drbm_gp import deep_kernel
 from drbm_gp._names import listing, match
 from drbm_gp._names import suggest as hint
 from drbm_gp.data.goals import Goals
 from drbm_gp.data.space import Rule, Space, Unit
-from drbm_gp.data.tables import as_table
+from drbm_gp.data.tables import as_table, stacked
+from drbm_gp.data.targets import are_runs
 from drbm_gp.deep_kernel import seeking
 from drbm_gp.deep_kernel.improvement import Aim
 from drbm_gp.deep_kernel.updating import at_labels
@@ -23,17 +24,14 @@ from drbm_gp.engine.rows import as_dense
 from drbm_gp.estimators._labelled import MOST_CELLS
 from drbm_gp.estimators._settings import random_rng
 
-# Rows without a target are runs that failed or are not done, unless they outnumber both this and the labels.
-_FEW_ROWS = 16
 # The best is usually near the best so far, where points that fill a space of many columns seldom fall. So a search also
 # starts from this many points about the best runs, at these distances.
 _NEAR_POINTS, _BEST_RUNS, _DISTANCES = 256, 4, (0.02, 0.06, 0.2)
 
 
-def unfinished(rows: Any, labels: int) -> np.ndarray:
-    """Of the rows that came without a target, those to keep as runs: all, or none if there are too many."""
-    most = min(max(labels, _FEW_ROWS), MOST_CELLS // rows.shape[1])
-    return np.array(as_dense(rows if rows.shape[0] <= most else rows[:0]), float)
+def unfinished(rows: Any) -> np.ndarray:
+    """Encoded runs without a target, as a model keeps them: the latest, if there is no room for all."""
+    return np.array(as_dense(rows[-max(MOST_CELLS // rows.shape[1], 1) :]), float)
 
 
 def suggest(model: Any, pool: Any, n: int, goal: Any, pending: Any) -> Int[np.ndarray, " n"]:
@@ -41,8 +39,8 @@ def suggest(model: Any, pool: Any, n: int, goal: Any, pending: Any) -> Int[np.nd
     aim = _aim(model, goal)
     if not as_table(pool).shape[0]:
         raise ValueError("the pool has no rows")
-    rows = model._rows(pool)
-    running, failed = _running(model, pending), _unfinished(model)
+    rows = model._rows(_without_outcomes(model, as_table(pool)))
+    running, failed = _running(model, pending, aim), _unfinished(model, aim)
     allowed = model._labelled.are_new(model.scaling_, rows, running, distinct=True)
     untried = allowed & model._labelled.are_new(model.scaling_, rows, failed) if len(failed) else allowed
     if untried.any():  # Otherwise the rows without a target are the pool itself.
@@ -65,7 +63,7 @@ def propose(model: Any, given: Any, n: int, goal: Any, where: Rule | None, pendi
     space = Space.of(given, where, fractional)
     inputs = _inputs(model, space)
     encode = _encoder(model, space, inputs)
-    running = np.vstack([_running(model, pending), _unfinished(model)])
+    running = np.vstack([_running(model, pending, aim), _unfinished(model, aim)])
     is_new = functools.partial(model._labelled.are_new, model.scaling_, others=running)
 
     points = space.fill(rng, n + len(running) + len(model._labelled.places))
@@ -74,11 +72,13 @@ def propose(model: Any, given: Any, n: int, goal: Any, where: Rule | None, pendi
         best = runs.iloc[_best_runs(model, aim)][list(inputs.values())].set_axis(list(inputs), axis=1)
         points = np.vstack([points, _near(rng, space, space.place(best))])
     points = points[is_new(encode(points), distinct=True)]
-    if not (n := _at_most(n, len(points))):
-        return space.table(points)
-    if aim == "learn":
-        return space.table(points[deep_kernel.suggest(model.fitted_, encode(points), n, pending=running)])
-    return space.table(seeking.from_space(model.fitted_, space, points, n, aim, encode, is_new, running))
+    n = _at_most(n, len(points))
+    if n and aim == "learn":
+        points = points[deep_kernel.suggest(model.fitted_, encode(points), n, pending=running)]
+    elif n:
+        points = seeking.from_space(model.fitted_, space, points, n, aim, encode, is_new, running)
+    table = space.table(points)[list(inputs)]
+    return table.rename(columns=inputs) if hasattr(model, "feature_names_in_") else table
 
 
 def start(space: Space, n: int, pending: Any, rng: np.random.Generator) -> pd.DataFrame:
@@ -103,7 +103,8 @@ def outcomes(model: Any) -> pd.DataFrame:
     if model.held_out_ is None:
         raise ValueError("this model was saved by a release that did not keep its labels as measured: fit it again")
     names = model._target_names
-    return model.held_out_[[f"y_{name}" for name in names] if names else ["y"]].set_axis(names or ["y"], axis=1)
+    columns = [f"y_{name}" for name in names] if names else ["y"]
+    return model.held_out_[columns].set_axis(names or [model.target_name_ or "y"], axis=1)
 
 
 def _check_count(n: Any) -> None:
@@ -118,6 +119,8 @@ def _at_most(n: int, left: int) -> int:
 
 
 def _goals(model: Any, goal: Any) -> Goals:
+    if isinstance(goal, Mapping) and (own := model.target_name_) and None in match(list(map(str, goal)), [own]):
+        raise ValueError(f"the goal names {listing(list(goal))}, and the model's one target is {own!r}")
     goals = Goals.of(goal, model._target_names)
     if len(goals.lower) and not model._parts[0].likelihood.additive:
         raise ValueError("bounds are for targets that are numbers: maximize or minimize a label instead")
@@ -135,27 +138,44 @@ def _values(model: Any) -> np.ndarray:
     return np.column_stack([model._labelled.as_given(at_labels(part), i) for i, part in enumerate(model._parts)])
 
 
-def _running(model: Any, pending: Any) -> np.ndarray:
-    """Encoded. They may still have the columns of their targets."""
+def _running(model: Any, pending: Any, aim: Any) -> np.ndarray:
+    """Encoded. They may have other columns too."""
     table = None if pending is None else as_table(pending)
     if table is None or not table.shape[0]:
-        return _unlabelled(model, None)
+        return _without_result(model, None, aim)
     if table.ndim != 2:
-        raise ValueError("pending must be a table of runs, like the pool, and not their positions in it")
+        raise ValueError("pending must be a DataFrame or a matrix of runs, like a pool, and not their positions in it")
     if isinstance(table, pd.DataFrame) and hasattr(model, "feature_names_in_"):
         table = table.rename(columns=str).filter(list(model.feature_names_in_))
-    return _unlabelled(model, model.encode(table))
+    return _without_result(model, model.encode(table), aim)
 
 
-def _unfinished(model: Any) -> np.ndarray:
-    return _unlabelled(model, model.unfinished_)
+def _unfinished(model: Any, aim: Any) -> np.ndarray:
+    """The runs that came without a target, or without one that the aim needs."""
+    partly, data = ~_is_measured(model, aim), model._labelled.data
+    rows = data.X[partly] if data is not None and are_runs(partly.sum(), np.sum(~partly)) else None
+    return _without_result(model, stacked(model.unfinished_, rows), aim)
 
 
-def _unlabelled(model: Any, rows: Any) -> np.ndarray:
-    """Those of the rows that have not had their label since, once each."""
+def _without_result(model: Any, rows: Any, aim: Any) -> np.ndarray:
+    """Those of the rows that have not been measured since, once each."""
     if rows is None or not rows.shape[0]:
         return np.empty((0, model.n_features_in_))
-    return np.asarray(as_dense(rows[model._labelled.are_new(model.scaling_, rows, distinct=True)]), float)
+    measured = model._labelled._replace(digests=model._labelled.digests[_is_measured(model, aim)])
+    return np.asarray(as_dense(rows[measured.are_new(model.scaling_, rows, distinct=True)]), float)
+
+
+def _is_measured(model: Any, aim: Any) -> Bool[np.ndarray, " given"]:
+    """Which of the labelled rows have all the targets of the aim."""
+    if aim == "learn" or model._target_names is None or model.held_out_ is None:
+        return np.ones(len(model._labelled.digests), bool)
+    return outcomes(model).iloc[:, list(aim.targets)].notna().all(axis=1).to_numpy()
+
+
+def _without_outcomes(model: Any, pool: Any) -> Any:
+    """A pool may be the table of runs itself."""
+    names = set(model._target_names or [model.target_name_]) - set(_names(model))
+    return pool.drop(columns=list(names), errors="ignore") if isinstance(pool, pd.DataFrame) else pool
 
 
 def _runs(model: Any) -> pd.DataFrame:
@@ -177,7 +197,13 @@ def _inputs(model: Any, space: Space) -> dict[Any, Any]:
     for unknown in set(range(len(given))) - set(found):
         raise ValueError(f"the model has no column {given[unknown]!r}; {hint(given[unknown], list(map(str, names)))}")
     if absent := [name for j, name in enumerate(names) if found[j] is None and j not in model.columns_.left_out]:
-        raise ValueError(f"the space lacks the model's column {listing(absent)}: give it a range, a list or one value")
+        remedy = "give it a range, a list or one value; or if it is no condition, fit without it (--ignore)"
+        raise ValueError(f"the space lacks the model's column {listing(absent)}: {remedy}")
+    fixed = {name for name, levels in space.levels.items() if len(levels) == 1}
+    for j, reason in model.columns_.left_out.items():
+        if (i := found[j]) is not None and space.names[i] not in fixed:
+            remedy = "if it is a category, fit with it declared as one: astype('category'), or --categorical"
+            raise ValueError(f"the space varies {names[j]!r}, which the model left out since it {reason}; {remedy}")
     for j in set(model.columns_.categories) - set(model.columns_.left_out):
         if space.is_ordered[found[j]]:
             raise ValueError(f"{names[j]!r} is a category, so the space must list its values, and not give a range")
@@ -191,6 +217,11 @@ def _encoder(model: Any, space: Space, inputs: dict[Any, Any]) -> Callable[[Unit
         table[name] = np.resize(levels, len(table))
     codes = np.asarray(model.encode(table[list(inputs)].rename(columns=inputs)), float)
     places = {name: _names(model).index(column) for name, column in inputs.items()}
+    for name, j in places.items():
+        if j not in model.columns_.left_out and (unread := np.isnan(codes[:, j])).any():
+            raise ValueError(
+                f"the model takes {name!r} for numbers, and the space has {table[name][unread.argmax()]!r}"
+            )
 
     def encode(points: Unit) -> np.ndarray:
         rows = np.full((len(points), codes.shape[1]), np.nan)

@@ -70,6 +70,7 @@ class GPEstimator(Estimator):
     fitted_: Any
     held_out_: Any
     unfinished_: Any = None
+    target_name_: str | None = None
     labelled_: Labelled | None
 
     # What a subclass defines.
@@ -112,7 +113,9 @@ class GPEstimator(Estimator):
             columns = network.columns_
         data = _reading.read(self, rules, X, y, X_unlabeled, columns, **more)
         without_target = X.shape[0] - len(data.y)
-        self.unfinished_ = _campaign.unfinished(data.matrices[-1][:without_target], len(data.y))
+        runs = without_target if targets.are_runs(without_target, len(data.y)) else 0
+        self.unfinished_ = _campaign.unfinished(data.matrices[-1][:runs])
+        self.target_name_ = name if isinstance(name := getattr(y, "name", None), str) and name else None
         return data
 
     def _plan(self, data: Data, rules: Rules) -> Plan[None]:
@@ -212,8 +215,8 @@ class GPEstimator(Estimator):
         if labelled.data is not None and isinstance(table, pd.DataFrame):
             model.columns_ = self.columns_.widened(table.iloc[known])
         rows = model.encode(table)
-        failed = _campaign.unfinished(rows[np.flatnonzero(~has_target)], len(labelled.places) + len(known))
-        model.unfinished_ = model.columns_.recoded(stacked(self.unfinished_, failed))
+        failed = _campaign.unfinished(rows[np.flatnonzero(~has_target)])
+        model.unfinished_ = model.columns_.recoded(_campaign.unfinished(stacked(self.unfinished_, failed)))
         if not len(known):
             self.unfinished_ = model.unfinished_
             return self

@@ -16,11 +16,11 @@ import scipy.sparse
 from drbm_gp._names import find_column, listing, match, suggest, warn_if_alike
 from drbm_gp.data.cells import is_missing, is_no_label
 from drbm_gp.data.tables import stacked
-from drbm_gp.data.targets import are_numbers, has_target
+from drbm_gp.data.targets import are_numbers, are_runs, has_target
 from drbm_gp.io.arrays import Matrix
 from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.layout import UNEXPECTED
-from drbm_gp.io.runs import is_marked, pasted_columns
+from drbm_gp.io.runs import is_marked, pasted_columns, unnamed_end
 from drbm_gp.io.schema import Schema, features, find_features, infer_schema, widen
 from drbm_gp.io.sources import Source, read_source
 from drbm_gp.io.table import as_typed
@@ -37,7 +37,7 @@ _MOST_CONDITIONS = 200
 class Examples:
     """Tables. `X`, `y`, `groups` and `noise` hold the labelled ones, and `X_unlabeled` the rest, if any.
 
-    `unfinished` are a table's rows without a target; where those are most, just any marked as running or failed.
+    `unfinished` are a table's rows without a target that are marked as running or failed, or are only a few.
     """
 
     schema: Schema
@@ -117,7 +117,7 @@ class Reader:
             y, labelled = _classes(y, labelled, labels or path, is_declared=bool(declared & taken))
         exclude = _columns(source, [*self.ignore, *self.keep]) | taken
         if pasted := pasted_columns(source) - exclude:
-            logger.info("%s: left out the last %d columns, which hold predictions or have no name", path, len(pasted))
+            logger.info("%s: left out %d columns of pasted predictions", path, len(pasted))
             exclude |= pasted
         beside = {}
         for role, name in {"group": groups, "noise": noise}.items():
@@ -136,9 +136,10 @@ class Reader:
             schema = schema if inherited else widen(schema, other)
             columns = _features(schema, other, _known_columns(other, [*self.ignore, *self.keep, groups, noise]))
             extra.append(self._read(schema, other, columns)[0])
-        X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled", declared)
+        marked = _marked(source, exclude) & ~labelled
+        X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled", declared, marked)
         group_of, noise_of = (beside[role][rows] if role in beside else None for role in ("group", "noise"))
-        unfinished = _unfinished(schema, source, exclude, labelled)
+        unfinished = _unfinished(schema, source, labelled, marked)
         return Examples(schema, X, y[rows], stacked(*rest, *extra), group_of, noise_of, unfinished)
 
     def features(self, path: File, schema: Schema) -> Any:
@@ -209,13 +210,15 @@ class Reader:
         labelled: np.ndarray,
         fate: str,
         categorical: Collection[int] = (),
+        marked: np.ndarray | bool = False,
     ) -> tuple[Any, np.ndarray, list[Any]]:
-        """The features of the labelled rows that are kept, which those are, and a list with those of any others."""
+        """The features of the labelled rows that are kept, which those are, and a list with any unmarked others."""
         X, kept = self._read(schema, source, columns, labelled, categorical)
         if (known := labelled[kept]).all():
             return X, kept, []
-        logger.info("%s: %d of %d rows have no target and %s", source.path, *_missing(known), fate)
-        return X[known], labelled & kept, [X[~known]]
+        if (others := ~(labelled | marked)[kept]).any():
+            logger.info("%s: %d of %d rows have no target and %s", source.path, *_missing(~others), fate)
+        return X[known], labelled & kept, [X[others]] if others.any() else []
 
     def _read(
         self,
@@ -300,19 +303,26 @@ def _classes(y: np.ndarray, labelled: np.ndarray, where: File, is_declared: bool
     return y, labelled
 
 
-def _unfinished(schema: Schema, source: Source, others: set[int], labelled: np.ndarray) -> Any:
-    if isinstance(source, Matrix) or labelled.all():
+def _marked(source: Source, columns: set[int]) -> np.ndarray:
+    """The rows that any of these columns marks as a run without a result."""
+    marks = [] if isinstance(source, Matrix) else [is_marked(source.columns[j]) for j in columns]
+    return np.any([np.zeros(source.shape[0], bool), *marks], axis=0)
+
+
+def _unfinished(schema: Schema, source: Source, labelled: np.ndarray, marked: np.ndarray) -> Any:
+    blank = ~labelled & ~marked
+    rows = marked | (blank & are_runs(blank.sum(), labelled.sum()))
+    if isinstance(source, Matrix) or not rows.any():
         return None
-    marked = ~labelled & np.any([is_marked(source.columns[j]) for j in others], axis=0)
-    rows = marked if marked.any() and (~labelled).sum() > labelled.sum() else ~labelled
     few = dataclasses.replace(source, columns=[column[rows] for column in source.columns], lines=source.lines[rows])
     return features(schema, few, schema.positions)
 
 
 def _header(source: Source) -> list[str] | None:
-    """Without the columns at the end that have no name."""
-    unnamed = {j for j in pasted_columns(source) if source.names and source.names[j].startswith("Unnamed")}
-    return source.names and [name for j, name in enumerate(source.names) if j not in unnamed]
+    """Without pasted columns that have no name."""
+    if isinstance(source, Matrix) or source.names is None:
+        return None
+    return source.names[: unnamed_end(source).start]
 
 
 def _listed(target: str | list[str] | None) -> Sequence[str | None]:

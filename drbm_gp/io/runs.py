@@ -1,14 +1,12 @@
 """What a campaign's table holds besides conditions and outcomes: marks on runs without a result, and predictions."""
 
-import re
-
 import numpy as np
 
 from drbm_gp.data.cells import RUN_MARKS, TEXT
 from drbm_gp.io.sources import Source
 from drbm_gp.io.table import Table, as_typed
 
-_PASTED = re.compile(r"Unnamed: \d+|row|novelty|(prediction|std|lower|upper)(_.+)?")
+_PREDICTIONS = "prediction", "std", "lower", "upper"
 
 
 def is_marked(cells: np.ndarray) -> np.ndarray:
@@ -17,10 +15,19 @@ def is_marked(cells: np.ndarray) -> np.ndarray:
 
 
 def pasted_columns(source: Source) -> set[int]:
-    """The last columns, if they came with rows that `suggest` wrote: under its headings or none, and empty at first."""
+    """Those that came with rows from `suggest`, and so are empty in others: under its headings, or under none."""
     if not isinstance(source, Table) or source.names is None:
         return set()
-    start = len(source.names)
-    while start and _PASTED.fullmatch(source.names[start - 1]) and as_typed(source.columns[start - 1][:1])[0] == "":
-        start -= 1
-    return set(range(start, len(source.names)))
+    names = source.names
+    suffixes = [name.removeprefix("prediction") for name in names if name.startswith("prediction")]
+    sets = [[title + suffix for title in _PREDICTIONS] for suffix in suffixes]
+    ours = {name for headings in sets if set(headings) <= set(names) for name in [*headings, "row", "novelty"]}
+    found = {j for j, name in enumerate(names) if name in ours} | set(unnamed_end(source))
+    return {j for j in found if (as_typed(source.columns[j]) == "").any()}
+
+
+def unnamed_end(table: Table) -> range:
+    """The last columns, if they have no names, and are at least as many as the predictions of a target."""
+    names = table.names or []
+    start = next((j + 1 for j in reversed(range(len(names))) if not names[j].startswith("Unnamed: ")), len(names))
+    return range(start if len(names) - start >= len(_PREDICTIONS) else len(names), len(names))

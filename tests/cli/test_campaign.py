@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from drbm_gp import load
+from drbm_gp.io.examples import Reader
 from drbm_gp.io.spaces import read_space
 
 SPACE = """
@@ -83,6 +84,14 @@ def test_a_file_that_is_no_space_is_told_why(text, message, tmp_path):
         read_space(tmp_path / "space.toml")
 
 
-@pytest.mark.parametrize("flags", ["", "--data=test.csv", "--space=x --goal=y:up", "--space=x --goal=y:<1,y:>0"])
+@pytest.mark.parametrize("flags", ["", "--data=test.csv", "--space=x --goal=y:up,z:<1", "--space=x --goal=y:<1,y:>0"])
 def test_flags_that_cannot_work_are_refused_at_once(cli, flags):
     cli(f"suggest {flags}", status=2)
+
+
+def test_a_sorted_table_with_pasted_predictions_and_marks_reads_as_its_conditions(tmp_path):
+    lines = ["a,yield,prediction,std,lower,upper,novelty,b", "1,running,3,1,1,5,0.5,2", "2,0,,,,,,4", "3,5,,,,,,1"]
+    (tmp_path / "runs.csv").write_text("\n".join(lines))
+    found = Reader().training(tmp_path / "runs.csv", "yield", numeric=None)
+    assert list(found.X) == ["a", "b"] and found.y.tolist() == [0.0, 5.0] and found.X_unlabeled is None
+    assert found.unfinished.to_numpy().tolist() == [[1, 2]]

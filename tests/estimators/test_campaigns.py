@@ -145,7 +145,7 @@ def test_two_objectives_spread_along_their_front(several, tmp_path):
         ({"space": SPACE | {("T", "hours"): 1}}, "'T', 'hours' twice"),
         ({"space": {}}, "must be a dict"),
         ({"where": lambda table: table["T"] > 200}, "meets the rule"),
-        ({"where": lambda table: table["t"] > 200}, "asks for 't'"),
+        ({"where": lambda table: table["t"] > 200}, "KeyError: 't'"),
         ({"where": lambda table: table["T"]}, "True or False"),
         ({"goal": "maximize"}, "has 3 targets"),
         ({"goal": {"yeild": "maximize"}}, "did you mean 'yield'"),
@@ -164,3 +164,26 @@ def test_what_cannot_be_done_is_named(several, arguments, message):
 def test_an_empty_pool_is_an_error(model):
     with pytest.raises(ValueError, match="pool has no rows"):
         model.suggest(POOL[:0])
+
+
+def test_a_whole_plate_of_failed_runs_is_remembered(model):
+    plate = POOL.iloc[model.suggest(POOL, 40, "maximize")]
+    model.update(plate, np.full(40, np.nan))
+    assert not set(model.suggest(POOL.assign(**{"yield": np.nan}), 2, "maximize")) & set(plate.index)
+
+
+def test_a_run_whose_cost_alone_is_known_is_pending(several):
+    model, goal = copy.deepcopy(several), {"yield": "maximize"}
+    first = model.suggest(POOL, 2, goal)
+    run = POOL.iloc[first[:1]]
+    assert model.update(run, outcomes(run).assign(**{"yield": np.nan})).suggest(POOL, 1, goal) == first[1]
+
+
+def test_a_model_takes_its_own_proposals_and_knows_its_one_target(model):
+    assert model.predict(model.propose(dict(reversed(SPACE.items())), 1, {"yield": "maximize"})) > 85
+    with pytest.raises(ValueError, match="one target is 'yield'"):
+        model.propose(SPACE, 1, {"cost": "minimize"})
+
+
+def test_every_mixture_of_a_grid_can_be_had():
+    assert len(GPRegressor().propose({tuple("abcde"): (100, 10)}, 1001)) == 1001

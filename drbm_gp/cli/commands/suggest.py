@@ -7,7 +7,7 @@ import pandas as pd
 from absl import flags
 from sklearn.utils import _safe_indexing
 
-from drbm_gp._names import find_column, listing, match
+from drbm_gp._names import listing, match
 from drbm_gp.cli import console
 from drbm_gp.cli.goals import parse_goal
 from drbm_gp.cli.models import load_model, make_reader
@@ -55,9 +55,6 @@ def _from_space(values: flags.FlagValues, model: Any, schema: Schema, goal: Any)
     with console.unless_it_fails():
         runs = make_reader(values).features(values.data, schema) if values.data else None
     table = _proposed(values, model, goal, runs)
-    if schema.names:
-        table = table.iloc[:, [find_column(name, list(table), table.shape[1], values.space) for name in schema.names]]
-        table = table.set_axis(schema.names, axis=1)
     return table, _cells(table), {}
 
 
