@@ -197,7 +197,8 @@ import optax
 before = dict(jax.config.values), set(flags.FLAGS)
 for package in (drbm_gp, experiments):
     for found in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
-        importlib.reload(importlib.import_module(found.name))
+        if not found.name.endswith("botorch_rival"):  # It needs an extra.
+            importlib.reload(importlib.import_module(found.name))
 assert before == (dict(jax.config.values), set(flags.FLAGS))
 assert not jax._src.xla_bridge.backends_are_initialized()
 """

@@ -1,6 +1,7 @@
 """Rows, columns and labels that have given silently wrong results."""
 
 import datetime
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -84,8 +85,8 @@ def test_a_lone_column_and_a_year_are_features():
         assert not model.columns_.left_out and model.score(table, trend) > 0.99
 
 
-@pytest.mark.filterwarnings("always::UserWarning")
 def test_a_second_outcome_is_left_out(tmp_path, capsys):
+    warnings.simplefilter("always", UserWarning)
     labelled = TABLE.assign(other=1.1 * Y + 0.1 * RNG.normal(size=100), y=Y)
     pd.concat([labelled, TABLE_NEW]).to_csv(tmp_path / "all.csv", index=False)
     assert command(["fit", f"--train={tmp_path}/all.csv", "--target=y", "--effort=low", f"--out={tmp_path}/m"]) == 0
@@ -211,6 +212,7 @@ def test_unlabelled_rows_pass_through_a_pipeline():
     assert pipeline.fit(x[:412], np.where(np.arange(412) < 12, y[:412], np.nan)).score(x[412:], y[412:]) > 0.88
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("routing", [False, True])
 def test_a_search_does_not_split_as_many_unlabelled_rows_as_labelled(routing):
     def first_mean(model, x, y):

@@ -147,6 +147,7 @@ def spectra(rng, rows):
     return amounts @ peaks + 0.01 * rng.normal(size=(rows, 120)), amounts[:, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [GPRegressor, lambda: DBN((4,), epochs=1), lambda: RBMClassifier(4, epochs=1)])
 @pytest.mark.parametrize("rows", [300, 1200])
 def test_a_spike_is_novel_and_one_ordinary_row_in_twenty(make, rows):

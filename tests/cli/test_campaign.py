@@ -47,6 +47,7 @@ def test_the_rows_that_it_prints_go_under_the_table_and_are_not_proposed_again(c
     assert Path("front.png").stat().st_size > 5000
 
 
+@pytest.mark.slow
 def test_a_pool_gives_its_conditions_and_passes_over_marked_rows(cli):
     pool = pd.read_csv("partial.csv").drop(columns="kind").astype({"y": object})
     pool[:30].to_csv("done.csv", index=False)

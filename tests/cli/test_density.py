@@ -13,6 +13,7 @@ def read(text, **options):
     return pd.read_csv(io.StringIO(text), **options)
 
 
+@pytest.mark.slow
 def test_a_mixed_table_with_gaps(cli, folder):
     rng = np.random.default_rng(0)
     north = np.arange(120) % 2 == 0
@@ -35,6 +36,7 @@ def test_a_mixed_table_with_gaps(cli, folder):
     assert "not images" in cli("sample --model_file=mixed --figure=s.png", 2).err
 
 
+@pytest.mark.slow
 def test_an_alignment(cli, folder):
     family = ["MKVLW", "MRILF"] * 10 + ["MKVLW"] * 20
     (folder / "family.a2m").write_text("".join(f">s{i}\n.{sequence}\n" for i, sequence in enumerate(family)))

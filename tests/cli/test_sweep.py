@@ -10,6 +10,7 @@ from drbm_gp import load
 CLASSIFY = "sweep --model=rbm_classifier --train=train.csv --target=kind --ignore=y --n_hidden=4 --epochs=5 --noverbose"
 
 
+@pytest.mark.slow
 def test_a_grid_leaves_a_table_the_best_model_and_a_plot(cli):
     best = json.loads(
         cli(f"{CLASSIFY} --grid=alpha=0,0.01 --grid=learning_rate=1e-6,0.3 --validation=train.csv --out=grid").out
@@ -22,6 +23,7 @@ def test_a_grid_leaves_a_table_the_best_model_and_a_plot(cli):
     assert Path("grid/scores.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_random_search_over_pretraining(cli):
     grids = "--grid=learning_rate=log:1e-3:1e-1 --grid=hidden_sizes=(3,2),(4) --grid=epochs=1:2"
     cli(f"sweep --model=dbn --unlabeled=unlabeled.csv {grids} --trials=3 --noverbose --out=random")
@@ -59,6 +61,7 @@ def test_several_labels_from_columns(cli):
     )
 
 
+@pytest.mark.slow
 def test_a_network_is_evaluated_as_a_density(cli):
     cli("pretrain --unlabeled=unlabeled.csv --hidden_sizes=3 --epochs=2 --persistent --out=density")
     scores = json.loads(cli("evaluate --model_file=density --data=unlabeled.csv --ais_steps=10").out)

@@ -51,6 +51,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_it_is_the_mean_over_joint_draws_of_a_warped_mixture(model):
     fitted = model.fit(x, y).fitted_
@@ -62,6 +63,7 @@ def test_it_is_the_mean_over_joint_draws_of_a_warped_mixture(model):
     np.testing.assert_allclose(found, np.maximum(draws[2:] - best, 0).mean(axis=1), rtol=0.1, atol=0.03)
 
 
+@pytest.mark.slow
 def test_it_works_under_jit_grad_and_vmap(x64):
     fitted, aim = as_in_botorch("two")
 

@@ -39,6 +39,7 @@ def test_a_function_that_hides_its_weights_is_refused():
         GPRegressor(jax.vmap(MLP)).fit(X, Y)
 
 
+@pytest.mark.slow
 def test_the_evidence_takes_a_module_of_one_row_as_it_is():
     expected = deep_kernel.log_evidence(DeepKernel(), jax.vmap(MLP)(X[:4]), Y[:4])
     value, gradient = eqx.filter_value_and_grad(deep_kernel.log_evidence)(DeepKernel(MLP), X[:4], Y[:4])

@@ -43,6 +43,7 @@ def test_fine_tuning_follows_the_evidence_and_padding_adds_nothing(model):
         assert np.all(warm.tau[:7] > 0) and warm.tau[7] == 0
 
 
+@pytest.mark.slow
 def test_adversarial_fine_tuning_follows_the_evidence_where_it_falls_fastest():
     slope = jax.grad(written_out, 1)(MODEL, X, 1.0 * Y)
     moved = X + 0.1 * np.linalg.norm(X, axis=1, keepdims=True) * slope / np.linalg.norm(slope, axis=1, keepdims=True)
@@ -60,6 +61,7 @@ def test_conditioning_and_prediction_map_over_models():
     np.testing.assert_allclose(jax.jit(jax.vmap(mean))(np.log([0.1, 2.0])), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inducing", [None, X[::2]], ids=["exact", "inducing"])
 def test_left_out_predictions_are_those_of_conditioning_on_the_others(inducing):
     left_out = condition(MODEL, X, 1.0 * Y, inducing)[1].left_out

@@ -40,6 +40,7 @@ def test_nearby_sizes_share_their_programs(model, y, compilations):
     assert compilations == []
 
 
+@pytest.mark.slow
 def test_a_table_kernel_that_is_fitted_again_compiles_nothing(compilations):
     for n in 40, 44:
         compilations.clear()
@@ -48,6 +49,7 @@ def test_a_table_kernel_that_is_fitted_again_compiles_nothing(compilations):
     assert compilations == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "y"),
     [
@@ -117,6 +119,7 @@ def test_jobs_with_other_keys_and_data_share_a_run_and_equal_lone_ones(trials):
     tiny.assert_trees_close(together, list(map(train, jobs)), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_seeds_share_a_run_and_so_do_folds(trials):
     model = RBMClassifier(4, epochs=3)
     found = sweep(model, {"random_state": [0, 1], "alpha": [0.01, 0.1]}, BITS, CLASSES, X_val=BITS, y_val=CLASSES)
@@ -128,6 +131,7 @@ def test_seeds_share_a_run_and_so_do_folds(trials):
     assert trials == [1, 5, 1]
 
 
+@pytest.mark.slow
 def test_bfloat16_products_give_nearly_the_same_model_in_float32():
     exact, rounded = (RBMClassifier(6, epochs=20, bfloat16=b).fit(BITS, CLASSES).params_.W for b in (False, True))
     assert rounded.dtype == np.float32 and 0 < np.abs(exact - rounded).max() < 0.1 * np.abs(exact).max()

@@ -158,6 +158,7 @@ def test_annealing_ends_at_zero():
     np.testing.assert_allclose(optimizers.annealed(2.0, 0.5, 8.0)(np.arange(9)), [2, 2, 2, 2, 2, 1.5, 1, 0.5, 0])
 
 
+@pytest.mark.slow
 def test_streaming_from_disk_or_csr_gives_the_resident_network(tmp_path, monkeypatch):
     x, layers = tiny.prototypes(50)[0], [Layer(5, optax.sgd(0.1), 2), Layer(4, optax.sgd(0.1), 2)]
     np.save(tmp_path / "x.npy", x[:20])

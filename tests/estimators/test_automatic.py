@@ -112,6 +112,7 @@ def test_the_error_to_expect_is_that_for_a_new_group():
         assert AutoGPRegressor(candidates=CHEAP).fit(x, y, groups=groups).expected_error_ > 0.8 * y.std()
 
 
+@pytest.mark.slow
 def test_sparse_counts_give_calibrated_classes_and_the_result_of_dense_ones():
     y = np.arange(900) % 3
     counts = RNG.poisson(0.05 * RNG.gamma(1, size=(3, 150))[y])

@@ -164,6 +164,7 @@ def test_whole_groups_are_held_out(name):
     assert errors[1] > 1.3 * errors[0]
 
 
+@pytest.mark.slow
 @every_model
 def test_several_targets_with_gaps(name):
     both = pd.DataFrame({"up": Y, "down": -Y})

@@ -127,6 +127,7 @@ def test_a_copy_that_counts_once_is_left_out_with_its_twin():
     assert mean[0] == mean[1] and np.abs(mean[1:] - F[:40]).mean() < 0.3
 
 
+@pytest.mark.slow
 def test_a_target_with_few_labels_borrows_from_another(tmp_path):
     table = pd.DataFrame({"many": Y[:40], "few": np.where(np.arange(40) < 6, 100 - 20 * Y[:40], np.nan)})
     save(GPRegressor().fit(X[:40], table), tmp_path / "m")
@@ -166,6 +167,7 @@ def test_each_works_with_folds(settings):
     assert found["rmse_1"] < 0.2 + 2 * usual and found["coverage_1"] > 0.85
 
 
+@pytest.mark.slow
 def test_the_method_takes_several_targets_without_an_estimator():
     from drbm_gp.gp.multitarget import Correlated
 

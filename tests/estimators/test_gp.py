@@ -46,6 +46,7 @@ def test_inducing_points_at_the_data_equal_the_exact_gp_and_fewer_come_close():
     assert len(few.features_) == 12 and metrics.evaluate(few, TEST[0][:, :1], TEST[1])["rmse"] < 0.11
 
 
+@pytest.mark.slow
 def test_fine_tuning_improves_on_the_greedy_network_and_leaves_it_alone():
     network = DBN((20,), epochs=1).fit(X)
     before = network.transform(X)

@@ -63,11 +63,13 @@ def test_a_short_length_scale_is_found(cycles, settings):
     assert rmse(model.predict(BETWEEN), wave(BETWEEN, cycles)) < 0.06
 
 
+@pytest.mark.slow
 def test_a_length_scale_too_short_for_a_sample_of_the_rows_is_found():
     x = np.linspace(0, 1, 1200)[:, None]
     assert rmse(GPRegressor().fit(x, wave(x, 150, 0.1)).predict(BETWEEN), wave(BETWEEN, 150)) < 0.08
 
 
+@pytest.mark.slow
 def test_ard_finds_a_short_scale_in_one_column_of_many():
     x = np.random.default_rng(0).uniform(size=(400, 6))
     model = GPRegressor(ard=True).fit(x[:200, ::-1], wave(x[:200], 5, 0.1))
@@ -228,8 +230,8 @@ def test_inducing_points_are_calibrated():
     assert 0.93 < metrics.evaluate(GPRegressor(n_inducing=60).fit(x, y), *test)["coverage"] < 0.97
 
 
-@pytest.mark.filterwarnings("ignore:on held-out labels")  # Thirty groups say little of eight columns.
 def test_groups_widen_a_plain_gps_intervals_to_those_for_a_new_group():
+    warnings.filterwarnings("ignore", "on held-out labels")  # Thirty groups say little of eight columns.
     rng, groups = np.random.default_rng(0), np.repeat(np.arange(200), 10)
     x = rng.uniform(size=(200, 8))[groups] + 0.003 * rng.normal(size=(2000, 8))
     y = np.sin(3 * x[:, 0]) + 0.2 * rng.normal(size=200)[groups] + 0.01 * rng.normal(size=2000)

@@ -100,6 +100,7 @@ def test_released_models_of_tables_predict_as_they_did_and_survive_saving(path, 
         np.testing.assert_allclose(found, recorded(path), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", ["auto_regressor", "auto_binary", "command_gp"])
 def test_a_model_of_format_3_knows_its_labelled_rows_and_takes_more(name):

@@ -35,6 +35,7 @@ def test_on_all_its_eigenvectors_the_kernel_is_the_inverse_square_of_the_shifted
     np.testing.assert_allclose(K / K[0, 0], dense / dense[0, 0], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_it_is_a_kernel_like_any_other():
     kernel = Graph(graph.eigenmap(X[:300])) * Gaussian() + Matern52()
     x = X[300:330].astype(np.float32)

@@ -93,7 +93,7 @@ def test_identifiers_stay_as_typed_and_features_exact(tmp_path, write):
     getattr(features.assign(y=0.5, lot=["1.10", "1.2", "3"], n=[10**17 + 1, 2, 3]), write)(tmp_path / "t")
     found = Reader(ignore=["lot", "n"]).training(tmp_path / "t", "y", numeric=True)
     X, _, copies = Reader().rows_to_predict(tmp_path / "t", found.schema, identify=True)
-    assert X.equals(found.X) and [cells[0] for cells in copies.values()] == ["1.10", "100000000000000001"]
+    assert X.equals(found.X) and [copies[name][0] for name in ("lot", "n")] == ["1.10", "100000000000000001"]
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

@@ -63,6 +63,7 @@ def test_annealing_in_both_directions(case):
         assert estimate.log_Z == pytest.approx(logsumexp(joint) + np.log(cell), abs=0.03)
 
 
+@pytest.mark.slow
 def test_long_chains_give_the_exact_gradient(case):
     units, x, _, real, params, _ = case
 

@@ -50,6 +50,7 @@ def test_a_class_a_tenth_as_common_is_neither_lost_nor_inflated(network):
     assert model.score(test, truth) > 0.95 and model.score(test[truth == 2], truth[truth == 2]) > 0.7
 
 
+@pytest.mark.slow
 def test_where_neighbours_do_not_share_labels_no_student_is_trained_and_the_model_is_no_worse(network):
     x = np.random.default_rng(0).normal(size=(700, 40)) / 2
     model, alone = (GPRegressor(network, **QUICK).fit(x[:60], x[:60, 0], X_unlabeled=u) for u in (x[60:], None))

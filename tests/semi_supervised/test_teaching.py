@@ -68,6 +68,7 @@ def test_shares_of_ten_to_one_are_found(picked):
     np.testing.assert_allclose(training.teacher.shares, np.bincount(y) / 700, atol=0.02)
 
 
+@pytest.mark.slow
 def test_heads_do_not_know_their_folds_and_random_labels_are_not_taught():
     x, y, fold = RNG.normal(size=(700, 30)), RNG.integers(4, size=100), np.arange(100) % 5
     training = taught(x[:100], y, x[100:])

@@ -22,6 +22,7 @@ def descent(*terms):
     return jax.tree.map(lambda *g: -sum(w * a for w, a in zip(weights, g, strict=True)), *gradients)
 
 
+@pytest.mark.slow
 def test_each_objective_is_its_weighted_sum_of_the_public_gradients():
     _, gen_key, unsup_key, _ = jax.random.split(KEY, 4)
     disc, gen = classrbm.exact_gradient(P, X, Y), classrbm.cd_gradient(gen_key, P, X, Y)
