@@ -13,6 +13,7 @@ from drbm_gp.deep_kernel.calibration import half_width
 from drbm_gp.engine.rows import Rows
 from drbm_gp.semi_supervised.deformations import learn_deformation
 from drbm_gp.semi_supervised.fitting import as_classes
+from drbm_gp.semi_supervised.shares import estimate_shares
 from drbm_gp.semi_supervised.teacher import Classes, from_own_heads
 from drbm_gp.semi_supervised.training_set import PartlyLabelled, make_training_set
 from drbm_gp.semi_supervised.words import naive_bayes
@@ -108,3 +109,11 @@ def test_a_deformation_that_was_learnt_from_shuffled_pixels_moves_a_blob_and_kee
     centres = moved @ grid / moved.sum(axis=1, keepdims=True)
     assert np.all((centres.std(axis=0) > 0.2) & (centres.std(axis=0) < 1.5))
     assert np.median([np.corrcoef(pair)[0, 1] for pair in zip(moved, blobs(centres), strict=True)]) > 0.95
+
+
+def test_a_smaller_class_keeps_its_share_under_a_teacher_that_often_errs():
+    counts = np.array([41] * 19 + [21])
+    targets = np.repeat(np.eye(20), counts, axis=0)
+    held_out = np.where(np.arange(800)[:, None] % 4 == 0, np.roll(targets, 1, axis=1), targets)
+    shares = estimate_shares(np.log(np.tile(targets, (10, 1)) + 1e-9), held_out, targets)
+    np.testing.assert_allclose(shares, counts / 800, atol=0.002)
