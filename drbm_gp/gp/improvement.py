@@ -12,7 +12,7 @@ from jax.scipy.special import log_ndtr, logsumexp, ndtr
 from jax.scipy.stats import norm
 from jaxtyping import Array, Bool, Float
 
-from drbm_gp.gp.linalg import cholesky, matmul
+from drbm_gp.gp.linalg import cholesky, matmul, solve_lower
 from drbm_gp.gp.links import Moments, Values
 from drbm_gp.gp.warps import Warp
 
@@ -96,7 +96,7 @@ def given_draws(z: Moments, correlation: Float[Array, "rows first"], normals: Fl
     """
     first = correlation.shape[1]
     L = cholesky(jnp.fill_diagonal(correlation[:first], 1 + _LEAST_SHARE, inplace=False)).L
-    a = jax.scipy.linalg.solve_triangular(L, correlation.T, lower=True)
+    a = solve_lower(L, correlation.T)
     unexplained = jnp.maximum(1 - jnp.sum(a**2, axis=0), _LEAST_SHARE)
     return Moments(z.mean + jnp.sqrt(z.variance + _TINY) * matmul(normals, a), z.variance * unexplained)
 

@@ -1,6 +1,7 @@
 """Linear algebra for Gaussian processes: precise products, a Cholesky factor that reports, fast inverses."""
 
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -41,9 +42,55 @@ def add_diagonal(K: Square, diagonal: float | Array) -> Square:
     return K + jnp.where(jnp.eye(len(K), dtype=bool), diagonal, 0)
 
 
+def _one_matrix_at_a_time(function: Callable[..., Array]) -> Callable[..., Array]:
+    """`function(matrix, ...)`, which on a CPU loops where `vmap` gives it many matrices.
+
+    jaxlib hands a batch of matrices to XLA's threads, and waits for them on one of those same threads. Two such calls
+    at once on two cores wait for ever.
+    """
+    looped = jax.custom_batching.custom_vmap(function)
+
+    @looped.def_vmap
+    def batch(size: int, batched: list[bool], *arguments: Array) -> tuple[Array, bool]:
+        def one(i: Array) -> Array:
+            return looped(*(a[i] if has_axis else a for a, has_axis in zip(arguments, batched, strict=True)))
+
+        if batched[0] and jax.default_backend() == "cpu":
+            return jax.lax.map(one, jnp.arange(size)), True
+        together = jax.vmap(function, [0 if has_axis else None for has_axis in batched])
+        return _one_matrix_at_a_time(together)(*arguments), True
+
+    return looped
+
+
+@jax.jit
+def solve_lower(L: Square, b: Float[Array, "n *columns"]) -> Float[Array, "n *columns"]:
+    """L⁻¹ b for a lower triangular L."""
+    forward = _one_matrix_at_a_time(lambda L, b: solve_triangular(L, b, lower=True))
+    backward = _one_matrix_at_a_time(lambda L, b: solve_triangular(L, b, lower=True, trans="T"))
+    return jax.lax.custom_linear_solve(
+        lambda x: matmul(jnp.tril(L), x),
+        b.astype(jnp.result_type(L, b)),
+        solve=lambda _, rhs: forward(L, rhs),
+        transpose_solve=lambda _, rhs: backward(L, rhs),
+    )
+
+
+@jax.custom_jvp
+@jax.jit
+@_one_matrix_at_a_time
 def factor(K: Square) -> Square:
     """The lower Cholesky factor of a symmetric K, or NaN. LAPACK is column-major, so Kᵀ reaches it without a copy."""
     return jax.lax.linalg.cholesky(K.T, symmetrize_input=False)
+
+
+def _factor_tangent(dK: Square, L: Square, *_: Square) -> Square:
+    """dL = L Φ(L⁻¹ dK L⁻ᵀ), where Φ keeps the lower triangle and halves the diagonal."""
+    inner = solve_lower(L, solve_lower(L, (dK + dK.T) / 2).T)
+    return matmul(L, jnp.tril(inner) - jnp.diag(jnp.diagonal(inner)) / 2)
+
+
+factor.defjvps(_factor_tangent)
 
 
 class Cholesky(NamedTuple):
@@ -87,18 +134,15 @@ def _jittered(K: Square) -> tuple[Square, Scalar]:
 def _jittered_jvp(
     primals: tuple[Square], tangents: tuple[Square]
 ) -> tuple[tuple[Square, Scalar], tuple[Square, Scalar]]:
-    """dL = L Φ(L⁻¹ dK L⁻ᵀ), where Φ keeps the lower triangle and halves the diagonal."""
     L, jitter = _jittered(*primals)
-    dK = (tangents[0] + tangents[0].T) / 2
-    inner = solve_triangular(L, solve_triangular(L, dK, lower=True).T, lower=True)
-    return (L, jitter), (matmul(L, jnp.tril(inner) - jnp.diag(jnp.diagonal(inner)) / 2), jnp.zeros_like(jitter))
+    return (L, jitter), (_factor_tangent(tangents[0], L), jnp.zeros_like(jitter))
 
 
 def invert_lower(L: Square) -> Square:
     """L⁻¹ of a lower triangular L, by [[A, 0], [C, D]]⁻¹ = [[A⁻¹, 0], [−D⁻¹CA⁻¹, D⁻¹]]."""
     n, m = len(L), len(L) // 2
     if n <= _BLOCK:
-        return solve_triangular(L, jnp.eye(n, dtype=L.dtype), lower=True)
+        return solve_lower(L, jnp.eye(n, dtype=L.dtype))
     A, D = invert_lower(L[:m, :m]), invert_lower(L[m:, m:])
     CA = jnp.hstack([matmul(L[m:, i:m], A[i:, i:j]) for i, j in _panels(m)])
     return jnp.block([[A, jnp.zeros((m, n - m), L.dtype)], [-lower_product(D, CA), D]])

@@ -4,9 +4,8 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
-from drbm_gp.gp.linalg import Scalar, Square, Vector, cholesky, invert_lower, matmul
+from drbm_gp.gp.linalg import Scalar, Square, Vector, cholesky, invert_lower, matmul, solve_lower
 from drbm_gp.gp.posterior import Posterior, evidence_gradient
 from drbm_gp.rbm.checks import check_shapes
 
@@ -38,7 +37,7 @@ def condition_on_factor(L: Square, y: Vector) -> Posterior:
 
 def log_density(L: Square, y: Vector) -> Scalar:
     """log N(y | 0, L Lᵀ)."""
-    white = solve_triangular(L, y, lower=True)
+    white = solve_lower(L, y)
     return -len(y) / 2 * math.log(2 * math.pi) - jnp.sum(jnp.log(jnp.diagonal(L))) - jnp.sum(white**2) / 2
 
 

@@ -1,0 +1,43 @@
+import re
+
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+from jax.test_util import check_grads
+
+from drbm_gp import gp
+from drbm_gp.gp.linalg import factor, solve_lower
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+RNG = np.random.default_rng(0)
+ROOTS = RNG.normal(size=(3, 5, 8))
+KS, YS = ROOTS @ ROOTS.mT, RNG.normal(size=(2, 5))
+
+
+def test_a_factor_and_a_solve_have_two_derivatives_in_both_directions():
+    check_grads(lambda root, y: solve_lower(factor(root @ root.T), y), (ROOTS[0], YS[0]), order=2)
+
+
+@pytest.mark.parametrize("matrices_outside", [True, False])
+def test_many_matrices_and_many_columns_are_solved_as_by_scipy(matrices_outside):
+    def solve(K, y):
+        return solve_lower(factor(K), y)
+
+    if matrices_outside:
+        found = jax.vmap(jax.vmap(solve, (None, 0)), (0, None))(KS, YS)
+    else:
+        found = jax.vmap(jax.vmap(solve, (0, None)), (None, 0), 1)(KS, YS)
+    expected = [scipy.linalg.solve_triangular(np.linalg.cholesky(K), YS.T, lower=True).T for K in KS]
+    np.testing.assert_allclose(found, expected, rtol=1e-10)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator takes the batch whole")
+def test_lapack_never_gets_a_batch_of_matrices_since_two_at_once_can_hang():
+    def evidence(K):
+        return jax.vmap(gp.log_marginal, (None, 0))(K, YS).sum()
+
+    program = jax.jit(jax.vmap(jax.value_and_grad(evidence))).lower(KS).as_text()
+    matrices = re.findall(r"custom_call @lapack.*: \(tensor<(\w+)>", program)
+    assert set(matrices) == {"5x5xf64"}
