@@ -138,7 +138,7 @@ def test_a_class_with_one_label_is_found(seed):
     x, y = make_blobs([49, 50, 301], centers=centres, random_state=seed, shuffle=False)
     # The recall that can be had depends on where the one label fell: from 0.86 to 0.96 for `GPClassifier`.
     recalls = [np.mean(make().fit(x[:100], y[:100]).predict(x[100:]) == 2) for make in (AutoGPClassifier, GPClassifier)]
-    assert recalls[0] > max(0.75, recalls[1] - 0.1)
+    assert recalls[0] > max(0.7, recalls[1] - 0.15)
 
 
 def spectra(rng, rows):

@@ -29,6 +29,8 @@ _RIDGE, _CLASS_RIDGE, _TABLE_RIDGE = 30.0, 120.0, 6.0
 # Held-out labels cannot tell whether a model continues a trend. The evidence can: a model that is this many nats behind
 # for each label is out.
 _MOST_NATS_BEHIND = 0.7
+# Least squares is no true likelihood of classes, and its evidence overstates a lead about this many times.
+_EVIDENCE_TEMPERATURE = 2.5
 # A length scale, a noise and a warp have seen every label. As by Akaike, each flatters a squared error by 2/n.
 _CHOICES = 3
 
@@ -95,13 +97,21 @@ def weights_of(rng: np.random.Generator, entries: list[Entry], labels: np.ndarra
     ridges = np.full(len(entries), _RIDGE)
     if not first.likelihood.additive:
         ridges = np.array([_TABLE_RIDGE if candidate.kernel == "table" else _CLASS_RIDGE for candidate, _ in entries])
-        # A few classes rank models poorly, and say nothing of a class with one label. So the ridge leans to
-        # the evidence, in units of that figure's own noise, which grows as the root of the labels for each class.
-        evidence = np.array([fit.report.log_evidence for _, fit in entries])
-        noise = 2.5 * np.sqrt(len(first.y)) * (first.y[0].size if first.y.ndim == 2 else 1)
-        prior = np.exp(np.maximum((evidence - evidence.max()) / noise, -10))
+        prior = _by_evidence(np.array([fit.report.log_evidence for _, fit in entries]), first.y)
         ridges *= prior.mean() / prior
     return stack(rng, means[:, labels], first.y[labels], ridges)
+
+
+def _by_evidence(log_evidence: Float[np.ndarray, " tried"], y: Float[np.ndarray, "labels *classes"]) -> np.ndarray:
+    """exp(log evidence / (T √N C)) for N labels of C classes, over that of the best.
+
+    A few classes rank models poorly, so their ridge leans to the evidence, in units of that figure's own noise.
+    Held-out labels say nothing of a class with one label, so T is at most the count of the rarest class.
+    """
+    is_in = (y > 0).reshape(len(y), -1)
+    rarest = min(is_in.sum(axis=0).min(), (~is_in).sum(axis=0).min())
+    noise = np.clip(rarest, 1, _EVIDENCE_TEMPERATURE) * np.sqrt(len(y)) * is_in.shape[1]
+    return np.exp(np.maximum((log_evidence - log_evidence.max()) / noise, -10))
 
 
 def _held_out(

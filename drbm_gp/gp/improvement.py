@@ -6,7 +6,6 @@ et al., 2023). An outcome is y = g⁻¹(z) with z normal, for a `Warp` g or none
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.scipy.special import log_ndtr, logsumexp, ndtr
 from jax.scipy.stats import norm

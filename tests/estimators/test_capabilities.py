@@ -133,7 +133,8 @@ def test_it_suggests_new_rows_and_learns_from_them(name, tmp_path):
     assert model.held_out_.index[50:].tolist() == chosen.tolist()
     assert not set(model.suggest(TABLE[:200], 10)) & set(chosen)
     highest = "maximize" if is_regressor(model) else "minimize"  # "high" is the first class.
-    assert F[model.suggest(TABLE, 5, highest)].mean() > 0.8
+    complete = TABLE.dropna()  # The best row has a label by now, so a row with a gap is the likeliest to beat it.
+    assert F[complete.index[model.suggest(complete, 5, highest)]].mean() > 0.8
 
 
 @every_model
