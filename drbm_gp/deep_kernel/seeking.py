@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -70,9 +71,21 @@ def from_space(
 
 
 def _scores(fitted: Fitted | Separate, aim: Aim, pending: np.ndarray, rows: np.ndarray) -> Scores:
+    fitted = _with_full_doubt(fitted)
     full = np.pad(rows, ((0, -len(rows) % _BLOCK), (0, 0)), "edge")
     found = [log_improvement(fitted, block, aim, pending) for block in np.split(full, len(full) // _BLOCK)]
     return np.nan_to_num(np.concatenate(found)[: len(rows)], nan=-np.inf)
+
+
+def _with_full_doubt(fitted: Fitted | Separate) -> Fitted | Separate:
+    """Calibration may widen the latent variance here, but not narrow it.
+
+    Runs crowd about the best, so each is easy to predict from the others, which says little of places not yet tried.
+    """
+    if isinstance(fitted, Separate):
+        return jax.tree.map(_with_full_doubt, fitted, is_leaf=lambda part: isinstance(part, Fitted))
+    calibration = fitted.calibration
+    return fitted.replace(calibration=calibration._replace(variance_scale=np.maximum(calibration.variance_scale, 1.0)))
 
 
 def _best(score: Callable[[np.ndarray], Scores], rows: Any, scores: Scores, count: int) -> Int[np.ndarray, " count"]:

@@ -191,3 +191,14 @@ def test_a_model_takes_its_own_proposals_and_knows_its_one_target(model):
 
 def test_every_mixture_of_a_grid_can_be_had():
     assert len(GPRegressor().propose({tuple("abcde"): (100, 10)}, 1001)) == 1001
+
+
+@pytest.mark.parametrize("from_pool", [False, True])
+def test_a_batch_spreads_though_calibration_takes_every_error_for_noise(from_pool):
+    runs = pd.DataFrame({"a": [0.05, 0.1, 0.15, 0.2, 0.25, 0.3], "b": [0.2, 0.3, 0.1, 0.25, 0.15, 0.05]})
+    model = GPRegressor().fit(runs, np.sin(9 * runs.a) + np.cos(7 * runs.b))
+    model.fitted_ = model.fitted_.replace(calibration=deep_kernel.Calibration(variance_scale=1e-8, noise=0.5))
+    space = {"a": (0.0, 1.0), "b": (0.0, 1.0)}
+    pool = GPRegressor().propose(space, n=4000)
+    batch = pool.iloc[model.suggest(pool, 4, "maximize")] if from_pool else model.propose(space, 4, "maximize")
+    assert np.ptp(batch.to_numpy(), axis=0).max() > 0.2
