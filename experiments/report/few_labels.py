@@ -30,24 +30,16 @@ def few_labels() -> str:
 def few_labels_tasks() -> str:
     def row(name: str, title: str, metric: str, style: str, labels: int) -> list[str]:
         loss, weights = show(values("few_labels", name, metric), style), values("few_labels", name, "weights")
-        untrained = show(values("few_labels", name.replace("ours", "no_pretraining"), metric), style)
         honest = show(
             values("few_labels", name, "coverage" if metric == "rmse" else "calibration_error"), ".1%", spread=False
         )
-        return [
-            title,
-            f"{labels:,}",
-            loss,
-            honest,
-            ", ".join(f"{w:.0%}" for w in weights.mean(axis=0)),
-            str(len(weights)),
-            untrained,
-        ]
+        shares = ", ".join(f"{w:.0%}" for w in weights.mean(axis=0))
+        return [title, f"{labels:,}", loss, honest, shares, str(len(weights))]
 
     named = ((f"{task}/ours/{n}", *about, n) for task, about in _TASKS.items() for n in _LABELS)
     rows = [row(*case) for case in named if f"{case[0]}/0" in cells("few_labels")]
     header = ["Task", "Labels", "drbm_gp", "Coverage, or calibration error", "Weights: labels alone, teacher, student"]
-    return table([*header, "Draws", "Without pretraining"], rows)
+    return table([*header, "Draws"], rows)
 
 
 def few_labels_unseen() -> str:
