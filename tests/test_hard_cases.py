@@ -16,6 +16,8 @@ from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.storage import archive
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 (X, Y), (BITS, CLASSES), KEY = tiny.curve(20), tiny.prototypes(20, classes=2), jax.random.key(0)
 TWINS, ONES = np.zeros((2, 1)), np.ones(2)
 

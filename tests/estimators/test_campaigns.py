@@ -10,6 +10,8 @@ import pytest
 from drbm_gp import deep_kernel, load, plots, save
 from drbm_gp.estimators import AutoGPRegressor, GPRegressor
 
+pytestmark = pytest.mark.slow
+
 SPACE = {"T": (20.0, 120.0), "hours": (1.0, 10.0), "solvent": ["DMF", "THF"]}
 BOTH = {"yield": "maximize", "cost": "minimize"}
 RUNS = GPRegressor().propose(SPACE, 24)
@@ -72,7 +74,6 @@ def test_a_rule_holds_and_the_best_is_on_its_edge(model):
     assert runs["T"][0] > 59 and runs["T"].max() <= 60 and list(runs) == list(SPACE)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("goal", ["maximize", "learn"])
 def test_pending_runs_are_as_if_they_were_of_the_batch(model, goal):
     whole = model.suggest(POOL, 4, goal)
@@ -80,7 +81,6 @@ def test_pending_runs_are_as_if_they_were_of_the_batch(model, goal):
     assert model.suggest(POOL, 2, goal, pending=running).tolist() == whole[2:].tolist()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", ["fit", "update"])
 def test_a_failed_run_is_not_proposed_again(model, how, tmp_path):
     (best,), y = model.suggest(POOL, 1, "maximize"), outcomes(RUNS)["yield"]
@@ -117,14 +117,12 @@ def test_fewer_come_back_only_when_no_more_exist(model):
     assert len(pd.concat([runs, rest]).drop_duplicates()) == 6
 
 
-@pytest.mark.slow
 def test_a_bound_holds_the_search_back(several):
     goal = {"yield": "maximize", "impurity": ("<", 2)}
     for runs in several.propose(SPACE, 2, goal), POOL.iloc[several.suggest(POOL, 2, goal)]:
         assert runs["T"].between(50, 61).all() and set(runs.solvent) == {"THF"}
 
 
-@pytest.mark.slow
 def test_two_objectives_spread_along_their_front(several, tmp_path):
     runs = several.propose(SPACE, 4, BOTH)
     assert runs["T"].between(65, 95).all() and runs.hours.max() < 7.5 and np.diff(np.sort(runs.hours)).min() > 0.3
@@ -175,7 +173,6 @@ def test_a_whole_plate_of_failed_runs_is_remembered(model):
     assert not set(model.suggest(POOL.assign(**{"yield": np.nan}), 2, "maximize")) & set(plate.index)
 
 
-@pytest.mark.slow
 def test_a_run_whose_cost_alone_is_known_is_pending(several):
     model, goal = copy.deepcopy(several), {"yield": "maximize"}
     first = model.suggest(POOL, 2, goal)

@@ -12,6 +12,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from drbm_gp import auto, deep_kernel, load, save
 from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, metrics
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, size=(300, 2))
 F = 10 + 3 * np.sin(3 * X[:, 0]) + X[:, 1]
@@ -127,7 +129,6 @@ def test_a_copy_that_counts_once_is_left_out_with_its_twin():
     assert mean[0] == mean[1] and np.abs(mean[1:] - F[:40]).mean() < 0.3
 
 
-@pytest.mark.slow
 def test_a_target_with_few_labels_borrows_from_another(tmp_path):
     table = pd.DataFrame({"many": Y[:40], "few": np.where(np.arange(40) < 6, 100 - 20 * Y[:40], np.nan)})
     save(GPRegressor().fit(X[:40], table), tmp_path / "m")
@@ -153,7 +154,6 @@ def test_known_noise_and_students_t_discount_bad_labels():
         assert np.median(found.predict(X[100:], return_std=True)[1]) < 0.5
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("settings", [TUNED | {"fine_tune_batch_size": 16}, {"ard": True}], ids=["deep", "ard"])
 def test_each_works_with_folds(settings):
     wild, table = np.r_[999, Y[1:50]], np.c_[Y[:50], np.where(np.arange(50) % 3, -Y[:50], np.nan)]
@@ -167,7 +167,6 @@ def test_each_works_with_folds(settings):
     assert found["rmse_1"] < 0.2 + 2 * usual and found["coverage_1"] > 0.85
 
 
-@pytest.mark.slow
 def test_the_method_takes_several_targets_without_an_estimator():
     from drbm_gp.gp.multitarget import Correlated
 

@@ -18,7 +18,7 @@ from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, me
 from drbm_gp.gp.profile import profile_evidence
 from tests import tiny
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
 RNG = np.random.default_rng(0)
 U = RNG.uniform(size=(400, 2))
 F = np.sin(3 * U).sum(axis=1)
@@ -63,13 +63,11 @@ def test_a_short_length_scale_is_found(cycles, settings):
     assert rmse(model.predict(BETWEEN), wave(BETWEEN, cycles)) < 0.06
 
 
-@pytest.mark.slow
 def test_a_length_scale_too_short_for_a_sample_of_the_rows_is_found():
     x = np.linspace(0, 1, 1200)[:, None]
     assert rmse(GPRegressor().fit(x, wave(x, 150, 0.1)).predict(BETWEEN), wave(BETWEEN, 150)) < 0.08
 
 
-@pytest.mark.slow
 def test_ard_finds_a_short_scale_in_one_column_of_many():
     x = np.random.default_rng(0).uniform(size=(400, 6))
     model = GPRegressor(ard=True).fit(x[:200, ::-1], wave(x[:200], 5, 0.1))

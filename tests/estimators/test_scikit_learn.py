@@ -15,11 +15,12 @@ from drbm_gp.auto import Candidate
 from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier, sweep
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 X, Y = tiny.prototypes(60)
 FRAME = pd.DataFrame(X).add_prefix("column ")
 
 
-@pytest.mark.slow
 @parametrize_with_checks(
     [
         DBN((4,), epochs=1),
