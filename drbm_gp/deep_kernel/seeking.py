@@ -29,6 +29,7 @@ def from_pool(
     fitted: Fitted | Separate, pool: Any, n: int, aim: Aim, allowed: Bool[np.ndarray, " pool"], pending: np.ndarray
 ) -> Int[np.ndarray, " n"]:
     """The positions of n of the `allowed` rows."""
+    fitted = _with_full_doubt(fitted)
     rows, left = Rows((pool,), dtype=np.float64), np.flatnonzero(allowed)
     scores, chosen = np.full(len(left), np.inf), left[:0]
     while len(chosen) < n:
@@ -51,6 +52,7 @@ def from_space(
     pending: np.ndarray,
 ) -> Unit:
     """n points of the space, each the end of a climb from the best of the `starts`, of which there are n or more."""
+    fitted = _with_full_doubt(fitted)
     rows, scores, chosen = encode(starts), np.full(len(starts), np.inf), starts[:0]
     rng = np.random.default_rng(0)
     for _ in range(n):
@@ -71,7 +73,6 @@ def from_space(
 
 
 def _scores(fitted: Fitted | Separate, aim: Aim, pending: np.ndarray, rows: np.ndarray) -> Scores:
-    fitted = _with_full_doubt(fitted)
     full = np.pad(rows, ((0, -len(rows) % _BLOCK), (0, 0)), "edge")
     found = [log_improvement(fitted, block, aim, pending) for block in np.split(full, len(full) // _BLOCK)]
     return np.nan_to_num(np.concatenate(found)[: len(rows)], nan=-np.inf)
