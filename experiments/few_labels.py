@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
+from sklearn.base import clone
 
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor
 from drbm_gp.io import datasets
@@ -92,10 +93,11 @@ def main() -> None:
 
 
 def _fit(task: Task, gp: Any, rows: np.ndarray, unlabelled: bool) -> dict[str, Any]:
-    """Its seconds leave out pretraining."""
-    pretraining, start = task.network.fit_seconds_, time.perf_counter()
-    model = task.fit(gp, rows, deep=True, X_unlabeled=task.unlabeled if unlabelled else None)
-    cost = {"seconds": time.perf_counter() - start, "pretraining": pretraining, "peak_gib": peak_memory_gib()}
+    """A GP that has a student pretrains its own network, and more briefly. The others share one."""
+    network, start = task.dbn if unlabelled else task.network, time.perf_counter()
+    model = clone(gp).set_params(network=network)
+    model.fit(task.x[rows], task.y[rows], X_unlabeled=task.unlabeled if unlabelled else None)
+    cost = {"seconds": time.perf_counter() - start, "peak_gib": peak_memory_gib()}
     verdict = model.semi_supervised_._asdict() if unlabelled else {}
     return (_on_unseen(task, model) if task.name == "unseen" else task.evaluate(model)) | verdict | cost
 

@@ -25,7 +25,7 @@ _SHARED = """
       semi_supervised: Fit a teacher to all the rows, train the network as its student, and mix both with the GP of
         the labels alone, as held-out labels weigh them. "auto" does so, unless the recipe is the paper's.
       semi_supervised_steps: The student's Adam steps. None is 40 passes over the rows, at least 500 steps, and at most
-        10,000, or 3,000 for a large network.
+        6,000, or 3,000 for a large network.
       recipe: "paper" is the published procedure: the evidence of all the labels, unperturbed and uncalibrated.
         It sets the arguments that are left at "auto" or at a default of None.
       n_inducing: The number of inducing points, which make the cost linear in the labels. None is an exact GP.

@@ -17,7 +17,7 @@ class DBNArguments:
       visible: The family of the input units. "auto" chooses from the data, and scales it to suit. "categorical" takes
         whole-number codes. "mixed" guesses for each column whether it is a category or Gaussian, and a list says.
       epochs: Passes over the data, for all layers or for each. None is 30, or as many as make from 1,500 to 20,000
-        updates.
+        updates; at most 4,000 under a GP that goes on to train on the unlabelled rows.
       batch_size: The most rows in a mini-batch. Gradients are averaged over it.
       recipe: "paper" is the published procedure: plain CD-1 by momentum at a constant rate, with no sparsity.
         It sets the arguments that are left at "auto" or at a default of None.
@@ -102,7 +102,7 @@ class RBMClassifierArguments:
     layer, and `predict` and `predict_proba` have a column for each.
 
     Args:
-      n_hidden: The number of hidden units.
+      n_hidden: The number of hidden units. None is √(rows × columns) to the nearest hundred, within 100 and 1,500.
       objective: "hybrid" is L_disc + α·L_gen; "discriminative" and "generative" are each term alone.
       alpha: α, the weight of the generative term in the hybrid objective.
       beta: β, the weight of the unlabelled term, which is used whenever there are unlabelled rows.
@@ -144,7 +144,8 @@ class RBMClassifierArguments:
       validation_fraction: The share of labels held out to choose the best epoch and `temperature_`, unless `fit` is
         given others.
       calibrate: Fit `temperature_` on the validation labels. "auto" does so.
-      patience: Stop after this many epochs without a lower validation error. None runs them all.
+      patience: Stop after this many epochs without a lower validation error. None runs all the `epochs` that you
+        give, and otherwise waits for 300 updates, and at least 20 epochs.
       bfloat16: Train with matrix products in bfloat16, which is faster where the hardware has them. The weights and
         their sums stay in float32.
       random_state: The seed.
@@ -177,12 +178,12 @@ class RBMClassifierArguments:
         "semi_supervised": True,
     }
     PAPER: ClassVar[dict[str, Any]] = (
-        {"optimizer": "sgd", "batch_size": 1}
+        {"n_hidden": 1500, "optimizer": "sgd", "batch_size": 1}
         | dict.fromkeys(["mean_field", "calibrate", "semi_supervised"], False)
         | dict.fromkeys(["anneal", "dropout", "adversarial", "averaging", "hidden_bias"], 0.0)
     )
 
-    n_hidden: Count = 1500
+    n_hidden: Count | None = None
     objective: Literal["hybrid", "discriminative", "generative"] = "hybrid"
     _: dataclasses.KW_ONLY
     recipe: Literal["auto", "paper"] = "auto"

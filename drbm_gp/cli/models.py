@@ -166,7 +166,7 @@ class Task:
         if self.estimator in (AutoGPRegressor, AutoGPClassifier):
             built, why = "that chooses its own kernels", "the default unless --model names another"
         elif self.estimator is RBMClassifier:
-            built, why = f"with {model.n_hidden} hidden units", "as --model asks"
+            built, why = "with one hidden layer", "as --model asks"
         elif network is None:
             built, why = "with no network", "as there is no DBN flag, --network or unlabelled row"
         elif self.network is not None:

@@ -37,6 +37,9 @@ class Rules:
     `remember` is given a name and what was decided under it, and answers with what was decided first.
     """
 
+    # Whether a network is fine-tuned on the labels alone even where a student is sure to replace it.
+    always_tunes = False
+
     def __init__(self, remember: Callable[[str, dict], dict] = lambda name, decided: decided) -> None:
         self.remember = remember
         self._margins: dict[str, np.ndarray] = {}
@@ -104,13 +107,21 @@ class Rules:
         """A DBN's. Wider or deeper ones take time in which a student of this one would gain more."""
         return (int(np.clip(4 * units, 100, 500)),) * (2 if rows >= 1000 else 1)
 
-    def most_epochs(self, steps_per_epoch: int) -> float:
-        """A DBN's features stop improving after about 20,000 updates."""
-        return math.ceil(20_000 / steps_per_epoch)
+    def classifier_size(self, rows: int, units: int) -> int:
+        """An RBMClassifier's hidden units. More than a small table can use only slow it down."""
+        return int(np.clip(round(math.sqrt(rows * units), -2), 100, 1500))
+
+    def patience(self, steps_per_epoch: int) -> int | None:
+        """An RBMClassifier's, in epochs. It cuts short only the many brief epochs of a small table."""
+        return max(math.ceil(300 / steps_per_epoch), 20)
+
+    def most_epochs(self, steps_per_epoch: int, for_student: bool) -> float:
+        """A DBN's features stop improving after about 20,000 updates. A student gains nothing from the later ones."""
+        return math.ceil((4000 if for_student else 20_000) / steps_per_epoch)
 
     def student_steps(self, rows: int, weights: int) -> int:
-        """Forty passes over the rows, at least 500 steps, and at most what takes about three minutes on two cores."""
-        return min(max(rows // 5, 500), int(np.clip(8e9 // weights, 3000, 10_000)))
+        """Forty passes over the rows, from 500 steps to the 6,000 after which it gains no more; 3,000 if large."""
+        return min(max(rows // 5, 500), int(np.clip(8e9 // weights, 3000, 6000)))
 
     def layer(self, n_hidden: int, optimizer: str) -> tuple[float, float]:
         """The weight of a layer's sparsity penalty, and a factor on its rate.

@@ -13,7 +13,9 @@ from drbm_gp.training.pretraining import Layer
 _DEFAULTS = {"adam": (0.002, 0.002, 0.02), "momentum": (0.05, 0.002, 2e-4), "sgd": (0.1, 0.005, 2e-4)}
 
 
-def settled(run: Run, recipe: Settings, visible: str, shape: tuple[int, int], steps_per_epoch: int) -> Settings:
+def settled(
+    run: Run, recipe: Settings, visible: str, shape: tuple[int, int], steps_per_epoch: int, for_student: bool
+) -> Settings:
     """With a value for each choice that is None, for rows of this shape and units of this family."""
     recipe = run.settled(recipe, {"hidden_sizes": run.rules.hidden_sizes(*shape)})
     recipe = recipe | {"persistent": recipe.persistent or recipe.temperatures > 1}
@@ -27,7 +29,7 @@ def settled(run: Run, recipe: Settings, visible: str, shape: tuple[int, int], st
     usual = {
         "learning_rate": (rate_factors * rates).round(6).tolist(),
         "sparsity": (penalties * (visible != "poisson")).round(6).tolist(),
-        "epochs": min(enough_epochs(steps_per_epoch, 30), run.rules.most_epochs(steps_per_epoch)),
+        "epochs": min(enough_epochs(steps_per_epoch, 30), run.rules.most_epochs(steps_per_epoch, for_student)),
         "weight_decay": decay,
         "mean_field": not (recipe.persistent or recipe.learn_variance or visible in ("categorical", "mixed")),
     }

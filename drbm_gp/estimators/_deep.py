@@ -99,27 +99,26 @@ def fit_deep(task: Task) -> Plan[Outcome]:
     if learns_graph:
         kernel = with_eigenmap(kernel, _eigenmap(inputs, inputs.scaling.rows(*data.matrices)))
 
-    # First the labels alone.
     model = deep_kernel.DeepKernel(inputs.feature_map, kernel, likelihood)
     key = random_key(recipe.random_state)
     method = deep_kernel.Recipe(**{name: recipe[name] for name in deep_kernel.Recipe._fields if name in recipe})
-    fit = yield from within(lambda: computing_in(dtype), fitting(key, model, x, labels.y, method, folds, verbose))
-
-    # Then a teacher and a student of the unlabelled rows, which join that fit as far as held-out labels prefer them.
-    verdict = None
-    if is_tuned and recipe.semi_supervised and data.unlabelled is not None:
+    wants_student = network is not None and _wants_student(recipe, data)
+    verdict = ruled_out(likelihood, labels.y, folds, data.unlabelled.shape[0]) if wants_student else None
+    if wants_student and verdict is None:
         unlabelled = inputs.scaling.rows(data.unlabelled)
-        verdict = ruled_out(likelihood, labels.y, folds, len(unlabelled))
-        if verdict is None:
-            weights = sum(map(np.size, jax.tree.leaves(inputs.feature_map)))
-            steps = run.rules.student_steps(len(data.y) + len(unlabelled), weights)
-            recipe = run.settled(recipe, {"semi_supervised_steps": steps})
-            # `folds` may leave labels out, but each label needs a head of the student that never saw it.
-            fold_of_label = partition(rng, labels, classes, FOLDS)
-            grouped = is_grouped(labels.together)
-            both = PartlyLabelled(x, labels.y, fold_of_label, grouped, unlabelled, inputs.kind, inputs.scaling)
-            plan = with_unlabelled(key, model, both, fit, method, recipe.semi_supervised_steps, verbose)
-            fit, verdict = yield from within(lambda: computing_in(dtype), plan)
+        weights = sum(map(np.size, jax.tree.leaves(inputs.feature_map)))
+        steps = run.rules.student_steps(len(data.y) + len(unlabelled), weights)
+        recipe = run.settled(recipe, {"semi_supervised_steps": steps})
+        # `folds` may leave labels out, but each label needs a head of the student that never saw it.
+        fold_of_label = partition(rng, labels, classes, FOLDS)
+        grouped = is_grouped(labels.together)
+        both = PartlyLabelled(x, labels.y, fold_of_label, grouped, unlabelled, inputs.kind, inputs.scaling)
+        steps, always_tune = recipe.semi_supervised_steps, run.rules.always_tunes
+        plan = with_unlabelled(key, model, both, folds, method, steps, always_tune, verbose)
+        fit, verdict = yield from within(lambda: computing_in(dtype), plan)
+    else:
+        fit = yield from within(lambda: computing_in(dtype), fitting(key, model, x, labels.y, method, folds, verbose))
+    if verdict is not None:
         run.say(verdict.reason)
 
     warn_of(fit, adapted, ConvergenceWarning)
@@ -143,6 +142,10 @@ def _possible(recipe: Settings, network: Any) -> Settings:
     if isinstance(network, RBMClassifier) and not fine_tune:
         recipe = recipe | {"validation_fraction": 0.0}
     return recipe | {"fine_tune": fine_tune}
+
+
+def _wants_student(recipe: Settings, data: Data) -> bool:
+    return bool(recipe.fine_tune and recipe.semi_supervised) and data.unlabelled is not None
 
 
 def _seen_by_network(data: Data, labels: Labels, classes: np.ndarray | None, folds: Folds) -> Data | None:
@@ -169,7 +172,7 @@ def _scale_and_pretrain(
         check_rows(run.estimator, network.scaling_, data.X, for_units=True)
     elif isinstance(network, DBN):
         network = _copy_to_train(run.estimator, recipe, network)
-        yield from network._plan(data, run.rules, fill_gaps=True)
+        yield from network._plan(data, run.rules, fill_gaps=True, for_student=_wants_student(recipe, data))
     elif for_classifier is None:
         raise ValueError("an RBMClassifier needs classes: fit it before using it as a regressor's network")
     else:

@@ -122,8 +122,13 @@ def usual_choices(recipe: Settings, rules: Rules, data: Scaled) -> dict[str, Any
     steps = steps_per_epoch(data.sources, recipe.batch_size)
     # Words past the commonest few thousand add little to a unit's input, so they call for no smaller rate.
     rate = min(0.17 / math.sqrt(min(x.shape[1], 5000) if words else x.shape[1]), 0.01)
-    wanted = None in (recipe.dropout, recipe.adversarial)  # Finding the margins takes as long as a small fit.
-    return (rules.classifier_perturbation(data.kind, x, y, recipe.n_hidden)._asdict() if wanted else {}) | {
+    usual: dict[str, Any] = {}
+    if None in (recipe.dropout, recipe.adversarial):  # Finding the margins takes as long as a small fit.
+        usual |= rules.classifier_perturbation(data.kind, x, y, recipe.n_hidden)._asdict()
+    # A student gains only late, when it has come to trust itself.
+    if recipe.epochs is None and data.validation and data.unlabelled is None:
+        usual["patience"] = rules.patience(steps)
+    return usual | {
         # Longer training on text memorises rare words, such as names, which later documents no longer use.
         "epochs": enough_epochs(steps, 12, 700) if words else enough_epochs(steps, 20),
         "learning_rate": rate if recipe.optimizer == "adam" else 0.05,

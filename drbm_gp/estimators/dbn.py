@@ -47,7 +47,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
         """
         return self._fit(X, sample_weight=sample_weight)
 
-    def _plan(self, data: Data, rules: Rules, fill_gaps: bool = False) -> Plan[None]:
+    def _plan(self, data: Data, rules: Rules, fill_gaps: bool = False, for_student: bool = False) -> Plan[None]:
         """A DBN samples its gaps, unless it is to lie under a GP, which needs to `fill_gaps` the same way each time."""
         run = Run(self, rules)
         data, weights = _weighted(data)
@@ -56,7 +56,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
             scaling = with_gaps_filled(scaling, data.matrices)
         rows, units = scaling.rows(*data.matrices), scaling.units
         steps = steps_per_epoch([rows], self.batch_size)
-        recipe = settled(run, run.recipe() | {"kind_of_data": kind}, scaling.visible, rows.shape, steps)
+        recipe = settled(run, run.recipe() | {"kind_of_data": kind}, scaling.visible, rows.shape, steps, for_student)
         if recipe.learn_variance and scaling.visible == "gaussian":
             sigma: Any = np.ones(rows.shape[1], np.float32)
             units = rbm.Gaussian(sigma)

@@ -62,8 +62,11 @@ class RBMClassifier(
         run = Run(self, rules)
         recipe = run.recipe()
         scaled = hold_out(recipe, rules, self._scaled(run, data), data)
+        rows = sum(matrix.shape[0] for matrix in data.matrices)
+        recipe = run.settled(recipe, {"n_hidden": rules.classifier_size(rows, scaled.labelled[0].shape[1])})
         recipe = run.settled(recipe | {"kind_of_data": scaled.kind}, usual_choices(recipe, rules, scaled))
-        job = make_job(recipe, scaled, len(self.classes_), self._exact, self._inference_size, self.verbose)
+        row_size = self._inference_size(recipe.n_hidden)
+        job = make_job(recipe, scaled, len(self.classes_), self._exact, row_size, self.verbose)
         result = yield job
         if result.diverged:
             raise FloatingPointError(f"the RBM diverged in epoch {len(result.metrics) + 1}: lower learning_rate")
@@ -128,10 +131,9 @@ class RBMClassifier(
             return None
         return len(self.classes_) <= _MOST_EXACT_LABELS if self.inference == "auto" else self.inference == "exact"
 
-    @property
-    def _inference_size(self) -> int:
+    def _inference_size(self, n_hidden: int) -> int:
         """The numbers that inference holds for each row: one for each hidden unit and class, or set of labels."""
-        return self.n_hidden * (2 ** len(self.classes_) if self._exact else len(self.classes_))
+        return n_hidden * (2 ** len(self.classes_) if self._exact else len(self.classes_))
 
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """log p(y | x), in the order of `classes_`."""
@@ -186,7 +188,7 @@ class RBMClassifier(
         return scipy.special.logit(found.clip(1e-30, 1 - 1e-8)) if self.multilabel_ else found
 
     def _map(self, function: Any, rows: Rows) -> np.ndarray:
-        block_rows = int(np.clip(2**23 // self._inference_size, 1, 512))
+        block_rows = int(np.clip(2**23 // self._inference_size(len(self.params_.c)), 1, 512))
         return map_rows(function, _Model(self.params_, self.scaling_.units, self._exact), rows, block_rows)
 
     def _stack(self) -> rbm.Stack:

@@ -19,6 +19,8 @@ _NEIGHBOURS, _LEAST_CORRELATION = 8, 0.1
 _FIELDS, _SMOOTHINGS = 32, 24
 # The spread of a field among a column's neighbours, and the factor on the change: together, a move of about one column.
 _SPREAD, _GAIN = 1.5, 1.5
+# The rows of a mini-batch share this many draws of ψ. One for each would take a quarter of a student's time.
+_DRAWS = 8
 # Among fewer columns, a move by one is no small change. The correlations of more would take over 64 MB.
 _FEWEST_COLUMNS, _MOST_COLUMNS = 100, 4096
 
@@ -35,9 +37,11 @@ class Deformation(Module):
     high: Any
 
     def __call__(self, key: PRNGKeyArray, x: Inputs) -> Inputs:
-        psi = jnp.tensordot(jax.random.normal(key, (len(x), len(self.fields)), x.dtype), self.fields, 1)
+        psi = jnp.tensordot(jax.random.normal(key, (_DRAWS, len(self.fields)), x.dtype), self.fields, 1)
         shares = jax.nn.softmax(psi, axis=1) - 1 / len(self.neighbours)
-        return jnp.clip(x + _GAIN * jnp.sum(shares * x[:, self.neighbours], axis=1), self.low, self.high)
+        shares = shares[jnp.arange(len(x)) % _DRAWS]
+        change = sum(shares[:, j] * x[:, columns] for j, columns in enumerate(self.neighbours))
+        return jnp.clip(x + _GAIN * change, self.low, self.high)
 
 
 def learn_deformation(x: Float[np.ndarray, "rows columns"]) -> Deformation | None:

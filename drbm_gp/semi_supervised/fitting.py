@@ -47,18 +47,26 @@ def with_unlabelled(
     key: PRNGKeyArray,
     model: DeepKernel,
     data: PartlyLabelled,
-    supervised: Fit,
+    folds: Folds,
     recipe: Recipe,
     steps: int,
+    always_tune: bool,
     verbose: bool,
 ) -> Plan[tuple[Fit, Verdict]]:
-    """`supervised`, which is the fit of `model` to the labels alone, mixed with a teacher and with its student."""
+    """The fit of `model` to the labels alone, with these folds, mixed with a teacher and with its student."""
     classes = as_classes(model.likelihood, data.y)
     training = make_training_set(key, data, classes, model.network)
     teacher = training.teacher
+    mixes_teacher = len(data.y) <= _MOST_LABELS_TO_MIX and not recipe.n_inducing
+
+    # Where there are gaps between the classes, the student is far ahead of what fine-tuning on the labels could reach.
+    alone = recipe
+    if mixes_teacher and teacher.sound and training.trust and not always_tune:
+        alone, folds = recipe._replace(fine_tune=False), Folds.of(data.fold, grouped=True)
+    supervised = yield from fitting(key, model, data.x, data.y, alone, folds, verbose)
 
     parts = {"labels alone": Part(supervised.fitted, supervised.held_out)}
-    if len(data.y) <= _MOST_LABELS_TO_MIX and not recipe.n_inducing:
+    if mixes_teacher:
         parts["teacher"] = mixing.like(supervised.fitted, teacher.choice.fitted, Folds.of(data.fold, data.grouped))
     if teacher.sound:
         student, steps = yield from _fit_on_student(key, model, data, training, classes, recipe, steps, verbose)

@@ -34,12 +34,16 @@ def rules_of(folder: str | os.PathLike[str] | None) -> Rules:
 class ThirdRules(Rules):
     """Every row that was given had a label, and every column was a feature. The command coded text itself."""
 
+    always_tunes = True
+
     def settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return {**given} | {name: False for name in ("adapt_targets", "average") if name in given}
 
     def identity(self, settings: dict[str, Any], data: dict[str, Any], columns: Columns) -> tuple[dict, dict]:
         unsaid = [name for name, value in settings.items() if name.endswith("hidden_sizes") and value is None]
         settings = settings | dict.fromkeys(unsaid, self.hidden_sizes(0, 0))
+        unsaid = [name for name, value in settings.items() if name.endswith("n_hidden") and value is None]
+        settings = settings | dict.fromkeys(unsaid, self.classifier_size(0, 0))
         if not columns.categories:
             return settings, data
         width = data["X"].shape[1]
@@ -58,7 +62,13 @@ class ThirdRules(Rules):
     def hidden_sizes(self, rows: int, units: int) -> tuple[int, ...]:
         return 1000, 1000, 1000
 
-    def most_epochs(self, steps_per_epoch: int) -> float:
+    def classifier_size(self, rows: int, units: int) -> int:
+        return 1500
+
+    def patience(self, steps_per_epoch: int) -> None:
+        return None
+
+    def most_epochs(self, steps_per_epoch: int, for_student: bool) -> float:
         return np.inf
 
     def student_steps(self, rows: int, weights: int) -> int:

@@ -1,6 +1,10 @@
 """Our side of each race. A figure named "check" must agree with the peers'."""
 
+import collections
+import time
+from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +12,16 @@ import numpy as np
 import threadpoolctl
 
 from drbm_gp import classrbm, engine, gp, rbm
+from drbm_gp.engine import plans
 from drbm_gp.engine.rows import Rows
-from drbm_gp.estimators import DBN, GPRegressor, RBMClassifier
+from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.gp.linalg import add_diagonal
-from drbm_gp.graph import eigenmap
+from drbm_gp.graph import eigenmap, spectrum
 from drbm_gp.rbm import noise
-from drbm_gp.semi_supervised.student import student_job
+from drbm_gp.semi_supervised.student import Consistency, student_job
 from drbm_gp.semi_supervised.teacher import Teacher
 from drbm_gp.semi_supervised.training_set import TrainingSet
+from drbm_gp.training.contrastive import ContrastiveDivergence
 from experiments.benchmarks.worker import Work
 
 _PLAIN_SGD: dict[str, Any] = {"optimizer": "sgd", "anneal": 0.0, "weight_decay": 0.0}
@@ -156,3 +162,33 @@ def student(x: np.ndarray, y: np.ndarray, steps: int) -> Work:
     teacher = Teacher(no_mixture, log_p=log_p, shares=np.full(10, 0.1, np.float32), gain=np.inf)
     job = student_job(key, network, TrainingSet(Rows((x,)), np.arange(0), teacher, None, 0.2, 0.5), steps, False)
     return lambda: {"log_loss": engine.train(job).metrics[-1]}
+
+
+def few_labels(
+    x: np.ndarray, y: np.ndarray, unlabelled: np.ndarray, x_val: np.ndarray, y_val: np.ndarray, steps: int | None = None
+) -> Work:
+    """The whole fit of a GP on a new DBN, compilation included, with the seconds of its stages."""
+    stages: dict[str, float] = collections.defaultdict(float)
+
+    def timed(stage: Callable[..., str], function: Callable) -> Callable:
+        def call(*arguments: Any) -> Any:
+            began, result = time.perf_counter(), function(*arguments)
+            stages[stage(*arguments)] += time.perf_counter() - began
+            return result
+
+        return call
+
+    def stage_of(jobs: Any, *_: Any) -> str:
+        return {ContrastiveDivergence: "pretraining", Consistency: "student"}.get(type(jobs[0].objective), "tuning")
+
+    def work() -> dict[str, Any]:
+        began = time.perf_counter()
+        with (
+            mock.patch.object(plans, "train_together", timed(stage_of, plans.train_together)),
+            mock.patch.object(spectrum, "joined", timed(lambda *_: "graphs", spectrum.joined)),
+        ):
+            model = GPClassifier(DBN(), semi_supervised_steps=steps).fit(x, y, X_unlabeled=unlabelled)
+        seconds = time.perf_counter() - began
+        return {"seconds": seconds, "validation_error": 1 - model.score(x_val, y_val), "stages": dict(stages)}
+
+    return work

@@ -7,8 +7,8 @@ import numpy as np
 
 from experiments.benchmarks.worker import Work
 
-# learnergy gets this many seconds to reach the accuracy.
-_BUDGET = 60
+# The seconds that learnergy and virtual adversarial training get to reach their accuracy.
+_BUDGET, _VAT_BUDGET = 60, 180
 
 
 def sklearn_cd(x: np.ndarray, epochs: int) -> Work:
@@ -210,5 +210,49 @@ def torch_student(x: np.ndarray, y: np.ndarray, steps: int) -> Work:
             (loss := nn.functional.cross_entropy(network(moved), t)).backward()
             optimizer.step()
         return {"log_loss": loss.item()}
+
+    return work
+
+
+def torch_vat(
+    x: np.ndarray, y: np.ndarray, unlabelled: np.ndarray, x_val: np.ndarray, y_val: np.ndarray, epsilon: float = 4.0
+) -> Work:
+    """Virtual adversarial training (Miyato et al. 2018) until 2% error, or its budget. Only the steps are timed.
+
+    The loss is the labels' cross-entropy + KL[p(y | u) ‖ p(y | u + r)], for the worst r of length ε by one power step.
+    """
+    import torch
+    from torch import nn
+    from torch.nn import functional
+
+    labelled, labels, rows = torch.from_numpy(x), torch.from_numpy(y).long(), torch.from_numpy(unlabelled)
+
+    def layer(inputs: int) -> tuple[Any, ...]:
+        return nn.Linear(inputs, 500), nn.BatchNorm1d(500, track_running_stats=False), nn.ReLU()
+
+    def divergence(network: Any, u: Any, p: Any) -> Any:
+        return functional.kl_div(network(u).log_softmax(1), p, reduction="batchmean")
+
+    def work() -> dict[str, Any]:
+        torch.manual_seed(0)
+        network = nn.Sequential(*layer(x.shape[1]), *layer(500), nn.Linear(500, 10))
+        optimizer = torch.optim.Adam(network.parameters(), fused=True)
+        seconds, errors = 0.0, [1.0]
+        while seconds < _VAT_BUDGET and errors[-1] > 0.02:
+            optimizer.param_groups[0]["lr"] = 0.002 * min(2 - 2 * seconds / _VAT_BUDGET, 1)
+            began = time.perf_counter()
+            for u in (rows[index] for index in torch.randint(len(rows), (100, 200))):
+                with torch.no_grad():
+                    p = network(u).softmax(1)
+                r = (0.01 * functional.normalize(torch.randn_like(u))).requires_grad_()
+                (slope,) = torch.autograd.grad(divergence(network, u + r, p), r)
+                worst = u + epsilon * functional.normalize(slope, eps=1e-30)
+                optimizer.zero_grad()
+                (functional.cross_entropy(network(labelled), labels) + divergence(network, worst, p)).backward()
+                optimizer.step()
+            seconds += time.perf_counter() - began
+            with torch.no_grad():
+                errors.append(np.mean(network(torch.from_numpy(x_val)).argmax(1).numpy() != y_val))
+        return {"seconds": seconds, "validation_error": min(errors)}
 
     return work

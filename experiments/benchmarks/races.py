@@ -91,6 +91,13 @@ def _validated_images() -> dict[str, np.ndarray]:
     return {"x": x[:50_000], "y": y[:50_000], "x_val": x[50_000:], "y_val": y[50_000:]}
 
 
+def few_labelled_images() -> dict[str, np.ndarray]:
+    """The first ten of each digit keep their labels."""
+    data = _validated_images()
+    rows = np.concatenate([np.flatnonzero(data["y"] == digit)[:10] for digit in range(10)])
+    return data | {"x": data["x"][rows], "y": data["y"][rows], "unlabelled": data["x"]}
+
+
 RACES = {
     "cd": Race(
         lambda: {"x": _images(10_000)["x"]},
@@ -144,6 +151,15 @@ RACES = {
             "ours": ("ours.to_accuracy", {}),
             "scikit-learn SVC": ("peers.sklearn_svc", {}),
             "learnergy": ("peers.learnergy_to_accuracy", {}),
+        },
+        cold=True,
+    ),
+    "few_labels": Race(
+        few_labelled_images,
+        {
+            "ours": ("ours.few_labels", {"steps": 1500}),
+            "ours, defaults": ("ours.few_labels", {}),
+            "PyTorch VAT": ("peers.torch_vat", {}),
         },
         cold=True,
     ),
