@@ -215,7 +215,7 @@ def torch_student(x: np.ndarray, y: np.ndarray, steps: int) -> Work:
 
 
 def torch_vat(
-    x: np.ndarray, y: np.ndarray, unlabelled: np.ndarray, x_val: np.ndarray, y_val: np.ndarray, epsilon: float = 4.0
+    x: np.ndarray, y: np.ndarray, unlabelled: np.ndarray, x_val: np.ndarray, y_val: np.ndarray, epsilon: float = 8.0
 ) -> Work:
     """Virtual adversarial training (Miyato et al. 2018) until 2% error, or its budget. Only the steps are timed.
 
