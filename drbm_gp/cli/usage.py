@@ -159,6 +159,7 @@ def _sweep(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_integer("trials", None, "Try this many random settings, not the whole grid.", lower_bound=1, **here)
     flags.DEFINE_float("holdout", 0.2, "The share of the rows to validate on, without --validation.", **here)
+    flags.DEFINE_bool("halving", True, "Of 8 or more trials, finish only those that lead early.", **here)
     flags.DEFINE_integer("max_together", None, "The most trials to train at once.", lower_bound=1, **here)
     flags.DEFINE_string("out", None, "The folder for results.csv, best.safetensors and scores.png.", **here)
     define_training_flags(values, "Model and files", _SWEPT)

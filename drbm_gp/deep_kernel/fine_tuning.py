@@ -106,7 +106,9 @@ def fine_tune(
             steps=per_round,
             validate=validate,
             carry=jax.device_get(start.likelihood.cold_start(jax.device_put(padded(y)))),
-            execution=Execution(gp_bytes(y[: max(len(known), min(batch_size, len(rows)))]), padded=True),
+            execution=Execution(
+                gp_bytes(y[: max(len(known), min(batch_size, len(rows)))]), padded=True, scheduled=rounds
+            ),
             progress=Progress(title, "-log evidence per label", "held-out loss") if verbose else None,
         )
 

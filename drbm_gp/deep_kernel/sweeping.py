@@ -1,9 +1,10 @@
 """`fit` and `sweep`: the one fit of a GP, on arrays, for those who use it without an estimator."""
 
+import math
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,12 +22,20 @@ from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.targets import Adapted, adapt
 from drbm_gp.engine import plans
 from drbm_gp.engine.fingerprints import digest
+from drbm_gp.engine.halving import run_trials
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.precision import current_dtype
 from drbm_gp.engine.rows import Rows
 from drbm_gp.storage.checkpoints import format_version
 
 _DEFAULT = Recipe()
+
+
+class Dropped(NamedTuple):
+    """A trial that halving stopped: the share of its steps that it `trained` for, and its held-out `loss` then."""
+
+    trained: float
+    loss: float
 
 
 def fit(
@@ -44,6 +53,7 @@ def fit(
     (outcome,) = sweep(key, [(model, recipe)], x, y, **options)
     if isinstance(outcome, FloatingPointError):
         raise outcome
+    assert not isinstance(outcome, Dropped)  # A lone trial has no rival.
     return outcome
 
 
@@ -54,19 +64,25 @@ def sweep(
     y: Any,
     *,
     groups: Any = None,
+    halving: bool = False,
     checkpoint_dir: str | os.PathLike[str] | None = None,
     verbose: bool = False,
-) -> list[tuple[Fitted, Report] | FloatingPointError]:
+) -> list[tuple[Fitted, Report] | Dropped | FloatingPointError]:
     """`fit` for each model and recipe, on the same folds. Those that differ only in numbers train as one `vmap`.
 
     A trial that diverged gives its error. Folds are made of whole `groups`, if those are given. A run that was killed
     resumes from its `checkpoint_dir`. A network under a graph kernel is not fine-tuned.
+
+    With `halving`, of 8 or more trials only those with the lowest `Report.loss` after a part of their steps are
+    finished. The others give `Dropped`.
     """
     x = x.tocsr() if hasattr(x, "tocsr") else np.asarray(x)
     y = np.asarray(y, float)
     if x.ndim != 2 or y.shape[:1] != x.shape[:1] or not np.isfinite(x.sum()):
         raise ValueError(f"x must be a finite matrix with a y for each row; the shapes are {x.shape}, {y.shape}")
     for model, recipe in trials:
+        if halving and not recipe.validation_fraction:
+            raise ValueError("halving compares trials on held-out labels, so validation_fraction must be above 0")
         model.likelihood.check_targets(y)
         check_gp_fits(model.likelihood.latent_layout(y).astype(current_dtype()), recipe.n_inducing)
     trials = [
@@ -77,7 +93,10 @@ def sweep(
     is_new = checkpoint_dir is None or format_version(checkpoint_dir) >= 4
     labels = find_labels(x, y, groups, merge_scans=is_new)
 
-    def trial(model: DeepKernel, recipe: Recipe) -> Plan[Any]:
+    outcomes: list[Any] = [None] * len(trials)
+
+    def trial(i: int) -> Plan[Any]:
+        model, recipe = trials[i]
         rows = Rows((x,), dtype=current_dtype() if model.network is None else np.float32)
         adapted = Adapted(labels)
         if recipe.adapt_targets and is_new:
@@ -93,6 +112,15 @@ def sweep(
             log_evidence=found.report.log_evidence + adapted.log_slope
         )
 
+    def judge(i: int, outcome: Any, trained: float) -> float:
+        outcomes[i] = outcome
+        if isinstance(outcome, FloatingPointError):
+            return math.nan
+        loss = outcome[1].loss
+        if trained < 1:
+            outcomes[i] = Dropped(trained, loss)
+        return -loss
+
     settings = {
         f"{name} of trial {i}": value
         for i, (_, recipe) in enumerate(trials)
@@ -100,7 +128,9 @@ def sweep(
     }
     models = checkpoint_dir and digest([model for model, _ in trials])
     data = {"key": jax.random.key_data(key), "models": models, "x": x, "y": y, "groups": groups}
-    return plans.run_together([trial(*pair) for pair in trials], plans.checkpoints(checkpoint_dir, settings, data))
+    stages = plans.checkpoints(checkpoint_dir, settings, data)
+    run_trials(trial, len(trials), judge, halving=halving, checkpoints=stages)
+    return outcomes
 
 
 def warn_of(found: Fit, adapted: Adapted, unconverged: type[Warning] = UserWarning) -> None:

@@ -21,19 +21,19 @@ Name = TypeVar("Name")
 
 
 def groups(
-    jobs: Mapping[Name, Job], fingerprint: Fingerprints, merge: bool, most: int | None
+    jobs: Mapping[Name, Job], fingerprint: Fingerprints, merge: bool, most: int | None, one_width: bool = False
 ) -> list[list[list[Name]]]:
     """Groups of at most `most` trials, by default as many as fit. A trial names identical jobs, and is trained once.
 
-    Unless it may `merge` them, jobs with different keys or data are in different groups.
+    Unless it may `merge` them, jobs with different keys or data are in different groups. For `one_width`, and so one
+    program, a last chunk is filled up with repeats of a trial.
     """
     if len(jobs) == 1:
         return [[list(jobs)]]
     alike: dict[Hashable, dict[Hashable, list[Name]]] = defaultdict(lambda: defaultdict(list))
     for name, job in jobs.items():
-        own = (learner_of(job), job.params, job.carry)
-        identity = tuple(map(fingerprint, jax.tree.leaves(own))), job.epochs, job.patience, job.limit, job.after_epoch
-        alike[(_shapes(own), job.batch_size, job.steps), shared_by(job, fingerprint)][identity].append(name)
+        shapes, shared, own = identity(job, fingerprint)
+        alike[shapes, shared][own].append(name)
     merged: dict[Hashable, list[list[list[Name]]]] = defaultdict(list)
     for kind, trials in alike.items():
         job = jobs[next(iter(trials.values()))[0]]
@@ -43,8 +43,15 @@ def groups(
         leads = [jobs[family[0][0]] for family in families]
         data = [job.sources for job in leads], [as_pytree(job.validate) for job in leads] * max(map(len, families))
         for group in [[trial for family in families for trial in family]] if fits(data) else families:
-            found += _chunks(group, most or _fit_in_memory(leads[0]))
+            found += _chunks(group, most or _fit_in_memory(leads[0]), one_width)
     return found
+
+
+def identity(job: Job, fingerprint: Fingerprints) -> tuple[Hashable, Hashable, Hashable]:
+    """Its shapes, its key and data, and its own numbers. Jobs that are alike in all three have the same result."""
+    own = (learner_of(job), job.params, job.carry)
+    numbers = tuple(map(fingerprint, jax.tree.leaves(own))), job.epochs, job.patience, job.limit, job.after_epoch
+    return (_shapes(own), job.batch_size, job.steps), shared_by(job, fingerprint), numbers
 
 
 def _shapes(tree: Any, first_axis: int = 0) -> Any:
@@ -72,7 +79,8 @@ def _fit_in_memory(job: Job) -> int:
     return max(1, sharing * ((available_bytes() or 2**33) // 2 // (each + job.execution.workspace)))
 
 
-def _chunks(items: list[Any], most: int) -> list[list[Any]]:
+def _chunks(items: list[Any], most: int, one_width: bool) -> list[list[Any]]:
     """As few chunks as possible, of nearly equal sizes."""
     size = math.ceil(len(items) / math.ceil(len(items) / most))
+    items = items + items[-1:] * (-len(items) % size) if one_width else items
     return [items[start : start + size] for start in range(0, len(items), size)]

@@ -69,12 +69,14 @@ class Execution(NamedTuple):
       window: confines each step to part of the parameters.
       alone: builds a cheaper equivalent of the job, for when it runs by itself.
       padded: rows of no weight change nothing, so that mini-batches of nearby sizes may be padded to one.
+      scheduled: the epochs of the whole schedule, if the job stops before its end. Halving gives it a share of those.
     """
 
     workspace: int = 0
     window: Window | None = None
     alone: Callable[["Job"], "Job"] | None = None
     padded: bool = False
+    scheduled: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)

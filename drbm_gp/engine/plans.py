@@ -10,7 +10,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -20,6 +20,10 @@ from drbm_gp.engine.grouping import groups
 from drbm_gp.engine.job import Job, Plan, Result, T, as_pytree, learner_of
 from drbm_gp.engine.loop import train_together
 from drbm_gp.storage.checkpoints import Stage, format_version, open_run
+
+# A job is known by the place of its plan, and by its own among the jobs that the plan yielded together.
+Name: TypeAlias = tuple[int, int]
+Trainer: TypeAlias = Callable[[Mapping[Name, Job]], Iterator[tuple[Name, Result]]]
 
 
 def train(job: Job, *, checkpoint_dir: str | os.PathLike[str] | None = None) -> Result:
@@ -78,9 +82,28 @@ def run_together(
     stores, ahead = itertools.tee(checkpoints or ())
     # Runs from before version 3 trained each fold, and each seed, by itself, and their stages are in that order.
     merge = not (stage := next(ahead, None)) or format_version(stage.path.parent) >= 3
-    plans, fingerprint = plans if merge else list(map(in_turn, plans)), Fingerprints()
+    return side_by_side(plans if merge else list(map(in_turn, plans)), trainer(stores, max_together, merge=merge))
+
+
+def trainer(
+    checkpoints: Iterator[Stage] | None, max_together: int | None, *, merge: bool = True, one_width: bool = False
+) -> Trainer:
+    """Trains jobs in their `groups`. Each group takes the next of the `checkpoints`."""
+    fingerprint = Fingerprints()
+
+    def train_groups(jobs: Mapping[Name, Job]) -> Iterator[tuple[Name, Result]]:
+        for twins in groups(jobs, fingerprint, merge, max_together, one_width):
+            stage = next(checkpoints, None) if checkpoints else None
+            results = train_together([jobs[same[0]] for same in twins], stage, str(twins))
+            yield from {name: result for same, result in zip(twins, results, strict=True) for name in same}.items()
+
+    return train_groups
+
+
+def side_by_side(plans: Sequence[Plan[T]], train_jobs: Trainer) -> list[T]:
+    """Carries out plans in step: the jobs that all of them wait for are trained at once."""
     outcomes: dict[int, T] = {}
-    waiting: dict[tuple[int, int], Job] = {}
+    waiting: dict[Name, Job] = {}
     answers: dict[int, Any] = {}
 
     def resume(i: int, result: Any) -> None:
@@ -105,11 +128,8 @@ def run_together(
     for i in range(len(plans)):
         resume(i, None)
     while waiting:
-        for twins in groups(dict(sorted(waiting.items())), fingerprint, merge, max_together):
-            results = train_together([waiting[same[0]] for same in twins], next(stores, None), str(twins))
-            for same, result in zip(twins, results, strict=True):
-                for i, j in same:
-                    answer(i, j, result)
+        for (i, j), result in train_jobs(dict(sorted(waiting.items()))):
+            answer(i, j, result)
     return [outcomes[i] for i in range(len(plans))]
 
 

@@ -15,8 +15,8 @@ from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.folds import folds
 from drbm_gp.data.rules import Rules
+from drbm_gp.engine.halving import run_trials
 from drbm_gp.engine.job import Plan
-from drbm_gp.engine.plans import run_together
 from drbm_gp.estimators._base import Estimator
 from drbm_gp.estimators._run import is_trained, open_run, unfrozen
 from drbm_gp.estimators._settings import random_rng
@@ -27,7 +27,8 @@ class Sweep(NamedTuple):
     """The outcome of `sweep`.
 
     Attributes:
-      results: a row for each trial: its settings, `validation_score` (higher is better) and `status`.
+      results: a row for each trial: its settings, `validation_score` (higher is better), `status`, and the share of
+        its epochs that it `trained` for. One that was dropped has no `validation_score`, but an `early_score`.
       best_estimator: the fitted trial with the highest score. It has not trained on the validation rows.
       best_settings: its settings.
       validation_rows: the rows of X that were held out; empty if `X_val` was given.
@@ -52,6 +53,7 @@ def sweep(
     y_val: Any = None,
     holdout: float = 0.2,
     scoring: Callable[[Any, Any, Any], float] | None = None,
+    halving: bool = True,
     max_together: int | None = None,
     random_state: int = 0,
 ) -> Sweep:
@@ -75,7 +77,9 @@ def sweep(
       holdout: the share of X to validate on, if there is no `X_val`.
       scoring: maps (fitted estimator, X_val, y_val) to a score. The default is the estimator's `score`:
         accuracy, R², or for a `DBN` the share of variance that it reconstructs.
-      max_together: the most trials in one `vmap`. The default is as many as fit in memory.
+      halving: of 8 or more trials, finish only those that score best after a part of their epochs. False finishes all.
+      max_together: the most trials in one `vmap`. The default is as many as fit in memory, or a pair when halving
+        on a CPU.
       random_state: the seed for the split and for a random search.
     """
     if not isinstance(estimator, Estimator):
@@ -86,7 +90,8 @@ def sweep(
         candidates = list(sklearn.model_selection.ParameterGrid(settings))
     else:
         candidates = list(sklearn.model_selection.ParameterSampler(settings, n_trials, random_state=random_state))
-    trials: list[Any] = [_trial(estimator, candidate) for candidate in candidates]
+    for candidate in candidates:
+        _trial(estimator, candidate)  # A wrong setting is refused before any work.
     held = np.empty(0, int)
 
     def read(reader: Estimator, rules: Rules) -> Data:
@@ -101,10 +106,11 @@ def sweep(
     identity = {"trials": described, "max_together": max_together}
     shared, rules, stages = open_run(estimator, lambda rules: read(reader, rules), **identity)
     validation = (X_val, y_val) if X_val is not None else (_rows_of(X, held), _rows_of(y, held))
-    best: list[tuple[float, int, Any]] = []
+    best: list[tuple[float, int, Any]] = []  # Only the best trial outlives its plan.
+    outcomes: list[dict[str, Any]] = [{} for _ in candidates]
 
-    def plan(i: int) -> Plan[dict[str, Any]]:
-        trial, trials[i] = trials[i], None  # Only the best trial outlives its plan.
+    def plan(i: int) -> Plan[Estimator | FloatingPointError]:
+        trial = _trial(estimator, candidates[i])
         # A trained network has its own reading of the table.
         is_read_alike = not any(is_trained(unfrozen(getattr(model, "network", None))) for model in (trial, reader))
         is_read_alike = is_read_alike or "network" not in candidates[i]
@@ -112,14 +118,24 @@ def sweep(
         try:
             yield from trial._adopt_columns(reader if is_read_alike else trial)._plan(data, rules)
         except FloatingPointError as error:
-            return {"validation_score": math.nan, "status": str(error)}
+            return error
+        return trial
+
+    def judge(i: int, trial: Any, trained: float) -> float:
+        row = {"validation_score": math.nan, "status": "ok", "trained": trained, "early_score": math.nan}
+        if isinstance(trial, FloatingPointError):
+            outcomes[i] = row | {"status": str(trial), "trained": math.nan}
+            return math.nan
         score = float(scoring(trial, *validation) if scoring else trial.score(*validation))
-        if not math.isnan(score):
+        outcomes[i] = row | (
+            {"status": "dropped", "early_score": score} if trained < 1 else {"validation_score": score}
+        )
+        if trained == 1 and not math.isnan(score):
             best[:] = [max([*best, (score, -i, trial)], key=lambda entry: entry[:2])]
-        return {"validation_score": score, "status": "ok"}
+        return score
 
     with estimator._threads(shared.X.shape[0]):
-        outcomes = run_together([plan(i) for i in range(len(trials))], stages, max_together)
+        run_trials(plan, len(candidates), judge, halving=halving, checkpoints=stages, max_together=max_together)
     if not best:
         raise FloatingPointError(f"no trial has a score; the first one's status: {outcomes[0]['status']}")
     results = pd.DataFrame(candidates, dtype=object).infer_objects().join(pd.DataFrame(outcomes))

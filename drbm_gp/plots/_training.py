@@ -45,15 +45,22 @@ def length_scale_histogram(length_scales: Mapping[str, Float[np.ndarray, " input
     return figure
 
 
-def sweep_scores(settings: Mapping[str, Sequence[Any]], scores: Sequence[float]) -> Figure:
-    """Each trial's score against each of its settings. The best is starred; one without a score is a cross."""
+def sweep_scores(
+    settings: Mapping[str, Sequence[Any]], scores: Sequence[float], early_scores: Sequence[float] | None = None
+) -> Figure:
+    """Each trial's score against each of its settings. The best is starred; one without a score is a cross.
+
+    A trial that was dropped is a ring, at its early score.
+    """
     y = np.asarray(scores, dtype=float)
-    failed, best = np.isnan(y), np.argmax(np.nan_to_num(y, nan=-np.inf))
+    early = np.full(len(y), np.nan) if early_scores is None else np.asarray(early_scores, dtype=float)
+    failed, best = np.isnan(y) & np.isnan(early), np.argmax(np.nan_to_num(y, nan=-np.inf))
     figure, axes = panels(len(settings), (3.8, 3.2))
     for ax, (name, values) in zip(axes, settings.items(), strict=True):
         x = _positions(ax, list(values))
         ax.scatter(x, y, s=22, color=colour(0), alpha=0.7)
         ax.scatter(x[best], y[best], s=150, marker="*", color=colour(1))
+        ax.scatter(x, early, s=22, facecolors="none", edgecolors="0.5")
         ax.plot(x[failed], np.full(failed.sum(), 0.03), "x", color="0.3", transform=ax.get_xaxis_transform())
         ax.set_xlabel(name, **LITERAL)
         ax.set_ylabel("validation score")

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -46,6 +45,7 @@ CLASSIFY = "--model=rbm_classifier --train=partial.csv --target=kind --ignore=y 
 SWEEP = (
     "sweep --model=dbn --unlabeled=unlabeled.csv --hidden_sizes=4 --epochs=9 --grid=learning_rate=.01,.02,.03,.04,.05"
 )
+HALVING = f"{SWEEP} --epochs=64 --batch_size=4 --grid=sparsity=0.1,1"
 PRETRAIN = "pretrain --unlabeled=unlabeled.csv --hidden_sizes=5,3 --epochs=9 --batch_size=14 --learning_rate=0.05"
 # For each run: its command, the stage to kill it in, and its model file.
 RUNS = {
@@ -57,6 +57,11 @@ RUNS = {
     ),
     "classification": (f"fit {CLASSIFY} --epochs=400 --validation=train.csv", [0], ""),
     "sweep": (f"sweep {CLASSIFY} --epochs=400 --grid=alpha=0,0.1", [0], "/best.safetensors"),
+    "halving": (
+        f"sweep {CLASSIFY} --epochs=400 --grid=alpha=0,0.1 --grid=learning_rate=.001,.003,.01,.03",
+        [1, 4],
+        "/best.safetensors",
+    ),
 }
 
 
@@ -149,7 +154,7 @@ RBMClassifier(4, epochs=5, checkpoint_dir={str(tmp_path)!r}).fit(*tiny.prototype
 
 @pytest.mark.parametrize("hosts", [1, 2])
 def test_four_devices_give_the_one_device_result(cli, launch, hosts):
-    for name, line in {"sweep": SWEEP, "network": PRETRAIN}.items():
+    for name, line in {"sweep": SWEEP, "halving": HALVING, "network": PRETRAIN}.items():
         cli(f"{line} --noverbose --out={name}-alone")
         with socket.create_server(("127.0.0.1", 0)) as free:
             joining = f"--coordinator=127.0.0.1:{free.getsockname()[1]} --num_processes=2 --checkpoint_dir=hosts-{name}"
@@ -160,6 +165,8 @@ def test_four_devices_give_the_one_device_result(cli, launch, hosts):
         if hosts == 2:
             first, second = (re.findall("^cache .*", report, re.MULTILINE) for report in reports)
             assert first == second and first[0].startswith(f"cache {shared} seeds")
-    scores = [pd.read_csv(f"sweep-{run}/results.csv").validation_score for run in ("alone", hosts)]
-    np.testing.assert_allclose(*scores, atol=1e-5)
+    for name in "sweep", "halving":
+        results = [pd.read_csv(f"{name}-{run}/results.csv") for run in ("alone", hosts)]
+        pd.testing.assert_frame_equal(*results, atol=1e-5)
+        assert (results[1].status == "dropped").sum() == (8 if name == "halving" else 0)
     tiny.assert_trees_close(*(load(f"network-{run}").stack_ for run in ("alone", hosts)), atol=1e-4)

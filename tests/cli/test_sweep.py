@@ -16,11 +16,24 @@ def test_a_grid_leaves_a_table_the_best_model_and_a_plot(cli):
         cli(f"{CLASSIFY} --grid=alpha=0,0.01 --grid=learning_rate=1e-6,0.3 --validation=train.csv --out=grid").out
     )
     results = pd.read_csv("grid/results.csv")
-    assert list(results.columns) == ["alpha", "learning_rate", "validation_score", "status"] and len(results) == 4
+    assert list(results.columns[:4]) == ["alpha", "learning_rate", "validation_score", "status"] and len(results) == 4
     assert load("grid/best.safetensors").learning_rate == best["learning_rate"] == 0.3
     error = json.loads(cli("evaluate --model_file=grid/best.safetensors --data=train.csv").out)["error"]
     assert 1 - error == pytest.approx(results.validation_score.max())
     assert Path("grid/scores.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flag", "dropped"), [("", 6), ("--nohalving", 0)])
+def test_losers_are_dropped_unless_the_full_grid_is_asked_for(cli, flag, dropped):
+    grids = "--grid=alpha=0.01,0.1 --grid=learning_rate=1e-7,1e-6,1e-5,0.3"
+    best = json.loads(
+        cli(f"{CLASSIFY} {grids} {flag} --epochs=64 --batch_size=5 --validation=train.csv --out=halved").out
+    )
+    results = pd.read_csv("halved/results.csv")
+    assert (results.status == "dropped").sum() == (results.trained == 0.25).sum() == dropped
+    assert results.early_score.count() == dropped == results.validation_score.isna().sum()
+    assert best["learning_rate"] == 0.3 and best["validation_score"] == results.validation_score.max()
 
 
 @pytest.mark.slow

@@ -22,6 +22,18 @@ def scores(fitted):
 
 
 @pytest.mark.slow
+def test_halving_finishes_the_best_of_the_full_grid(x64):
+    recipe = SHORT._replace(fine_tune_steps=640)
+    trials = [(LINEAR, recipe._replace(fine_tune_rate=rate)) for rate in np.geomspace(1e-7, 1e-3, 8)]
+    full, halved = (deep_kernel.sweep(KEY, trials, X, Y, halving=halving) for halving in (False, True))
+    best = np.argmin([report.loss for _, report in full])
+    assert halved[best][1].loss == pytest.approx(full[best][1].loss, rel=1e-3)
+    assert [outcome.trained for outcome in halved if isinstance(outcome, deep_kernel.Dropped)] == [0.2] * 6
+    with pytest.raises(ValueError, match="validation_fraction"):
+        deep_kernel.sweep(KEY, [(LINEAR, Recipe(validation_fraction=0))], X, Y, halving=True)
+
+
+@pytest.mark.slow
 def test_any_network_is_stopped_calibrated_swept_and_resumed(x64, tmp_path):
     trials = [(LINEAR, SHORT._replace(fine_tune_rate=rate)) for rate in (1e-5, 0.03, 1e4)]
     still, tuned, diverged = deep_kernel.sweep(KEY, trials, X, 100 + 7 * Y)

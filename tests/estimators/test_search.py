@@ -14,6 +14,7 @@ NETWORK, TUNING = (
     DBN((5,), epochs=5, learning_rate=0.002, sparsity=1),
     {"validation_fraction": 0.5, "fine_tune_steps": 10, "max_iter": 2},
 )
+RATES = [0.001, 0.003, 0.01, 0.03]
 
 
 def total(model, x, y):
@@ -56,6 +57,46 @@ def test_one_shape_compiles_once_and_chunks_change_nothing(compilations):
     assert compilations.count("jit(epochs)") == 2 and len(whole.validation_rows) in (8, 9)
     chunked = sweep(CLASSIFIER, grid, X, Y, scoring=total, max_together=2)
     np.testing.assert_allclose(chunked.results.validation_score, whole.results.validation_score, rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "grid"),
+    [
+        (RBMClassifier(5, epochs=64, batch_size=5, anneal=0), {"learning_rate": RATES, "n_hidden": [3, 5]}),
+        (DBN((5, 4), epochs=64, batch_size=5, anneal=0), {"learning_rate": RATES, "sparsity": [0.1, 1.0]}),
+    ],
+    ids=["rbm", "dbn"],
+)
+def test_halving_ranks_short_lone_fits_and_finishes_the_best_two(model, grid):
+    given = {"X_val": X_VAL, "y_val": Y_VAL}
+    found = sweep(model, grid, X, Y, scoring=total, **given)
+
+    def alone(settings, epochs):
+        fresh = clone(model).set_params(**settings, epochs=epochs)
+        return total(fresh.fit(X, Y, **({} if isinstance(model, DBN) else given)), X_VAL, None)
+
+    trials = found.results[list(grid)].to_dict("records")
+    early = np.array([alone(settings, 16) for settings in trials])
+    leads = early >= np.sort(early)[-2]
+    final = [alone(settings, 64) if lead else np.nan for settings, lead in zip(trials, leads, strict=True)]
+    assert found.results.status.tolist() == np.where(leads, "ok", "dropped").tolist()
+    np.testing.assert_array_equal(found.results.trained, np.where(leads, 1, 0.25))
+    np.testing.assert_allclose(found.results.early_score, np.where(leads, np.nan, early), rtol=1e-3)
+    np.testing.assert_allclose(found.results.validation_score, final, rtol=1e-3)
+    assert found.best_settings == trials[np.nanargmax(final)]
+
+
+@pytest.mark.slow
+def test_a_halved_sweep_of_gps_resumes_and_its_winner_is_a_lone_fit(tmp_path):
+    model = GPRegressor(NETWORK, **TUNING | {"fine_tune_steps": 640}, checkpoint_dir=tmp_path)
+    grid = {"fine_tune_rate": [1e-5, 1e-4, 3e-4, 1e-3], "fine_tune_dropout": [0.0, 0.2]}
+    found, resumed = (sweep(model, grid, X, Y, X_val=X_VAL, y_val=Y_VAL) for _ in range(2))
+    assert sorted(found.results.trained) == [0.2] * 6 + [1] * 2
+    pd.testing.assert_frame_equal(resumed.results, found.results, check_exact=True)
+    alone = clone(model).set_params(**found.best_settings, checkpoint_dir=None).fit(X, Y)
+    np.testing.assert_allclose(found.best_estimator.held_out_loss_, alone.held_out_loss_, rtol=1e-2)
+    np.testing.assert_allclose(found.best_estimator.predict(X_VAL), alone.predict(X_VAL), atol=1e-3)
 
 
 def test_a_diverged_trial_is_marked_and_harms_no_other():

@@ -18,6 +18,12 @@ def test_length_scales_are_binned_by_their_logarithm_on_shared_edges():
     assert (a.values[0], a.values[10], a.values.sum(), b.values[-1]) == (2, 1, 3, 1)
 
 
+def test_a_dropped_trial_is_a_ring_and_never_the_best():
+    (ax,) = plots.sweep_scores({"rate": [1, 2, 3]}, [0.5, np.nan, np.nan], [np.nan, 0.9, np.nan]).axes
+    _, star, rings = (points.get_offsets().compressed().tolist() for points in ax.collections)
+    assert (star, rings, ax.lines[0].get_xdata().tolist()) == ([0, 0.5], [1, 0.9], [2])
+
+
 def test_logarithms_are_refused_as_length_scales():
     with pytest.raises(ValueError, match="not log β"):
         plots.length_scale_histogram({"a": np.array([-1.0, 2.0])})

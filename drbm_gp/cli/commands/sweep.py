@@ -32,6 +32,7 @@ def run(values: flags.FlagValues) -> None:
         task.examples.y,
         n_trials=values.trials,
         holdout=values.holdout,
+        halving=values.halving,
         max_together=values.max_together,
         random_state=model.random_state or 0,
         **task.data(),
@@ -40,7 +41,8 @@ def run(values: flags.FlagValues) -> None:
         return
     results = found.results.rename(columns=lambda name: name.removeprefix("network__"))
     save_csv({name: np.array(list(map(_cell, results[name]))) for name in results}, out / "results.csv")
-    plots.save_figure(plots.sweep_scores({n: results[n] for n in grids}, results.validation_score), out / "scores.png")
+    figure = plots.sweep_scores({name: results[name] for name in grids}, results.validation_score, results.early_score)
+    plots.save_figure(figure, out / "scores.png")
     save_model(found.best_estimator, task.examples.schema, out / "best.safetensors")
     best = {name.removeprefix("network__"): value for name, value in found.best_settings.items()}
     print(json.dumps(best | {"validation_score": results.validation_score.max()}, indent=2, default=np.generic.item))
