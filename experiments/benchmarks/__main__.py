@@ -43,11 +43,8 @@ def main() -> None:
         race = functools.partial(races.run, small, sys.executable, FLAGS.repeats)
         print(" ", record.cell(f"small/{name}", small.contestants, race))
     if "sweep" in FLAGS.suites:
-        for columns in (784, 64):
-            ways = {"ours": True, "one by one": False}
-            contestants = {k: ("scaling.trials", {"together": v, "columns": columns}) for k, v in ways.items()}
-            race = functools.partial(races.run, races.Race(dict, contestants), sys.executable, FLAGS.repeats)
-            print(" ", record.cell(f"sweep/{columns}", contestants, race))
+        for way in ("loop", "grid", "halving"):
+            print(" ", record.cell(f"sweep/{way}", None, functools.partial(_alone, "scaling.trials", 1, way=way)))
     if "bits" in FLAGS.suites:
         generators = {name: ("ours.sampled_cd", {"own_bits": name == "ours"}) for name in ("ours", "jax.random")}
         bits = races.Race(races.RACES["cd"].data, generators)

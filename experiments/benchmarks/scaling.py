@@ -60,22 +60,28 @@ def stream(rows: int) -> Work:
     return lambda: {"unexplained": DBN((1000, 1000), "poisson", epochs=1).fit(counts).history_[-1][-1]}
 
 
-def trials(together: bool, columns: int) -> Work:
-    """16 small classification RBMs over 4 seeds, on MNIST at every pixel or at a few."""
+def trials(way: str) -> Work:
+    """32 small classification RBMs on MNIST: in a "loop" of fits, as a full "grid", or with "halving"."""
     x, y, *_ = datasets.mnist()
-    x = x[:, np.sort(np.argsort(-x[:2000].var(axis=0))[:columns])]
-    train = x[:5000], y[:5000]
-    validation: dict[str, Any] = {"X_val": x[5000:6000], "y_val": y[5000:6000]}
-    model = RBMClassifier(n_hidden=32, epochs=10, batch_size=50)
-    grid = {"learning_rate": [0.001, 0.003, 0.01, 0.03], "random_state": [0, 1, 2, 3]}
+    train, other = (x[:3000], y[:3000]), (x[4000:14_000], y[4000:14_000])
+    validation: dict[str, Any] = {"X_val": x[3000:4000], "y_val": y[3000:4000]}
+    model = RBMClassifier(n_hidden=64, epochs=48, batch_size=50)
+    grid = {"learning_rate": [0.001, 0.003, 0.01, 0.03], "dropout": [0.05, 0.2, 0.4, 0.6], "alpha": [0.003, 0.1]}
     compiled = compilations()
 
     def work() -> dict[str, Any]:
-        if together:
-            scores = list(sweep(model, grid, *train, **validation).results.validation_score)
-        else:
+        began = time.perf_counter()
+        if way == "loop":
             fits = (clone(model).set_params(**settings).fit(*train, **validation) for settings in ParameterGrid(grid))
-            scores = [fitted.score(*validation.values()) for fitted in fits]
-        return {"best": max(scores), "epoch_compilations": compiled.count("jit(epochs)")}
+            winner = max(fits, key=lambda fitted: fitted.score(*validation.values()))
+        else:
+            winner = sweep(model, grid, *train, **validation, halving=way == "halving").best_estimator
+        return {
+            "seconds": time.perf_counter() - began,
+            "epoch_compilations": compiled.count("jit(epochs)"),
+            "winner": {name: getattr(winner, name) for name in grid},
+            "validation_error": 1 - winner.score(*validation.values()),
+            "other_error": 1 - winner.score(*other),
+        }
 
     return work

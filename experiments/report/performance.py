@@ -76,19 +76,23 @@ def accelerator() -> str:
 
 
 def sweep() -> str:
-    rows = []
-    for name, cell in cells("benchmarks").items():
-        if name.startswith("sweep/"):
-            together, apart = cell["ours"], cell["one by one"]
-            ratios = (
-                (apart["seconds"] + cold * apart["warm_up"]) / (together["seconds"] + cold * together["warm_up"])
-                for cold in (1, 0)
-            )
-            times = (f"{way['seconds']:.2f} + {way['warm_up']:.1f}" for way in (apart, together))
-            rows.append([name.partition("/")[2], *times, *(f"{r:.2f}" for r in ratios), together["epoch_compilations"]])
-    return table(
-        ["Inputs", "One by one, s", "As a sweep, s", "Times as fast, cold", "Warm", "Compilations of the epoch"], rows
-    )
+    ways = {"loop": "A loop of fits", "grid": "`sweep(halving=False)`", "halving": "`sweep`"}
+    found = {way: cells("benchmarks").get(f"sweep/{way}", {}) for way in ways}
+    if not all(found.values()):
+        return "None has been measured.\n"
+    rows = [
+        [
+            ways[way],
+            _seconds(cell["seconds"]),
+            f"{found['loop']['seconds'] / cell['seconds']:.2f}",
+            cell["epoch_compilations"],
+            f"{cell['validation_error']:.2%}",
+            f"{cell['other_error']:.2%}",
+        ]
+        for way, cell in found.items()
+    ]
+    header = ["Way", "Seconds", "Times as fast", "Compilations of the epoch", "Validation error", "Error on other rows"]
+    return table(header, rows)
 
 
 def streaming() -> str:
