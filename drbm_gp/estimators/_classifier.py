@@ -17,6 +17,7 @@ from drbm_gp.data.dataset import Data
 from drbm_gp.deep_kernel.predicting import log_probabilities_at
 from drbm_gp.deep_kernel.suggesting import sample_classes
 from drbm_gp.deep_kernel.updating import relabel
+from drbm_gp.estimators import _updating
 from drbm_gp.estimators._gp import GPEstimator
 from drbm_gp.estimators._regressor import by_target
 from drbm_gp.estimators._settings import random_key
@@ -79,7 +80,8 @@ class Classifier(ClassifierMixin, GPEstimator):
 
         If the rows of a table bring a new category, or vary in a column that was constant, it is fitted again.
         """
-        return self._update(X, y, groups=groups)
+        _updating.update(self, X, y, groups=groups)
+        return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows with a label. One with several counts if all its known ones are right."""

@@ -7,8 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import threadpoolctl
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,7 +18,7 @@ from drbm_gp.data.labels import Labels
 from drbm_gp.data.novelty import fit_novelty
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.scaling import Scaling
-from drbm_gp.data.tables import as_table, stacked
+from drbm_gp.data.tables import as_table
 from drbm_gp.deep_kernel import Fitted, Separate
 from drbm_gp.deep_kernel.conditioning import check_gp_fits
 from drbm_gp.deep_kernel.evaluation import computing, on_scaled
@@ -27,9 +26,9 @@ from drbm_gp.deep_kernel.fitted import parts_of
 from drbm_gp.deep_kernel.networks import Then, Wrapped
 from drbm_gp.deep_kernel.predicting import predict_warped
 from drbm_gp.deep_kernel.updating import labels_of, of_labels
-from drbm_gp.engine import plans
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.precision import dtype_of
+from drbm_gp.engine.threads import one_blas_thread
 from drbm_gp.estimators import _campaign, _ranges, _reading
 from drbm_gp.estimators._base import Estimator
 from drbm_gp.estimators._hyperparameters import AnyHyperparameters, Hyperparameters, hyperparameters
@@ -123,7 +122,7 @@ class GPEstimator(Estimator):
         outcomes: list[Outcome] = []
         places = np.full((len(data.y), len(likelihoods)), -1)
         for part, y in enumerate(self._laid_out(data, len(likelihoods))):
-            known = _has_label(likelihoods[part], y)
+            known = targets.has_target(likelihoods[part].values(y))
             self._check_size(likelihoods[part].latent_layout(y))
             own = data.labelled_where(known)
             labels = rules.labels(own.features, y[known], own.groups)
@@ -150,7 +149,7 @@ class GPEstimator(Estimator):
 
     def _threads(self, rows: int) -> contextlib.AbstractContextManager:
         small = min(rows, self.n_inducing or rows) <= _LARGEST_ON_ONE_THREAD
-        return threadpoolctl.threadpool_limits(1 if small else None, "blas")
+        return one_blas_thread() if small else contextlib.nullcontext()
 
     # After the fit.
 
@@ -202,71 +201,6 @@ class GPEstimator(Estimator):
           random_state: seeds the points from which the search starts.
         """
         return _campaign.propose(self, space, n, goal, where, pending, random_state)
-
-    def _update(self, X: Any, y: Any, **more: Any) -> Self:
-        """Nothing changes unless it succeeds. Rows without a target are only noted, as runs not to suggest."""
-        labelled = self._labelled
-        table = _reading.with_left_out_columns(self, as_table(X))
-        y, names = _reading.read_targets(self, y, table.shape[0])
-        y = targets.in_order(y, names, self._target_names)
-        has_target = targets.has_target(y, getattr(self, "classes_", None))
-        known = np.flatnonzero(has_target)
-        model = copy.copy(self)
-        if labelled.data is not None and isinstance(table, pd.DataFrame):
-            model.columns_ = self.columns_.widened(table.iloc[known])
-        rows = model.encode(table)
-        failed = _campaign.unfinished(rows[np.flatnonzero(~has_target)])
-        model.unfinished_ = model.columns_.recoded(_campaign.unfinished(stacked(self.unfinished_, failed)))
-        if not len(known):
-            self.unfinished_ = model.unfinished_
-            return self
-        index = _reading.row_names(table, start=self._next_row())
-        new = Data(
-            model.columns_, rows, np.asarray(y), None, self._target_names, index, **_reading.per_row(rows, **more)
-        )
-        new = model._checked_targets(new.select(known), is_declared=isinstance(y, pd.Categorical))
-        updated = model._refitted(new) if self._cannot_express(new) else self._conditioned(new)
-        self.__dict__.update(vars(updated), unfinished_=model.unfinished_)
-        return self
-
-    def _next_row(self) -> int:
-        """The first position after those in `held_out_`."""
-        names = () if self.held_out_ is None else self.held_out_.index
-        return max(
-            (int(name) + 1 for name in names if isinstance(name, numbers.Integral)), default=len(self._labelled.places)
-        )
-
-    def _cannot_express(self, new: Data) -> bool:
-        """Whether these rows have a category or a varying column that is new to the kernel, or may hold a slip."""
-        if self._labelled.data is None:
-            return False
-        if self._may_hold_a_slip(new):
-            return True
-        return new.columns != self.columns_ or bool(_ranges.changed_constants(self, self.scaling_, new.X))
-
-    def _refitted(self, new: Data) -> Self:
-        data = self._labelled.data_with(new)
-        with self._threads(len(data.y)):
-            plans.run(self._plan(data, Rules()))
-        return self
-
-    def _conditioned(self, new: Data) -> Self:
-        self._check(new.X)
-        model = self._making_room(new)
-        before = model._table(new.y, predict_warped(model.fitted_, new.X)).set_axis(new.index.tolist())
-        parts = list(model._parts)
-        places = np.full((len(new.y), len(parts)), -1)
-        for part, y in enumerate(model._laid_out(new, len(parts))):
-            known = np.flatnonzero(_has_label(parts[part].likelihood, y))
-            if len(known):
-                own = new.select(known)
-                labels = Rules().labels(own.features, y[known], own.groups)
-                places[known, part] = len(labels_of(parts[part])) + labels.place
-                parts[part] = deep_kernel.update(parts[part], labels.rows(own.X), labels.y)
-        model._keep(parts)
-        model.labelled_ = self._labelled.plus(new, self.scaling_, places)
-        model.held_out_ = pd.concat([self.held_out_, before])[before.columns]
-        return model
 
     def _left_out(self) -> gp.Moments:
         """`deep_kernel.left_out`, for the rows as they were given."""
@@ -404,10 +338,6 @@ def _merged(each: list[dict[str, Any]], names: list[Any] | None) -> dict[str, An
         else:
             merged[name] = np.array(values) if isinstance(first, numbers.Real) else values
     return merged
-
-
-def _has_label(likelihood: gp.Likelihood, y: np.ndarray) -> Bool[np.ndarray, " rows"]:
-    return targets.has_target(likelihood.values(y))
 
 
 def _has_fixed_inputs(network: Any) -> bool:

@@ -16,7 +16,7 @@ from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.deep_kernel.targets import suspects
 from drbm_gp.deep_kernel.updating import relabel
-from drbm_gp.estimators import _campaign
+from drbm_gp.estimators import _campaign, _updating
 from drbm_gp.estimators._gp import GPEstimator
 from drbm_gp.estimators._reading import read_numbers
 from drbm_gp.estimators._settings import random_key
@@ -77,7 +77,8 @@ class Regressor(RegressorMixin, GPEstimator):
 
         A small table is fitted again if the rows bring a new category, a varying column or a far target.
         """
-        return self._update(X, y, noise=noise, groups=groups)
+        _updating.update(self, X, y, noise=noise, groups=groups)
+        return self
 
     def pareto_front(self, goal: Any) -> pd.DataFrame:
         """The runs that keep the goal's bounds and that no other beats in every objective, with what was measured."""

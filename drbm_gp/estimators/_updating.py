@@ -1,0 +1,84 @@
+"""More labels for a fitted GP estimator: by conditioning where its kernel can express them, and else by a new fit."""
+
+import copy
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from drbm_gp import deep_kernel
+from drbm_gp.data import targets
+from drbm_gp.data.dataset import Data
+from drbm_gp.data.rules import Rules
+from drbm_gp.data.tables import as_table, stacked
+from drbm_gp.deep_kernel.predicting import predict_warped
+from drbm_gp.deep_kernel.updating import labels_of
+from drbm_gp.engine import plans
+from drbm_gp.estimators import _campaign, _ranges, _reading
+
+
+def update(model: Any, X: Any, y: Any, **more: Any) -> None:
+    """Nothing changes unless it succeeds. Rows without a target are only noted, as runs not to suggest."""
+    labelled = model._labelled
+    table = _reading.with_left_out_columns(model, as_table(X))
+    y, names = _reading.read_targets(model, y, table.shape[0])
+    y = targets.in_order(y, names, model._target_names)
+    has_target = targets.has_target(y, getattr(model, "classes_", None))
+    known = np.flatnonzero(has_target)
+    draft = copy.copy(model)
+    if labelled.data is not None and isinstance(table, pd.DataFrame):
+        draft.columns_ = model.columns_.widened(table.iloc[known])
+    rows = draft.encode(table)
+    failed = _campaign.unfinished(rows[np.flatnonzero(~has_target)])
+    draft.unfinished_ = draft.columns_.recoded(_campaign.unfinished(stacked(model.unfinished_, failed)))
+    if not len(known):
+        model.unfinished_ = draft.unfinished_
+        return
+    index = _reading.row_names(table, start=_next_row(model))
+    new = Data(draft.columns_, rows, np.asarray(y), None, model._target_names, index, **_reading.per_row(rows, **more))
+    new = draft._checked_targets(new.select(known), is_declared=isinstance(y, pd.Categorical))
+    updated = _refitted(draft, new) if _cannot_express(model, new) else _conditioned(model, new)
+    model.__dict__.update(vars(updated), unfinished_=draft.unfinished_)
+
+
+def _next_row(model: Any) -> int:
+    """The first position after those in `held_out_`."""
+    names = () if model.held_out_ is None else model.held_out_.index
+    positions = (int(name) + 1 for name in names if isinstance(name, numbers.Integral))
+    return max(positions, default=len(model._labelled.places))
+
+
+def _cannot_express(model: Any, new: Data) -> bool:
+    """Whether these rows have a category or a varying column that is new to the kernel, or may hold a slip."""
+    if model._labelled.data is None:
+        return False
+    if model._may_hold_a_slip(new):
+        return True
+    return new.columns != model.columns_ or bool(_ranges.changed_constants(model, model.scaling_, new.X))
+
+
+def _refitted(model: Any, new: Data) -> Any:
+    data = model._labelled.data_with(new)
+    with model._threads(len(data.y)):
+        plans.run(model._plan(data, Rules()))
+    return model
+
+
+def _conditioned(old: Any, new: Data) -> Any:
+    old._check(new.X)
+    model = old._making_room(new)
+    before = model._table(new.y, predict_warped(model.fitted_, new.X)).set_axis(new.index.tolist())
+    parts = list(model._parts)
+    places = np.full((len(new.y), len(parts)), -1)
+    for part, y in enumerate(model._laid_out(new, len(parts))):
+        known = np.flatnonzero(targets.has_target(parts[part].likelihood.values(y)))
+        if len(known):
+            own = new.select(known)
+            labels = Rules().labels(own.features, y[known], own.groups)
+            places[known, part] = len(labels_of(parts[part])) + labels.place
+            parts[part] = deep_kernel.update(parts[part], labels.rows(own.X), labels.y)
+    model._keep(parts)
+    model.labelled_ = old._labelled.plus(new, old.scaling_, places)
+    model.held_out_ = pd.concat([old.held_out_, before])[before.columns]
+    return model
