@@ -3,10 +3,12 @@
 import functools
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from drbm_gp._pytrees import Module, namespace, static
+from drbm_gp.gp.linalg import factor, inverse
 
 Matrix: TypeAlias = Float[Any, "rows units"]
 PerUnit: TypeAlias = Float[Any, " units"]
@@ -31,16 +33,18 @@ class Factors(NamedTuple):
         Given the known columns o, z has precision A = I + Lₒᵀ ψₒ⁻¹ Lₒ and mean A⁻¹ Lₒᵀ ψₒ⁻¹ xₒ.
         """
         xp, L = namespace(x, self, normals), self.loadings
+        invert: Any = np.linalg.inv if xp is np else jax.vmap(inverse)
+        root_of: Any = np.linalg.cholesky if xp is np else jax.vmap(factor)
         count = L.shape[1]
         known = ~xp.isnan(x)
         weights = known / self.noise
         u = (xp.where(known, x, self.mean) - self.mean) / self.scale
         outer_products = (L[:, :, None] * L[:, None, :]).reshape(len(L), -1)
-        covariance = xp.linalg.inv(xp.eye(count) + (weights @ outer_products).reshape(-1, count, count))
+        covariance = invert(xp.eye(count) + (weights @ outer_products).reshape(-1, count, count))
         z = covariance @ ((weights * u) @ L)[:, :, None]
         epsilon = 0
         if normals is not None:
-            z = z + xp.linalg.cholesky(covariance) @ normals[:, :count, None]
+            z = z + root_of(covariance) @ normals[:, :count, None]
             nth_gap = xp.maximum(xp.cumsum(~known, axis=1) - 1, 0)
             epsilon = xp.sqrt(self.noise) * xp.take_along_axis(normals[:, count:], nth_gap, axis=1)
         guess = self.mean + self.scale * (z[:, :, 0] @ L.T + epsilon)

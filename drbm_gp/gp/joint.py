@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from drbm_gp.gp.linalg import Square, Vector, cholesky, invert_lower, matmul
+from drbm_gp.gp.linalg import Square, Vector, cholesky, eigh, invert_lower, matmul
 from drbm_gp.gp.links import Moments
 from drbm_gp.gp.posterior import Posterior
 from drbm_gp.rbm.checks import check_shapes
@@ -22,7 +22,7 @@ def predict_joint(
 def sample(key: PRNGKeyArray, mean: Vector, covariance: Square, n: int) -> Float[Array, "m draws"]:
     """n draws of μ + U √Λ z, for the covariance U Λ Uᵀ. Unlike a Cholesky factor, this bears a singular one."""
     check_shapes("m, m m", mean=mean, covariance=covariance)
-    values, vectors = jnp.linalg.eigh(covariance)
+    values, vectors = eigh(jnp.asarray(covariance))
     z = jax.random.normal(key, (n, len(mean)), vectors.dtype)
     return mean[:, None] + matmul(vectors * jnp.sqrt(jnp.maximum(values, 0)), z.T)
 

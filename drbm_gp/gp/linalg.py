@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +42,7 @@ def add_diagonal(K: Square, diagonal: float | Array) -> Square:
     return K + jnp.where(jnp.eye(len(K), dtype=bool), diagonal, 0)
 
 
-def _one_matrix_at_a_time(function: Callable[..., Array]) -> Callable[..., Array]:
+def _one_matrix_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function(matrix, ...)`, which on a CPU loops where `vmap` gives it many matrices.
 
     jaxlib hands a batch of matrices to XLA's threads, and waits for them on one of those same threads. Two such calls
@@ -51,14 +51,16 @@ def _one_matrix_at_a_time(function: Callable[..., Array]) -> Callable[..., Array
     looped = jax.custom_batching.custom_vmap(function)
 
     @looped.def_vmap
-    def batch(size: int, batched: list[bool], *arguments: Array) -> tuple[Array, bool]:
-        def one(i: Array) -> Array:
+    def batch(size: int, batched: list[bool], *arguments: Array) -> tuple[Any, Any]:
+        def one(i: Array) -> Any:
             return looped(*(a[i] if has_axis else a for a, has_axis in zip(arguments, batched, strict=True)))
 
         if batched[0] and jax.default_backend() == "cpu":
-            return jax.lax.map(one, jnp.arange(size)), True
-        together = jax.vmap(function, [0 if has_axis else None for has_axis in batched])
-        return _one_matrix_at_a_time(together)(*arguments), True
+            results = jax.lax.map(one, jnp.arange(size))
+        else:
+            together = jax.vmap(function, [0 if has_axis else None for has_axis in batched])
+            results = _one_matrix_at_a_time(together)(*arguments)
+        return results, jax.tree.map(lambda _: True, results)
 
     return looped
 
@@ -91,6 +93,32 @@ def _factor_tangent(dK: Square, L: Square, *_: Square) -> Square:
 
 
 factor.defjvps(_factor_tangent)
+
+
+def inverse(K: Square) -> Square:
+    """K⁻¹ of a positive definite K."""
+    M = invert_lower(factor(K))
+    return matmul(M.T, M)
+
+
+@jax.custom_jvp
+@jax.jit
+@_one_matrix_at_a_time
+def eigh(K: Square) -> tuple[Vector, Square]:
+    """The rising eigenvalues λ and the eigenvectors Q of a symmetric K."""
+    values, vectors = jnp.linalg.eigh(K)
+    return values, vectors
+
+
+@eigh.defjvp
+def _eigh_jvp(primals: tuple[Square], tangents: tuple[Square]) -> tuple[tuple[Vector, Square], tuple[Vector, Square]]:
+    """With S = Qᵀ dK Q, dλ = diag S and dQ = Q (F ∘ S), where Fᵢⱼ = 1 / (λⱼ − λᵢ) off the diagonal."""
+    values, Q = eigh(*primals)
+    (dK,) = tangents
+    S = matmul(Q.T, matmul((dK + dK.T) / 2, Q))
+    identity = jnp.eye(len(Q), dtype=Q.dtype)
+    F = 1 / (values - values[:, None] + identity) - identity
+    return (values, Q), (jnp.diagonal(S), matmul(Q, F * S))
 
 
 class Cholesky(NamedTuple):

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from drbm_gp.gp import regression
 from drbm_gp.gp.inference import Inference, Prior, Targets, require_targets
 from drbm_gp.gp.likelihoods import Gaussian
-from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, cholesky, matmul
+from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, cholesky, inverse, matmul
 from drbm_gp.gp.links import Moments
 from drbm_gp.gp.posterior import Posterior
 
@@ -65,7 +65,7 @@ class Correlated(Gaussian):
         L, jitter, failed = cholesky(K_y)
         weights, root = regression.condition_on_factor(L, values)
         weights, root = weights.reshape(targets, n), root.reshape(-1, targets, n)
-        left = jnp.linalg.inv(jnp.einsum("rsn,rtn->nst", root, root, precision="highest"))
+        left = jax.vmap(inverse)(jnp.einsum("rsn,rtn->nst", root, root, precision="highest"))
         mean = jnp.nan_to_num(y) - matmul(left, weights.T[..., None])[..., 0]
         left_out = Moments(mean, jnp.maximum(jnp.diagonal(left - self.Sigma, axis1=1, axis2=2), 0))
         root = jnp.einsum("rsn,st->trn", root * ~jnp.isnan(y.T), self.B / self.variances**0.5, precision="highest")

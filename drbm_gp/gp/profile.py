@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from drbm_gp.gp.linalg import Square, matmul
+from drbm_gp.gp.linalg import Square, eigh, matmul
 
 
 def profile_evidence(
@@ -15,7 +15,7 @@ def profile_evidence(
     Rows that are not `real` are padding, and are left out.
     """
     real = jnp.ones(len(y), bool) if real is None else real
-    (eigenvalues, Q), n = jnp.linalg.eigh(R * (real[:, None] & real)), real.sum(dtype=ratios.dtype)
+    (eigenvalues, Q), n = eigh(R * (real[:, None] & real)), real.sum(dtype=ratios.dtype)
     spectrum = jnp.maximum(eigenvalues, 0) + ratios[:, None]
     alpha = jnp.sum(jnp.mean(matmul(Q.T, y * real[:, None]) ** 2, axis=1) / spectrum, axis=1) / n
     log_det = jnp.log(spectrum).sum(axis=1) - (len(y) - n) * jnp.log(ratios)

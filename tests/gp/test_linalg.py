@@ -7,7 +7,10 @@ import scipy.linalg
 from jax.test_util import check_grads
 
 from drbm_gp import gp
-from drbm_gp.gp.linalg import factor, solve_lower
+from drbm_gp.data.gaps import Factors
+from drbm_gp.gp.linalg import eigh, factor, inverse, solve_lower
+from drbm_gp.gp.multitarget import Correlated
+from drbm_gp.gp.profile import profile_evidence
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -41,3 +44,35 @@ def test_lapack_never_gets_a_batch_of_matrices_since_two_at_once_can_hang():
     program = jax.jit(jax.vmap(jax.value_and_grad(evidence))).lower(KS).as_text()
     matrices = re.findall(r"custom_call @lapack.*: \(tensor<(\w+)>", program)
     assert set(matrices) == {"5x5xf64"}
+
+
+def test_inverses_and_eigenvectors_of_many_matrices_are_those_of_numpy():
+    values, vectors = jax.vmap(eigh)(KS)
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(KS), rtol=1e-10)
+    np.testing.assert_allclose(KS @ vectors, vectors * values[:, None], atol=1e-10)
+    np.testing.assert_allclose(jax.vmap(inverse)(KS), np.linalg.inv(KS), atol=1e-10)
+
+
+def test_eigenvectors_have_derivatives_in_both_directions():
+    check_grads(jax.jit(lambda root: jax.tree.map(abs, eigh(root @ root.T))), (ROOTS[0],), order=1)
+
+
+def filled(x):
+    ones = np.ones(5)
+    return Factors(0 * ones, ones, YS.T, ones, -ones, ones).fill(x, np.ones((1, 7)))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator takes the batch whole")
+@pytest.mark.parametrize(
+    "function",
+    [
+        filled,
+        lambda K: Correlated(np.zeros(2), *np.zeros((2, 2, 2))).condition(K, YS.T),
+        lambda K: profile_evidence(K, YS.T, np.ones(2)),
+        lambda K: gp.sample(jax.random.key(0), YS[0], K, 2),
+    ],
+)
+def test_nor_does_it_from_gaps_several_targets_scans_or_draws(function):
+    program = jax.jit(jax.vmap(function)).lower(KS).as_text()
+    matrices = re.findall(r"custom_call @lapack.*: \(tensor<(\w+)>", program)
+    assert matrices and all(matrix.count("x") == 2 for matrix in matrices)
