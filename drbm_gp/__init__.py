@@ -5,12 +5,15 @@ Submodules load on first use, so importing the package is instant and pulls in n
 
 import importlib
 import os
+import pathlib
 from typing import TYPE_CHECKING, Any
+
+from drbm_gp._imports import without_collecting
 
 if TYPE_CHECKING:
     from drbm_gp import classrbm, gp, rbm
 
-__all__ = ["classrbm", "gp", "load", "rbm", "save"]
+__all__ = ["classrbm", "gp", "load", "rbm", "save", "use_cache"]
 __version__ = "0.1.0"
 _SUBMODULES = (
     "auto", "classrbm", "data", "deep_kernel", "engine", "estimators", "gp", "graph", "plots", "rbm", "training"
@@ -29,6 +32,21 @@ def load(path: str | os.PathLike[str]) -> Any:
     from drbm_gp.storage import models
 
     return models.load(path)
+
+
+def use_cache() -> pathlib.Path | None:
+    """Keeps compiled programs on disk from now on, so that a later process that calls this need not compile them.
+
+    The folder is `compiled` in `DRBM_GP_CACHE`, or in the user's cache. Each call makes it private, removes damaged
+    entries, and trims it to 256 MiB. A folder that JAX has been given already is left as it is.
+
+    Returns:
+      The folder; None if JAX's cache is turned off, or if the folder is read-only or another user's.
+    """
+    with without_collecting():
+        from drbm_gp.storage import cache
+
+    return cache.use_cache()
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from drbm_gp import __version__
+from drbm_gp import __version__, use_cache
 from drbm_gp._names import suggest
 from drbm_gp.cli import console, parsing
 from drbm_gp.cli.usage import COMMANDS, check
@@ -58,7 +58,7 @@ def _run(args: list[str]) -> None:
     runtime = importlib.import_module("drbm_gp.cli.runtime")
     # Only process 0 writes to a compilation cache, so several need a shared folder, which only the user can name.
     if not runtime.several_processes(values):
-        runtime.use_cache()
+        use_cache()
     importlib.import_module(f"drbm_gp.cli.commands.{name}").run(values)
 
 

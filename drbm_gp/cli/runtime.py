@@ -1,26 +1,7 @@
-"""Setting JAX up for a program: its compilation cache, and other hosts. The library itself changes no setting."""
-
-import os
+"""Setting JAX up for a program on several hosts."""
 
 import jax
 from absl import flags
-
-from drbm_gp.io.datasets import cache_dir
-from drbm_gp.storage.atomic import check_writable
-
-
-def use_cache() -> None:
-    """Turns on JAX's persistent compilation cache in the user's cache folder, unless they have chosen another."""
-    if jax.config.values["jax_compilation_cache_dir"] or not jax.config.values["jax_enable_compilation_cache"]:
-        return
-    folder = cache_dir() / "compiled"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        check_writable(folder / "probe")
-    except OSError:
-        return
-    jax.config.update("jax_compilation_cache_dir", os.fspath(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def several_processes(values: flags.FlagValues) -> bool:

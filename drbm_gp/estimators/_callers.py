@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
+import sklearn
 
 from drbm_gp.data.tables import as_table
 from drbm_gp.engine.rows import Rows
@@ -30,14 +30,14 @@ def undo_routing(estimator: Any, X: Any, X_unlabeled: Any) -> Any:
     steps: list[Any] = []
     last = estimator
     for variables in callers:
-        if isinstance(pipeline := variables.get("self"), Pipeline) and pipeline.steps[-1][1] is last:
+        if isinstance(pipeline := variables.get("self"), sklearn.pipeline.Pipeline) and pipeline.steps[-1][1] is last:
             steps, last = pipeline.steps[:-1] + steps, pipeline
     if not steps:
         return X_unlabeled
     # Those who know of this may have put the rows through the steps themselves, or have set `transform_input`.
     forms = [X_unlabeled]
     with contextlib.suppress(ValueError, KeyError, TypeError), warnings.catch_warnings(action="ignore"):
-        forms.append(Pipeline(steps).transform(X_unlabeled))
+        forms.append(sklearn.pipeline.Pipeline(steps).transform(X_unlabeled))
     return min(reversed(forms), key=lambda form: _unlikeness(X, form))
 
 

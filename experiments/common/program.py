@@ -19,12 +19,12 @@ from sklearn.base import BaseEstimator
 
 import drbm_gp
 from drbm_gp import plots
-from drbm_gp.cli import console, runtime
+from drbm_gp.cli import console
 from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
 from drbm_gp.storage.atomic import atomic_write
 
 FLAGS = flags.FLAGS
-_PACKAGES = ("drbm_gp", "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
+_PACKAGES = ("jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
 
 
 def source_fingerprint(*packages: pathlib.Path, without: Sequence[pathlib.Path] = ()) -> str:
@@ -58,7 +58,7 @@ def run(main: Callable[[], None], define_flags: Callable[[], None], estimators: 
         if argv[1:]:
             raise app.UsageError(f"unexpected arguments: {' '.join(argv[1:])}")
         logging.set_verbosity(logging.WARNING)
-        runtime.use_cache()
+        drbm_gp.use_cache()
         try:
             main()
         except (OSError, ValueError, FloatingPointError, MemoryError) as error:
@@ -88,7 +88,8 @@ def environment() -> dict[str, Any]:
         names = (line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line)
         name = next(names, name)
     return {
-        "versions": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in _PACKAGES},
+        "versions": {"python": platform.python_version(), "drbm_gp": drbm_gp.__version__}
+        | {p: importlib.metadata.version(p) for p in _PACKAGES},
         "device": {"platform": device.platform, "name": name, "count": jax.device_count(), "cores": os.cpu_count()},
     }
 

@@ -7,7 +7,7 @@ from drbm_gp.io.datasets._faces import Faces, rotated_faces
 from drbm_gp.io.datasets._mnist import Mnist, fashion_mnist, mnist
 from drbm_gp.io.datasets._newsgroups import Newsgroups, newsgroups
 from drbm_gp.io.datasets._reuters import Reuters, reuters
-from drbm_gp.io.datasets._sources import cache_dir
+from drbm_gp.storage.cache import cache_dir
 
 __all__ = [
     "Faces",

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import pooch
 from scipy.io.matlab import MatReadError
 
+from drbm_gp.storage.cache import cache_dir
+
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, MatReadError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 
@@ -21,11 +23,6 @@ class Source(NamedTuple):
     name: str  # relative to the data folder
     urls: tuple[str, ...] = ()  # mirrors, tried in order
     sha256: str | None = None  # of the download, where the publisher's is known
-
-
-def cache_dir() -> Path:
-    """The folder for downloads and derived files: `DRBM_GP_CACHE`, or the user's cache. It may not exist."""
-    return Path(os.environ.get("DRBM_GP_CACHE") or pooch.os_cache("drbm_gp")).expanduser()
 
 
 def locate(source: Source) -> Path:
