@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from drbm_gp import gp
 from drbm_gp._pytrees import map_named
-from drbm_gp.deep_kernel import padding
+from drbm_gp.deep_kernel import padding, widths
 from drbm_gp.deep_kernel.conditioning import Points
 from drbm_gp.deep_kernel.hyperparameters import box
 from drbm_gp.deep_kernel.model import DeepKernel
@@ -75,11 +75,12 @@ def sample_hyperparameters(
     start: DeepKernel | None = None,
     real: Any = None,
     bounds: Any = None,
+    used: Any = None,
 ) -> DeepKernel:
     """Draws from p(θ | x, y) ∝ p(y | x, θ) N(θ | centre, spread²), for a model without a network.
 
     Each leaf gets a leading axis of chains · steps / 5 draws. The chains set out from `start`, or from the centre.
-    `real` marks the rows that are no padding, and `bounds` are those of `hyperparameters.box`.
+    `real` and `used` mark the rows and the parameters that are no padding. `bounds` are those of `hyperparameters.box`.
     """
     middle, as_model = ravel_pytree(centre)
     spreads = {name: functools.partial(jnp.full_like, fill_value=spread) for name, spread in _SPREADS.items()}
@@ -95,7 +96,7 @@ def sample_hyperparameters(
         return padding.log_evidence(likelihood, kernel.among(prepared), y, likelihood.cold_start(y), real)[0]
 
     first = jnp.zeros_like(middle) if start is None else (ravel_pytree(start)[0] - middle) / spread
-    draws = langevin(key, log_evidence, jnp.tile(first, (chains, 1)), steps)
+    draws = langevin(key, log_evidence, jnp.tile(first, (chains, 1)), steps, used)
     return jax.vmap(model_at)(draws[_THINNING - 1 :: _THINNING].reshape(-1, len(middle)))
 
 
@@ -115,16 +116,20 @@ def left_out_over(models: DeepKernel, x: Any, y: Any, real: Any = None) -> gp.Mo
 
 def draw(key: PRNGKeyArray, centre: DeepKernel, f: Points, y: Targets, start: DeepKernel | None = None) -> Draws:
     """Both of those, on the host. Without a `start`, the noise keeps to what a `Table`'s float32 terms can resolve."""
-    bounds = box(centre, y.dtype if start else np.float32)
+    _, wide = widths.widened(centre.kernel, padded(f))
+    wide_centre, wide_start = widths.with_more_columns((centre, start), f.shape[1], wide.shape[1])
+    bounds = box(wide_centre, y.dtype if start else np.float32)
+    used = widths.real_parameters(wide_centre, centre)
     program = compiled(_draws, "least")  # Optimising it takes several times as long as all its steps.
-    models, left_out = jax.device_get(program(key, centre, padded(f), padded(y), start, real_rows(len(y)), bounds))
-    return Draws(models, gp.Moments._make(part[: len(y)] for part in left_out))
-
-
-def _draws(key: PRNGKeyArray, centre: DeepKernel, x: Any, y: Any, start: Any, real: Any, bounds: Any) -> Any:
-    models = sample_hyperparameters(
-        key, centre, x, y, CHAINS if len(y) <= _FEW_LABELS else CHAINS // 2, start=start, real=real, bounds=bounds
+    models, left_out = jax.device_get(
+        program(key, wide_centre, wide, padded(y), wide_start, real_rows(len(y)), bounds, used)
     )
+    return Draws(widths.narrowed(models, centre), gp.Moments._make(part[: len(y)] for part in left_out))
+
+
+def _draws(key: PRNGKeyArray, centre: DeepKernel, x: Any, y: Any, start: Any, real: Any, bounds: Any, used: Any) -> Any:
+    chains = CHAINS if len(y) <= _FEW_LABELS else CHAINS // 2
+    models = sample_hyperparameters(key, centre, x, y, chains, start=start, real=real, bounds=bounds, used=used)
     return models, left_out_over(models, x, y, real)
 
 

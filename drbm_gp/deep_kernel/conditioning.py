@@ -10,7 +10,7 @@ import scipy
 from jaxtyping import Float, Int
 
 from drbm_gp import gp
-from drbm_gp.deep_kernel import padding
+from drbm_gp.deep_kernel import padding, widths
 from drbm_gp.deep_kernel.fitted import latent_moments
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.engine.compiling import jit
@@ -64,7 +64,7 @@ def _spread_out(rng: np.random.Generator, f: Points, n: int) -> Int[np.ndarray, 
 
 def gram(kernel: gp.Kernel, f: Points) -> Prior:
     """The kernel among these features, padded."""
-    return _gram(kernel, padded(f))
+    return _gram(*widths.widened(kernel, padded(f)))
 
 
 def low_rank(model: DeepKernel, x: Rows, basis: Points) -> gp.LowRank:

@@ -16,11 +16,11 @@ import numpy as np
 import scipy.sparse
 
 from drbm_gp.data.gaps import DRAWS
-from drbm_gp.deep_kernel import padding
+from drbm_gp.deep_kernel import padding, widths
 from drbm_gp.deep_kernel.fitted import Fitted, Member
-from drbm_gp.deep_kernel.networks import as_network
+from drbm_gp.deep_kernel.networks import Then, as_network
 from drbm_gp.engine.precision import computing_in
-from drbm_gp.engine.rows import Rows, call_on_rows, map_rows
+from drbm_gp.engine.rows import Rows, call_on_rows, map_rows, on_blocks
 
 # The members that are on the device, by the identity of those on the host, which never change.
 _RESIDENT: dict[int, Member] = {}
@@ -64,7 +64,17 @@ def each_member(function: Callable[[Member, Any], Any], fitted: Fitted, rows: An
     x = _scaled(fitted, rows, draw)
     if not isinstance(x, Rows):
         return [function(member, x) for member in fitted.members]
-    return [map_rows(function, resident(member, x.shape[1]), x) for member in fitted.members]
+    return [_on_rows(function, resident(member, x.shape[1]), x) for member in fitted.members]
+
+
+def _on_rows(function: Callable[[Member, Any], Any], member: Member, x: Rows) -> Any:
+    """Padded features come from a program of their own, so that the GP's serves tables of any width."""
+    network = member.model.network
+    if not (isinstance(network, Then) and isinstance(network.head, widths.Zeros)):
+        return map_rows(function, member, x)
+    bare = member.replace(model=member.model._replace(network=None))
+    features = network.head if network.network is None else on_blocks(network, len(x))
+    return map_rows(function, bare, x, before=features)
 
 
 def slip_sizes(fitted: Fitted, rows: Any) -> Any:
@@ -104,15 +114,24 @@ def variance_over_draws(function: Callable[[Any, Any], Any], fitted: Fitted, row
 
 
 def resident(member: Member, columns: int) -> Member:
-    """The member on the device, padded so that nearby numbers of labels share their programs."""
+    """The member on the device, padded so that nearby numbers of labels and of features share their programs."""
     if id(member) not in _RESIDENT:
-        model = member.model._replace(network=as_network(member.model.network, columns, trained=False))
-        basis, posterior = padding.widened(member.basis, member.posterior)
+        network = as_network(member.model.network, columns, trained=False)
+        if width := widths.width_for(member.model.kernel, member.basis.shape[1]):
+            network = Then(network, widths.Zeros(width))
+        kernel, basis = widths.widened(member.model.kernel, member.basis)
+        model = member.model._replace(network=network, kernel=kernel)
+        basis, posterior = padding.widened(basis, member.posterior)
         _RESIDENT[id(member)] = jax.device_put(Member(model, basis, posterior, calibration=member.calibration))
         weakref.finalize(member, _RESIDENT.pop, id(member))
     return _RESIDENT[id(member)]
 
 
-def features_of(member: Member, x: Any) -> Any:
-    """For `each_member`."""
+def features_of(fitted: Fitted, rows: Any) -> list[Any]:
+    """Each member's features of the rows, without padding."""
+    each = each_member(_features, fitted, rows)
+    return [f[:, -member.basis.shape[1] :] for member, f in zip(fitted.members, each, strict=True)]
+
+
+def _features(member: Member, x: Any) -> Any:
     return member.model.features(x)

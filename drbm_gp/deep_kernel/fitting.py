@@ -29,6 +29,7 @@ from drbm_gp.deep_kernel.hyperparameters import fit_hyperparameters, is_ard, per
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.recipes import Recipe
 from drbm_gp.deep_kernel.scanning import started
+from drbm_gp.engine.compiling import make_room
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.precision import current_dtype
 from drbm_gp.engine.rows import Rows, thin
@@ -117,6 +118,7 @@ def fitting(
     key: PRNGKeyArray, model: DeepKernel, x: Rows, y: Targets, recipe: Recipe, folds: Folds, verbose: bool = False
 ) -> Plan[Fit]:
     """Fits the model to scaled rows and their targets, which are laid out as its likelihood takes them."""
+    make_room()
     if graphs_in(model.kernel):  # The graph is of the features as they are.
         model, recipe = tabulated(model), recipe._replace(fine_tune=False)
     recipe = recipe._replace(ard=recipe.ard or is_ard(model))

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from drbm_gp import gp
 from drbm_gp._pytrees import leaves_named, map_named
-from drbm_gp.deep_kernel import padding
+from drbm_gp.deep_kernel import padding, widths
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.objectives import log_prior
 from drbm_gp.deep_kernel.recipes import Recipe
@@ -64,20 +64,25 @@ def fit_hyperparameters(
     """
     rough = model.likelihood.plain(y)
     wide, labels, real = (padded(x), padded(y), real_rows(len(y))) if inducing is None else (x, y, None)
-    labels, real = jax.device_put((labels, real))
     start = started(model, x, rough)
+    if inducing is None:
+        _, wide = widths.widened(start.kernel, wide)
+    width = wide.shape[1]
+    wide, labels, real = jax.device_put((wide, labels, real))
     lower, upper = box(start, y.dtype)
     overtones = any(period is None for period in leaves_named(model, "log_period"))
     warm, evaluations = model.likelihood.cold_start(labels), 0
 
     def value_and_grad(prior: Callable, inputs: Any, model: DeepKernel) -> tuple[Scalar, DeepKernel]:
         nonlocal warm, evaluations
-        (value, warmer), gradient = _loss(model, prior, inputs, labels, real, warm, recipe.ard_spread or math.inf)
+        wider = widths.with_more_columns(model, x.shape[1], width)
+        (value, warmer), gradient = _loss(wider, prior, inputs, labels, real, warm, recipe.ard_spread or math.inf)
+        value, gradient = jax.device_get((value, gradient))
         warm = warmer if math.isfinite(value) else warm
         evaluations += 1
         bar.set_postfix({"log evidence per label": f"{-float(value):.4f}"}, refresh=False)
         bar.update()
-        return value, gradient
+        return value, widths.narrowed(gradient, model)
 
     def best(loss: Callable, first: DeepKernel, others: Iterable[DeepKernel]) -> DeepKernel:
         starts = [jax.tree.map(lambda *a: np.clip(*a).astype(y.dtype), s, lower, upper) for s in (first, *others)]
@@ -107,7 +112,7 @@ def _minimize_in_sigma(
     decode = functools.partial(map_named, log_noise=lambda s: np.asarray(2 * np.log(s / 3), s.dtype))
 
     def chained(point: DeepKernel) -> tuple[Scalar, DeepKernel]:
-        value, gradient = jax.device_get(value_and_grad(decode(point)))
+        value, gradient = value_and_grad(decode(point))
         return value, map_named(gradient, point, log_noise=lambda g, s: 2 * g / s)
 
     return decode(minimize(chained, encode(start), encode(lower), encode(upper), max_iter))

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from drbm_gp import gp
+from drbm_gp.deep_kernel import widths
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
 from drbm_gp.gp.inference import Inference
@@ -64,7 +65,8 @@ def extended(
     kernel: gp.Kernel, basis: Any, posterior: gp.Posterior, f: Any, noise: Any, y: Any
 ) -> tuple[gp.Posterior, float]:
     """`gp.extend` for rows with the features f, on the host; and the log density with which their y was predicted."""
-    (weights, root), log_density = jax.device_get(_extended(kernel, *widened(basis, posterior), f, noise, y))
+    kernel, wide_basis, f = widths.widened(kernel, basis, f)
+    (weights, root), log_density = jax.device_get(_extended(kernel, *widened(wide_basis, posterior), f, noise, y))
     kept = np.r_[: len(basis), len(root) - len(f) : len(root)]
     return gp.Posterior(weights[..., kept], root[np.ix_(kept, kept)]), float(log_density)
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import gp
 from drbm_gp._pytrees import namespace
-from drbm_gp.deep_kernel import padding
+from drbm_gp.deep_kernel import padding, widths
 from drbm_gp.deep_kernel.evaluation import (
     as_rows,
     computing,
@@ -111,7 +111,7 @@ def _warped_joint(fitted: Fitted, rows: Any, include_noise: bool) -> tuple[Any, 
         mixture = fitted.mix(latents)
         xp = namespace(mixture)
         C: Any = 0
-        for i, f in enumerate(each_member(features_of, fitted, rows)):
+        for i, f in enumerate(features_of(fitted, rows)):
             deviation = (latents[i].mean - mixture.mean).ravel()
             C += fitted.weights[i] * (xp.asarray(_covariance(fitted.members[i], f)) + xp.outer(deviation, deviation))
 
@@ -179,8 +179,10 @@ def _log_probabilities(likelihood: Any, moments: Float[Array, "rows 2*functions"
 
 
 def _covariance(member: Member, f: Any) -> Any:
-    given = (member.basis, member.posterior)
-    return _latent_covariance(*member.model[1:], *(given if is_traced(member) else padding.widened(*given)), f)
+    if is_traced(member, f):
+        return _latent_covariance(*member.model[1:], member.basis, member.posterior, f)
+    kernel, basis, f = widths.widened(member.model.kernel, member.basis, f)
+    return _latent_covariance(kernel, member.model.likelihood, *padding.widened(basis, member.posterior), f)
 
 
 @jit

@@ -13,6 +13,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from drbm_gp import gp
 from drbm_gp._pytrees import leaves_named, map_named
+from drbm_gp.deep_kernel import widths
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded, real_rows
@@ -85,8 +86,10 @@ def _scan(model: DeepKernel, x: Points, y: Targets, remote: np.ndarray) -> Itera
         return
     betas = np.geomspace(np.median(np.min(d, axis=1, where=d > 0, initial=np.inf)) / 3, 8 * d.mean(), _SCALES)
     grid = np.log(np.where(remote, _REMOTE * x.var(axis=0).sum(), betas[:, None])).astype(y.dtype)
+    wide_kernel, wide = widths.widened(model.kernel, padded(x))
+    wide_grid = np.pad(grid, ((0, 0), (wide.shape[1] - x.shape[1], 0)), "edge")
     evidence, alpha = jax.device_get(
-        _evidence_on_grid(model.kernel, padded(x), padded(y.reshape(len(y), -1)), real_rows(len(y)), grid)
+        _evidence_on_grid(wide_kernel, wide, padded(y.reshape(len(y), -1)), real_rows(len(y)), wide_grid)
     )
     i, j = np.unravel_index(np.argmax(np.nan_to_num(evidence, nan=-np.inf)), evidence.shape)
     size = alpha[i, j] * model.likelihood.latent_scale**2

@@ -128,7 +128,8 @@ def _climb(
 
         up, down = np.split(np.where(np.isfinite(probed), probed, heights[:, None]), 2, axis=1)
         can_rise = np.where(up > down, up, down) > heights[:, None]  # Not so into a wall, or along a ridge's crest.
-        gradient = (up - down) / reach * (can_rise & space.is_ordered)
+        rise = np.subtract(up, down, out=np.zeros_like(up), where=np.isfinite(up + down))
+        gradient = rise / reach * (can_rise & space.is_ordered)
         direction = gradient / (np.linalg.norm(gradient, axis=1, keepdims=True) + 1e-300)
         line = (points[:, None] + _LENGTHS[:, None] * direction[:, None]).clip(0, 1)
 

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from drbm_gp import gp
 from drbm_gp.data.tables import stacked
+from drbm_gp.deep_kernel import widths
 from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, variance_over_draws
 from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, parts_of
 from drbm_gp.deep_kernel.improvement import Aim, aim
@@ -103,8 +104,9 @@ def belief(fitted: Fitted | Separate, pool: Any) -> Belief:
         own = as_columns(variance_over_draws(mean_at, fitted, pool, mean)).mean(axis=1)
         explained = each_member(_explained, fitted.replace(members=tuple(map(_with_one_root, fitted.members))), pool)
         noise = fitted.weights @ [np.mean(member.model.likelihood.working_noise(fitted.y)) for member in fitted.members]
-    each_part = zip(fitted.weights, fitted.members, explained, strict=True)
-    parts = tuple((weight, member.model.kernel, f, e.T) for weight, member, (f, e) in each_part)
+    kernels = [widths.widened(member.model.kernel, member.basis)[0] for member in fitted.members]
+    each_part = zip(fitted.weights, kernels, explained, strict=True)
+    parts = tuple((weight, kernel, f, e.T) for weight, kernel, (f, e) in each_part)
     outputs = as_columns(mean).shape[1]
     deviations = [
         np.sqrt(w / outputs) * as_columns(m - mean).T for w, (m, _) in zip(fitted.weights, latents, strict=True)
@@ -144,7 +146,7 @@ def _with_one_root(member: Member) -> Member:
 
 
 def _explained(member: Member, x: Any) -> tuple[Any, Any]:
-    """The features, and root · k*."""
+    """The padded features, and root · k*."""
     f = member.model.features(x)
     return f, matmul(member.posterior.root, member.model.kernel(member.basis, f)).T
 

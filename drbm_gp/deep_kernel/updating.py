@@ -11,7 +11,7 @@ from drbm_gp.data.folds import Folds
 from drbm_gp.deep_kernel import padding
 from drbm_gp.deep_kernel.calibration import HeldOut
 from drbm_gp.deep_kernel.conditioning import gram, infer, low_rank
-from drbm_gp.deep_kernel.evaluation import as_rows, computing, each_member, features_of
+from drbm_gp.deep_kernel.evaluation import as_rows, computing, features_of
 from drbm_gp.deep_kernel.fitted import Fitted, Member, log_units
 from drbm_gp.deep_kernel.fitting import held_out_by_folds
 from drbm_gp.engine.rows import Rows
@@ -51,7 +51,7 @@ def update(fitted: Fitted, rows: Any, y: Any) -> Fitted:
         return longer.replace(posterior=posterior, log_evidence=log_evidence)
 
     with computing(fitted):
-        members = tuple(map(extended, fitted.members, each_member(features_of, fitted, rows)))
+        members = tuple(map(extended, fitted.members, features_of(fitted, rows)))
     return fitted.replace(members=members, y=labels, bounds=None)
 
 

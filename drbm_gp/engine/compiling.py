@@ -22,6 +22,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "full": {},
 }
 _MOST_ROWS, _MOST_VALUES = 512, 2**18
+# On a CPU a program holds about 2 MB and 25 memory mappings, and Linux ends a process at 65,530 of those. The largest
+# fits use about a hundred programs.
+_MOST_PROGRAMS = 400
 
 
 @functools.cache
@@ -43,6 +46,12 @@ def jit(function: Callable, **options: Any) -> Callable[..., Any]:
         return compiled(function, "least" if is_small(arguments) else "full", **options)(*arguments)
 
     return call
+
+
+def make_room() -> None:
+    """Drops the compiled programs of the process once they are too many. Those still in use compile again."""
+    if len(jax.local_devices()[0].client.live_executables()) > _MOST_PROGRAMS:
+        jax.clear_caches()
 
 
 def is_small(tree: Any) -> bool:

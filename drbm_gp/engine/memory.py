@@ -10,6 +10,9 @@ import numpy as np
 
 # Up to this many rows, compiling a program takes longer than running it on a few rows more.
 _STEP, _LARGEST_PADDED = 64, 2048
+# Some kernels take time in proportion to their columns, so these widths are close. Wider rows are not padded.
+_WIDTHS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+_MEMBERSHIP, _CGROUPS = pathlib.Path("/proc/self/cgroup"), pathlib.Path("/sys/fs/cgroup")
 
 
 def available_bytes() -> int | None:
@@ -19,9 +22,7 @@ def available_bytes() -> int | None:
     limits = []
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with contextlib.suppress(ValueError, OSError):
-        limits.append(int(pathlib.Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits, default=None)
+    return min(limits + _cgroup_limits(), default=None)
 
 
 def resident_bytes() -> int:
@@ -44,6 +45,15 @@ def bucket(rows: int) -> int:
     return rows if rows > _LARGEST_PADDED else rows + -rows % _STEP
 
 
+def column_bucket(columns: int) -> int | None:
+    """The width to pad this many columns to, so that other tables share their programs; None for wide rows.
+
+    >>> [column_bucket(n) for n in (1, 10, 100, 784)]
+    [4, 12, 128, None]
+    """
+    return next((width for width in _WIDTHS if width >= columns), None)
+
+
 def padded(array: Any, *axes: int, mode: Any = "edge") -> Any:
     """An array with these axes, by default the first, filled up to their `bucket`: by repeats, or by a NumPy `mode`."""
     array = np.asarray(array)
@@ -59,3 +69,22 @@ def real_rows(rows: int) -> np.ndarray:
 
 def _device_bytes() -> int:
     return int((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0))
+
+
+def _cgroup_limits() -> list[int]:
+    """Those of this process's control group and of all above it, in either version. A container sees its own on top."""
+    files = [_CGROUPS / "memory.max"]
+    with contextlib.suppress(ValueError, OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            group = pathlib.PurePosixPath(name.lstrip("/"))
+            for level in (group, *group.parents):
+                if not controllers:
+                    files.append(_CGROUPS / level / "memory.max")
+                elif "memory" in controllers.split(","):
+                    files.append(_CGROUPS / controllers / level / "memory.limit_in_bytes")
+    limits = []
+    for file in files:
+        with contextlib.suppress(ValueError, OSError):  # A group without a limit says "max".
+            limits.append(int(file.read_text()))
+    return limits

@@ -21,9 +21,16 @@ def dtype_of(precision: str) -> type:
 
 @contextlib.contextmanager
 def computing_in(dtype: Any) -> Iterator[None]:
-    """Enables x64 for float64, and disables it otherwise. A TPU has no float64, so its host does that."""
+    """Enables x64 for float64, and disables it otherwise. A TPU only emulates float64, so its host does that."""
     wide = np.dtype(dtype) == np.float64
-    on_host = wide and jax.default_backend() == "tpu"
-    host = jax.default_device(jax.local_devices(backend="cpu")[0]) if on_host else contextlib.nullcontext()
-    with jax.enable_x64(wide), host:
+    host = _host() if wide and jax.default_backend() == "tpu" else None
+    with jax.enable_x64(wide), jax.default_device(host) if host else contextlib.nullcontext():
         yield
+
+
+def _host() -> Any:
+    """The CPU as a device; None if JAX was started without it, as by `JAX_PLATFORMS=tpu`."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None

@@ -15,6 +15,7 @@ from drbm_gp._arguments.annotations import check_settings
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.rules import Rules
 from drbm_gp.engine import plans
+from drbm_gp.engine.compiling import make_room
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators import _callers, _ranges, _reading
@@ -59,6 +60,7 @@ class Estimator(BaseEstimator):
 
     def _fit(self, X: Any, y: Any = None, X_unlabeled: Any = None, **more: Any) -> Self:
         self._check_settings()
+        make_room()
         X_unlabeled = _callers.undo_routing(self, X, X_unlabeled)
         model = copy.copy(self)  # A fit that fails leaves the last one whole.
         data, rules, checkpoints = open_run(model, lambda rules: model._read(rules, X, y, X_unlabeled, **more))

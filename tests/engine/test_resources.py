@@ -1,0 +1,89 @@
+"""What fits share with the rest of a process: its memory, its compiled programs, its threads and its back ends."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import threadpoolctl
+
+from drbm_gp.auto import Candidate
+from drbm_gp.engine import compiling, memory
+from drbm_gp.estimators import AutoGPRegressor, GPRegressor
+from tests import tiny
+
+X, Y = tiny.curve(30)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/", {"memory.max": 1000}),
+        ("0::/jobs/7/step", {"jobs/7/step/memory.max": "max", "jobs/7/memory.max": 1000, "jobs/memory.max": 5000}),
+        ("0::/jobs/7", {"jobs/7/memory.max": 1000, "jobs/8/memory.max": 10}),
+        ("5:cpu:/a\n4:memory:/b\n0::/", {"memory/b/memory.limit_in_bytes": 1000, "memory/a/memory.limit_in_bytes": 10}),
+        ("4:memory:/docker/outside", {"memory/memory.limit_in_bytes": 1000}),
+    ],
+)
+def test_the_least_limit_of_the_control_groups_is_seen(membership, files, tmp_path, monkeypatch):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_device_bytes", lambda: 0)
+    assert memory.available_bytes() == 1000
+
+
+def test_a_float64_model_predicts_where_jax_has_a_tpu_and_no_cpu(monkeypatch):
+    model, devices = GPRegressor(max_iter=0).fit(X, Y), jax.local_devices
+    expected = model.predict(X)
+
+    def without_cpu(backend=None):
+        return devices(backend=backend and "absent")
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    monkeypatch.setattr(jax, "local_devices", without_cpu)
+    np.testing.assert_array_equal(model.predict(X), expected)
+
+
+def test_fits_that_overlap_leave_blas_as_it_was(monkeypatch):
+    """The tests' own BLAS has one thread from the start, so a number stands in for it."""
+    blas, seen = {"threads": 8}, []
+    first_inside, second_inside, first_left = (threading.Event() for _ in range(3))
+
+    def limits(threads, _):
+        return mock.patch.dict(blas, threads=threads)
+
+    class Waiting(GPRegressor):
+        def _plan(self, data, rules):
+            seen.append(blas["threads"])
+            arrived, awaited = (second_inside, first_left) if self.random_state else (first_inside, second_inside)
+            arrived.set()
+            assert awaited.wait(60)
+            return super()._plan(data, rules)
+
+    monkeypatch.setattr(threadpoolctl, "threadpool_limits", limits)
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(Waiting(max_iter=0, random_state=0).fit, X, Y)
+        assert first_inside.wait(60)
+        second = pool.submit(Waiting(max_iter=0, random_state=1).fit, X, Y)
+        first.result()
+        first_left.set()
+        second.result()
+    assert seen == [1, 1] and blas == {"threads": 8}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:on held-out labels")
+def test_programs_are_bounded_over_fits_of_many_widths(monkeypatch, compilations):
+    monkeypatch.setattr(compiling, "_MOST_PROGRAMS", 15)
+    jax.clear_caches()
+    client, alive = jnp.zeros(()).device.client, []
+    for columns in range(3, 23):
+        AutoGPRegressor(candidates=[Candidate("whitened", "linear")]).fit(*tiny.curve(30, columns=columns))
+        alive.append(len(client.live_executables()))
+    assert len(compilations) > 60 and max(alive) < 30
