@@ -23,15 +23,13 @@ lint: $(VENV)/.installed-dev
 wheel-check: $(VENV)/.installed
 	bash .ci/wheel $(BIN)/python
 
-# First install ".[dev,cuda]" or ".[dev,tpu]" into $(VENV). RUN is the Python to use, and WORKERS its test processes.
+# First install ".[cuda]" or ".[tpu]" into $(VENV), or name another Python as RUN. The tables are written even if a part
+# fails. `make accelerator FLAGS=--tiny OUT=runs` tries the command on a CPU.
 RUN ?= $(BIN)/python
-WORKERS ?= 0
+accelerator: OUT = experiments/results
 accelerator:
-	$(RUN) -c "import jax; assert jax.default_backend() != 'cpu', 'JAX sees no accelerator'"
-	XLA_PYTHON_CLIENT_PREALLOCATE=false XLA_FLAGS= $(RUN) -m pytest -q -n $(WORKERS) -m "not slow" \
-		tests/rbm tests/classrbm tests/gp tests/engine tests/deep_kernel tests/estimators
-	$(RUN) -m experiments.benchmarks --accelerator --out=experiments/results
-	$(RUN) -m experiments.report
+	$(RUN) -m experiments.benchmarks.accelerator --out=$(OUT) $(FLAGS); status=$$?; \
+		$(RUN) -m experiments.report && exit $$status
 
 peers:
 	$(PYTHON) -m venv .peers

@@ -7,7 +7,6 @@ import sys
 import tempfile
 from typing import Any
 
-import jax
 from absl import flags
 from matplotlib.figure import Figure
 
@@ -23,13 +22,10 @@ def define_flags() -> None:
     )
     program.define_subset("races", tuple(races.RACES), "The races against peers.")
     flags.DEFINE_string("peer_python", ".peers/bin/python", "The Python that has the peers installed.")
-    flags.DEFINE_bool("accelerator", False, "Run only the races, into a record of their own, without CPU peers.")
     flags.DEFINE_integer("repeats", 7, "The timed runs of each contestant; thrice as many if short.", lower_bound=1)
 
 
 def main() -> None:
-    if FLAGS.accelerator:
-        return _on_accelerator()
     record = Record("benchmarks", local_flags=["peer_python"])
     if "peers" in FLAGS.suites:
         if not os.path.exists(FLAGS.peer_python):
@@ -68,22 +64,6 @@ def main() -> None:
                 size = usual | ({name: 10 * usual[name]} if name in usual else {})
                 work = functools.partial(_alone, "scaling.grow", 2, estimator=estimator, **size)
                 record.cell(f"growth/{estimator}/{name}", size, work)
-
-
-def _on_accelerator() -> None:
-    """Of the peers, only GPyTorch is raced on a GPU."""
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contestants share the device.
-    if jax.default_backend() == "cpu":
-        raise ValueError('JAX sees no accelerator: install ".[cuda]" or ".[tpu]"')
-    record = Record("accelerator", local_flags=["peer_python"])
-    for name in FLAGS.races:
-        race = races.RACES[name]
-        contestants = {who: entry for who, entry in race.contestants.items() if who in ("ours", "ours, bfloat16")}
-        if os.path.exists(FLAGS.peer_python) and (peer := race.contestants.get("GPyTorch")):
-            contestants["GPyTorch"] = peer[0], peer[1] | {"device": "cuda"}
-        python = os.path.abspath(FLAGS.peer_python)
-        run = functools.partial(races.run, race._replace(contestants=contestants), python, FLAGS.repeats)
-        print(" ", record.cell(name, contestants, run))
 
 
 def _alone(contestant: str, runs: int, **arguments: Any) -> dict[str, Any]:

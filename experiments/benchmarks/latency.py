@@ -1,8 +1,11 @@
 """Small work, where importing and compiling take most of the time."""
 
+import importlib.util
 import os
+import pathlib
 import subprocess
 import sys
+import tempfile
 from typing import Any
 from unittest import mock
 
@@ -19,18 +22,31 @@ model.fit(x[:300], y[:300]).predict(x[300:], return_std=True)
 """
 _PEER = """from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 model = GaussianProcessRegressor(1.0 * kernels.RBF(10**0.5) + kernels.WhiteKernel(0.1), normalize_y=True)"""
+_OURS = "from drbm_gp.estimators import GPRegressor\nmodel = GPRegressor()"
 _PROGRAMS = {
-    "fit": ["-c", _FIT.format("from drbm_gp.estimators import GPRegressor\nmodel = GPRegressor()")],
+    "fit": ["-c", _FIT.format(_OURS)],
+    "cached_fit": ["-c", _FIT.format(f"import drbm_gp\ndrbm_gp.use_cache()\n{_OURS}")],
     "peer_fit": ["-c", _FIT.format(_PEER)],
     "help": ["-m", "drbm_gp.cli", "fit", "--help"],
     "numpy": ["-c", "import numpy"],
 }
 
 
-def process(program: str) -> Work:
-    """A new Python each time, without a compilation cache."""
-    command, environment = [sys.executable, *_PROGRAMS[program]], os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}
-    return lambda: {"status": subprocess.run(command, check=True, capture_output=True, env=environment).returncode}
+def process(program: str, cache: bool = False) -> Work:
+    """A new Python each time. With a `cache`, the first run fills it.
+
+    Each has its modules' bytecode, as after an installation, even where Python is told to write none.
+    """
+    folder = tempfile.TemporaryDirectory()
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": str(int(cache)), "DRBM_GP_CACHE": folder.name}
+    for name in "PYTHONDONTWRITEBYTECODE", "JAX_COMPILATION_CACHE_DIR":
+        environment.pop(name, None)
+
+    def work() -> dict[str, Any]:
+        subprocess.run([sys.executable, *_PROGRAMS[program]], check=True, capture_output=True, env=environment)
+        return {"entries": len(list(pathlib.Path(folder.name).rglob("*-cache")))} if cache else {}
+
+    return work
 
 
 def compilations() -> list[str]:
@@ -65,6 +81,30 @@ def sizes(ours: bool) -> Work:
         return {"sets": sum(compiled)} if ours else {}
 
     return work
+
+
+def choice(ours: bool) -> Work:
+    """100 labels of the diabetes table: the automatic GP, or tuning each of its rivals that is installed."""
+    from sklearn.datasets import load_diabetes
+
+    from drbm_gp.estimators import AutoGPRegressor
+    from experiments.common import rivals, suite
+
+    x, y = load_diabetes(return_X_y=True, as_frame=True)
+    data = suite.split(x, y.to_numpy(), 100, seed=0)
+    assert data is not None
+    names = [name for name in rivals.RIVALS if name != "catboost" or importlib.util.find_spec(name)]
+
+    def automatic() -> dict[str, Any]:
+        AutoGPRegressor().fit(data.x, data.y, X_unlabeled=data.unlabeled).predict(data.x_test, return_std=True)
+        return {}
+
+    def tuning() -> dict[str, Any]:
+        for name in names:
+            rivals.rival(name, data, False, (0, np.inf))
+        return {"rivals": len(names)}
+
+    return automatic if ours else tuning
 
 
 def flowers(ours: bool) -> Work:

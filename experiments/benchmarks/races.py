@@ -157,6 +157,25 @@ SMALL = {
         {"ours": ("latency.process", {"program": "fit"}), "peer": ("latency.process", {"program": "peer_fit"})},
         title="New process: import, fit on 300 × 10, predict",
     ),
+    "cached": Race(
+        dict,
+        {
+            "ours": ("latency.process", {"program": "cached_fit", "cache": True}),
+            "peer": ("latency.process", {"program": "peer_fit"}),
+        },
+        title="The same, with a warm cache",
+    ),
+    "choice": Race(
+        dict,
+        {who: ("latency.choice", {"ours": who == "ours"}) for who in ("ours", "peer")},
+        title="`AutoGPRegressor()` on 100 labels",
+    ),
+    **{
+        f"transfers/{job}": Race(
+            dict, {"ours": ("transfers.counted", {"job": job})}, cold=True, title=f"The job `{job}`"
+        )
+        for job in ("automatic", "student", "propose")
+    },
     "help": Race(
         dict,
         {"ours": ("latency.process", {"program": "help"}), "peer": ("latency.process", {"program": "numpy"})},

@@ -52,27 +52,36 @@ def contestants() -> str:
 
 
 def small() -> str:
-    rows, counts = [], {"sets": "{} of them compile", "reads": "{} blocking reads"}
+    rows = []
+    counts = {
+        "sets": "{} of them compile",
+        "reads": "{} blocking reads",
+        "entries": "{} programs kept",
+        "rivals": "{} rivals",
+        "sent": "{:,} arrays sent",
+        "values": "{:,} values in all",
+    }
     for name, race in SMALL.items():
         if cell := cells("benchmarks").get(f"small/{name}"):
             ours, peer = cell["ours"], cell.get("peer")
             # A new process is cold every time.
-            cold = ours["seconds"] + ours["warm_up"] * (name not in ("process", "help"))
-            warm = _seconds(ours["seconds"]) if name in ("sizes", "flowers") else ABSENT
+            cold = ours["seconds"] + ours["warm_up"] * (name not in ("process", "cached", "help"))
+            warm = _seconds(ours["seconds"]) if name in ("sizes", "flowers", "choice") else ABSENT
             beside = [_seconds(peer["seconds"]), f"{cold / peer['seconds']:.2f}"] if peer else [ABSENT] * 2
-            counted = "".join(text.format(ours[key]) for key, text in counts.items() if key in ours)
+            figures = (peer or {}) | ours
+            counted = ", ".join(text.format(figures[key]) for key, text in counts.items() if key in figures)
             rows.append([race.title, _seconds(cold), warm, *beside, counted])
     return table(["Work", "Cold, s", "Warm, s", "Peer, s", "Cold over the peer", "Counted"], rows)
 
 
 def accelerator() -> str:
-    rows = [
-        [f"`{name}`", who, _seconds(found["seconds"]), "included" if RACES[name].cold else f"{found['warm_up']:.1f}"]
-        for name, cell in cells("accelerator").items()
-        for who, found in cell.items()
-        if isinstance(found, dict)
-    ]
-    return table(["Race", "Contestant", "Seconds", "Warm-up, s"], rows) if rows else "None has been measured.\n"
+    rows = []
+    for name, cell in cells("accelerator").items():
+        seconds = [_seconds(cell[run]) if run in cell else ABSENT for run in ("first", "later")]
+        outcome = cell.get("failure") or (f"error {cell['error']:.3f}" if "error" in cell else "")
+        rows.append([f"`{name}`", cell["device"], *seconds, outcome])
+    header = ["Work", "Device", "First run, s", "Later runs, s", "Outcome"]
+    return table(header, rows) if rows else "None has been measured.\n"
 
 
 def sweep() -> str:
