@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from drbm_gp import classrbm, gp, rbm
 
-__all__ = ["classrbm", "gp", "load", "rbm", "save"]
+__all__ = ["classrbm", "gp", "load", "rbm", "report", "save"]
 __version__ = "0.1.0"
 _SUBMODULES = (
     "auto", "classrbm", "data", "deep_kernel", "engine", "estimators", "gp", "graph", "plots", "rbm", "training"
@@ -29,6 +29,31 @@ def load(path: str | os.PathLike[str]) -> Any:
     from drbm_gp.storage import models
 
     return models.load(path)
+
+
+def report(
+    model: Any, path: str | os.PathLike[str], X_new: Any = None, *, train: tuple[Any, Any] | None = None
+) -> None:
+    """Writes one HTML file on a fitted estimator: what it read, the error to expect, and what it goes by.
+
+    Args:
+      model: any of our estimators.
+      path: where to write. The page needs no network, and runs no script.
+      X_new: rows to check for novelty. Here and in training, a DataFrame's index names the rows.
+      train: (X, y) of training, for a linear baseline and the columns' effects. A GP on a small table has kept them.
+    """
+    from drbm_gp import reports
+
+    reports.write(model, path, X_new, train)
+
+
+def versions() -> str:
+    """Ours, and those of the libraries that do the arithmetic."""
+    from importlib.metadata import version
+
+    return (
+        f"drbm_gp {__version__} ({', '.join(f'{name} {version(name)}' for name in ('jax', 'numpy', 'scikit-learn'))})"
+    )
 
 
 def __getattr__(name: str) -> Any:

@@ -162,6 +162,7 @@ class RBMClassifierArguments:
         were no unlabelled rows, or it was turned off.
       classes_: The labels, in the order of the class indices; or the names or numbers of y's columns.
       multilabel_: Whether y was a matrix.
+      held_out_: The validation labels beside their predictions, as for a GP. None if there were none.
       best_epoch_: The epoch whose parameters were kept.
       history_: The "log_loss" on the training labels and the "validation_error" of each epoch.
     """

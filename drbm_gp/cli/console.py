@@ -21,9 +21,18 @@ def describe(error: BaseException) -> str:
     return str(error) or ("out of memory" if isinstance(error, MemoryError) else type(error).__name__)
 
 
+# The notes and warnings of the command that is running, for its model to keep.
+notes: list[str] = []
+
+
+def _note(message: str) -> None:
+    notes.append(message)
+    say(message)
+
+
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        _note(record.getMessage())
 
 
 @contextlib.contextmanager
@@ -35,7 +44,7 @@ def unless_it_fails() -> Iterator[None]:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    say(f"warning: {message}")
+    _note(f"warning: {message}")
 
 
 @contextlib.contextmanager
@@ -43,6 +52,7 @@ def one_line_messages() -> Iterator[None]:
     """Shows the library's notes and warnings as plain lines, and writes results as UTF-8."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    notes.clear()
     logger, handler = logging.getLogger("drbm_gp"), _Notes()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)

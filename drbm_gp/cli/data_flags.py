@@ -17,13 +17,15 @@ def define_target_flags(values: flags.FlagValues, title: str) -> None:
     flags.DEFINE_list(
         "targets", None, "Several columns, or an array: numbers to regress on, or labels of 0 and 1.", **here
     )
-    flags.DEFINE_string("labels", None, "A separate file of targets, one for each row.", **here)
+    flags.DEFINE_string(
+        "labels", None, "A separate file of targets: by the samples' names, or one for each row.", **here
+    )
 
 
 def target(values: flags.FlagValues) -> str | list[str] | None:
     """The name of the target, or the list of those of several labels."""
-    if values.targets and (values.target or values.labels):
-        raise UsageError("--targets takes the place of --target and --labels")
+    if values.targets and values.target:
+        raise UsageError("--targets takes the place of --target")
     return values.targets or values.target
 
 
@@ -43,8 +45,11 @@ def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
         "delimiter", None, "One character, or comma, semicolon, tab or space. Guessed by default.", **here
     )
     flags.DEFINE_string("decimal", None, "The decimal mark, '.' or ','. Guessed by default.", **here)
+    flags.DEFINE_enum("dates", None, ["dmy", "mdy"], "The order in dates like 01/02/2024. Guessed by default.", **here)
     flags.DEFINE_string("encoding", None, "The text encoding, such as cp1251. Guessed by default.", **here)
     flags.DEFINE_integer("skip_rows", 0, "Lines to skip at the top of each table.", **here)
     flags.DEFINE_string("sheet", None, "The sheet of a workbook that has several: its name, or number from 0.", **here)
     flags.DEFINE_string("array", None, "The array of examples in an npz or mat file.", **here)
-    flags.DEFINE_boolean("transpose", False, "Whether an array file has one example to a column.", **here)
+    flags.DEFINE_boolean(
+        "transpose", None, "Whether the data have an example to each column. Guessed for spectra.", **here
+    )

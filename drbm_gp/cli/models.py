@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from absl import flags
 from sklearn.base import is_classifier
 
-from drbm_gp import estimators, load, save
+from drbm_gp import estimators, load, save, versions
 from drbm_gp.cli import console
 from drbm_gp.cli.data_flags import target
 from drbm_gp.cli.estimator_flags import arguments, parse_settings, title
@@ -25,9 +26,7 @@ from drbm_gp.io.schema import Schema
 
 def make_reader(values: flags.FlagValues, coded: bool = False) -> Reader:
     """The reader that the flags describe."""
-    dialect = Dialect(
-        values.delimiter, values.decimal, values.encoding, values.header, values.skip_rows, values.missing, values.sheet
-    )
+    dialect = Dialect(**{field.name: values[field.name].value for field in dataclasses.fields(Dialect)})
     categorical = values.categorical if "categorical" in values else ()
     return Reader(
         dialect, values.ignore, categorical, values.array, values.transpose, values.drop_incomplete, values.keep, coded
@@ -65,8 +64,11 @@ def load_dbn(path: str) -> tuple[DBN, Schema]:
     return model, schema
 
 
-def save_model(model: Any, schema: Schema, path: Any) -> None:
-    """Saves an estimator with the schema by which its data are read."""
+def save_model(model: Any, schema: Schema, path: Any, command: str, values: flags.FlagValues) -> None:
+    """Saves an estimator with the schema by which its data are read, and what its report says of this command."""
+    typed = [line for name in values if values[name].present for line in values[name].serialize().splitlines()]
+    model.command_ = shlex.join(["drbm-gp", command, *dict.fromkeys(typed)])
+    model.notes_, model.versions_ = list(console.notes), versions()
     model.schema_ = schema.without(model.columns_.left_out if _has_all(model, schema) else ()).to_json()
     save(model, path)
     console.say(f"saved {path}")

@@ -120,6 +120,13 @@ def _evaluate(values: flags.FlagValues) -> None:
     define_target_flags(values, "Model and files")
 
 
+def _report(values: flags.FlagValues) -> None:
+    here = _applying(values, "A saved model or DBN.", "New rows, to list the novel ones.", "Where to write the page.")
+    text = "The training file, for a linear baseline and the columns' effects. A GP on a small table needs none."
+    flags.DEFINE_string("train", None, text, **here)
+    define_target_flags(values, "Model and files")
+
+
 def _score(values: flags.FlagValues) -> None:
     _applying(values, "A saved DBN.", "The rows or sequences to score.", _OUT)
 
@@ -211,6 +218,12 @@ COMMANDS = {
         _check_suggest,
     ),
     "evaluate": Command("Print a model's scores on labelled data as JSON.", _FILES, _ON_DATA, _evaluate),
+    "report": Command(
+        "Write a page on what a model read, its error, and what it goes by.",
+        "--model_file=MODEL --out=HTML [--data=FILE]",
+        ("model_file", "out"),
+        _report,
+    ),
     "score": Command("Write how probable a network finds each row.", f"{_FILES} [--out=CSV]", _ON_DATA, _score),
     "impute": Command("Fill the gaps in a file from a network.", f"{_FILES} [--out=FILE]", _ON_DATA, _impute),
     "sample": Command(

@@ -1,7 +1,6 @@
 """What a typed cell means: a number, a date, a gap or a word."""
 
 import contextlib
-import datetime
 import math
 import re
 import unicodedata
@@ -9,6 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+
+from drbm_gp.data import dates
 
 TEXT = np.dtypes.StringDType()
 _MISSING = re.compile(
@@ -20,7 +21,7 @@ _MISSING = re.compile(
 _NO_LABEL = re.compile(r"|n/?a|#n/a|<na>|nan|null|[?.]", re.IGNORECASE)
 # In place of an outcome, these say why a run has none.
 RUN_MARKS = ("running", "pending", "failed")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+(Z|[+-][\d:]+)?)?")
+_CURRENCIES = "$€£¥"
 
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -41,11 +42,6 @@ def is_missing(cell: str) -> bool:
 def is_no_label(cell: str) -> bool:
     """Whether a cell is one of the usual stand-ins for a missing class."""
     return _NO_LABEL.fullmatch(cell) is not None
-
-
-def is_date(cell: str) -> bool:
-    """Whether a cell is an ISO date, with or without a time."""
-    return _DATE.fullmatch(cell) is not None
 
 
 def is_number(cell: str) -> bool:
@@ -89,8 +85,11 @@ def guess_decimal(cells: Sequence[str], cautious: bool = False) -> str | None:
     return None if votes == 0 or (outnumbered and mark == ",") else mark
 
 
-def parse_numbers(column: np.ndarray, decimal: str, loosely: bool = True) -> np.ndarray:
-    """Strings as float64, or NaN if not finite numbers. `loosely`, "<2" is 2, and an ISO date is days since 1970."""
+def parse_numbers(column: np.ndarray, decimal: str, loosely: bool = True, order: str | None = None) -> np.ndarray:
+    """Strings as float64, or NaN if not finite numbers.
+
+    `loosely`, "<2" is 2, a date in this `order` is days since 1970, and a spreadsheet's notation is understood.
+    """
     values = None
     # NumPy's cast is fast, but knows only the decimal point and reads "1_0" as 10.
     if not any((np.strings.find(column, character) >= 0).any() for character in "_" + "." * (decimal == ",")):
@@ -98,7 +97,9 @@ def parse_numbers(column: np.ndarray, decimal: str, loosely: bool = True) -> np.
             values = np.strings.replace(column, decimal, ".").astype(np.float64)
     if values is None:
         cells = column.tolist()
-        parsed = {cell: (_measured if loosely else parse_number)(cell, decimal) for cell in set(cells)}
+        parsed = {cell: parse_number(cell, decimal) for cell in set(cells)}
+        if loosely:
+            parsed |= _in_notation(parsed, decimal, order)
         values = np.array([parsed[cell] for cell in cells], dtype=np.float64)
     return np.where(np.isfinite(values), values, np.nan)
 
@@ -127,9 +128,23 @@ def are_categories(column: np.ndarray, decimal: str) -> bool:
     return bool(bands or 2 * sum(others[word] for word in words) > is_value.sum() + others.total())
 
 
-def _measured(cell: str, decimal: str) -> float:
-    if is_date(cell):
-        with contextlib.suppress(ValueError):
-            moment = datetime.datetime.fromisoformat(cell)
-            return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() / 86400
-    return parse_number(re.sub("^[<>≤≥]=? *", "", cell), decimal)
+def _in_notation(plain: dict[str, float], decimal: str, order: str | None) -> dict[str, float]:
+    """The values of the cells that are no `plain` numbers: limits, 12%, $5, (3) for −3, and dates.
+
+    A notation counts only if the whole column keeps to it: 15 beside 12% could be either, and so could (3) beside −2.
+    """
+    others = [cell for cell, value in plain.items() if math.isnan(value) and re.search(r"\d", cell)]
+    quantities = list(filter(is_quantity, others))
+    are_shares = not any(abs(value) > 0 for value in plain.values()) and all("%" in cell for cell in quantities)
+    are_brackets_minus = not any(re.match(r"\W*[-−]\W*\d", cell) for cell in plain)
+    currencies = set("".join(quantities)) & set(_CURRENCIES)
+
+    def value(cell: str) -> float:
+        cell = re.sub("^[<>≤≥]=? *", "", cell)
+        if len(currencies) == 1:
+            cell = re.sub(rf"\s*[{_CURRENCIES}]\s*", "", cell)
+        if are_brackets_minus:
+            cell = re.sub(r"^\((.*)\)$", r"-\1", cell)
+        return parse_number(re.sub(r"\s*%$", "e-2", cell) if are_shares else cell, decimal)
+
+    return {cell: value(cell) for cell in others} | dates.days(others, order)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from pandas.api import types
 
 from drbm_gp._names import listing, match, warn_if_alike
-from drbm_gp.data import cells
+from drbm_gp.data import cells, dates
 from drbm_gp.data.tables import stacked
 from drbm_gp.engine.rows import as_dense
 
@@ -78,6 +78,8 @@ class Columns(NamedTuple):
         Rows that are encoded already stay as they are: an array cannot hold words, so its numbers are their codes.
         """
         is_frame = isinstance(table, pd.DataFrame)
+        for j in self.dates if is_frame else ():
+            _check_dates(table.iloc[:, j])
         if not self.categories and not (is_frame and _not_numeric(table)):
             return table
         if not is_frame and not any(cells.is_number(value) for known in self.categories.values() for value in known):
@@ -166,7 +168,16 @@ def _holds_categories(column: pd.Series) -> bool:
 def _holds_dates(column: pd.Series) -> bool:
     if not _is_written(column):
         return column.dtype.kind == "M"
-    return any(map(cells.is_date, _text(column).tolist()))
+    return any(map(dates.is_date, set(_text(column).tolist())))
+
+
+def _check_dates(column: pd.Series) -> None:
+    """A number has no one meaning as a date: Excel counts days from 1900, and Unix seconds from 1970."""
+    if column.dtype.kind != "M" and (number := next(filter(cells.is_number, _text(column).tolist()), None)):
+        raise ValueError(
+            f"column {column.name!r} holds dates, and {number} is none: if it is Excel's number of a day, format "
+            "the column as dates"
+        )
 
 
 def _categories(column: pd.Series, first_rows: int, alone: bool) -> list[str]:
@@ -231,6 +242,8 @@ def _numbers(column: pd.Series) -> Float[np.ndarray, " rows"]:
     if decimal is None and cells.ambiguous(text).any():
         cell = text[cells.ambiguous(text)][0]
         raise ValueError(f"column {column.name!r}: the mark in {cell!r} could be for decimals or for thousands")
+    if date := dates.doubtful(dict.fromkeys(text.tolist())):
+        raise ValueError(f"column {column.name!r}: {date!r} could be day-first or month-first: use pandas.to_datetime")
     values = cells.parse_numbers(text, decimal or ".")
     odd = text[cells.unreadable(text, values)]
     if len(odd) > np.isfinite(values).sum():

@@ -133,13 +133,7 @@ class Classifier(ClassifierMixin, GPEstimator):
         return model
 
     def _table(self, y: np.ndarray, moments: gp.Moments) -> pd.DataFrame:
-        p = np.exp(self._log_probabilities(moments))
-        if self.multilabel_:
-            columns = {"y": targets.as_label_sets(y), "prediction": np.where(np.isnan(p), np.nan, p > 0.5), "p": p}
-            return pd.DataFrame(by_target(columns, self._target_names))
-        prediction = pd.Series(self._decided(p)).where(~np.isnan(p[:, 0]))
-        probabilities = {f"p_{label}": column for label, column in zip(self.classes_, p.T, strict=True)}
-        return pd.DataFrame({"y": targets.as_labels(y), "prediction": prediction} | probabilities)
+        return class_table(y, np.exp(self._log_probabilities(moments)), self)
 
     def _log_probabilities(self, latent: gp.Moments) -> Probabilities:
         """Of each class, or of each label's being 1. In float64 they sum to 1 as closely as scikit-learn asks."""
@@ -163,3 +157,13 @@ class Classifier(ClassifierMixin, GPEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def class_table(y: np.ndarray, p: Probabilities, model: Any) -> pd.DataFrame:
+    """Labels beside a classifier's predictions and probabilities, as in `held_out_`."""
+    if model.multilabel_:
+        columns = {"y": targets.as_label_sets(y), "prediction": np.where(np.isnan(p), np.nan, p > 0.5), "p": p}
+        return pd.DataFrame(by_target(columns, model.classes_.tolist()))
+    prediction = pd.Series(model.classes_[np.argmax(p, axis=1)]).where(~np.isnan(p[:, 0]))
+    probabilities = {f"p_{label}": column for label, column in zip(model.classes_, p.T, strict=True)}
+    return pd.DataFrame({"y": targets.as_labels(y), "prediction": prediction} | probabilities)

@@ -29,13 +29,14 @@ _FEWEST_TO_VALIDATE, _VALIDATION_BYTES = 10, 2**28
 
 
 class Scaled(NamedTuple):
-    """Scaled rows with their encoded labels, any unlabelled rows, and any validation pair."""
+    """Scaled rows with their encoded labels, any unlabelled rows, and any validation pair with its `ids`."""
 
     scaling: Scaling
     kind: Kind
     labelled: tuple[Rows, np.ndarray]
     unlabelled: Rows | None
     validation: tuple[Rows, np.ndarray] | None
+    ids: Any = None
 
     @property
     def sources(self) -> tuple:
@@ -55,7 +56,8 @@ def hold_out(recipe: Settings, rules: Rules, scaled: Scaled, data: Data) -> Scal
     held, kept = split(random_rng(recipe.random_state), strata, n_held, together)
     if not len(kept):  # There is one group.
         return scaled
-    return scaled._replace(labelled=(x.select(kept), y[kept]), validation=(x.select(held), y[held]))
+    ids = None if data.index is None else data.index[held].tolist()
+    return scaled._replace(labelled=(x.select(kept), y[kept]), validation=(x.select(held), y[held]), ids=ids)
 
 
 def make_job(recipe: Settings, data: Scaled, n_outputs: int, exact: bool | None, row_size: int, verbose: bool) -> Job:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import scipy.special
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -25,6 +26,7 @@ from drbm_gp.deep_kernel.calibration import temperature
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows, map_rows
 from drbm_gp.estimators._base import Network
+from drbm_gp.estimators._classifier import class_table
 from drbm_gp.estimators._rbm_training import Scaled, hold_out, make_job, usual_choices
 from drbm_gp.estimators._reading import read_targets
 from drbm_gp.estimators._run import Run
@@ -83,10 +85,15 @@ class RBMClassifier(
         self.novelty_ = fit_novelty(self._complete(*data.matrices))
         self.best_epoch_ = result.epoch
         self.temperature_ = self._temperature(*scaled.validation) if scaled.validation and recipe.calibrate else 1.0
+        self.held_out_ = scaled.validation and self._held_out(*scaled.validation, scaled.ids)
         # The engine's figure has a little of the log loss in it, to break ties.
         known = max(np.sum(~np.isnan(validation_y)), 1)
         errors = np.floor(np.array(result.validation[1:]) * known + 0.25) / known
         self.history_ = {"log_loss": np.array(result.metrics), "validation_error": errors}
+
+    def _held_out(self, x: Rows, y: np.ndarray, ids: Any) -> pd.DataFrame:
+        table = class_table(y if self.multilabel_ else self.classes_[y], np.exp(self._log_p(x)), self)
+        return table if ids is None else table.set_axis(ids)
 
     def _temperature(self, x: Rows, y: np.ndarray) -> float:
         log_odds = self._log_odds(x)
@@ -135,7 +142,10 @@ class RBMClassifier(
 
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """log p(y | x), in the order of `classes_`."""
-        log_odds = self._log_odds(self._rows(X)) / self.temperature_
+        return self._log_p(self._rows(X))
+
+    def _log_p(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
+        log_odds = self._log_odds(x) / self.temperature_
         return scipy.special.log_expit(log_odds) if self.multilabel_ else scipy.special.log_softmax(log_odds, axis=1)
 
     # scikit-learn's scorers take two columns of `predict_proba` for two classes, and leave these as they are.

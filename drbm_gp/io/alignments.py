@@ -1,4 +1,4 @@
-"""Multiple sequence alignments in FASTA, A2M and A3M, as a code for each site."""
+"""Multiple sequence alignments in FASTA, A2M, A3M, Stockholm and Clustal, as a code for each site."""
 
 import io
 import os
@@ -17,6 +17,7 @@ __all__ = ["ALPHABET", "Alignment", "read_alignment", "sequence_weights"]
 
 # A residue's code is its place here. Nucleotides come first, so that their alignments need few states.
 ALPHABET = "-ACGTUDEFHIKLMNPQRSVWY"
+ALIGNMENTS = "fasta", "stockholm", "clustal"
 _SUFFIXES = "fasta", "fas", "fa", "faa", "fna", "afa", "mfa", "a2m", "a3m"
 _RECORD = re.compile(rb"\s*+(?:[#;][^\n]*+\s++)*+>[^\n]*+\s++[A-Za-z.*~-][A-Za-z.*~ -]++\r?$", re.MULTILINE)
 # HH-suite keeps these annotations among the sequences.
@@ -35,7 +36,9 @@ class Alignment(NamedTuple):
 def read_alignment(path: str | os.PathLike[str]) -> Alignment:
     """Reads a file, compressed or not. The insertions of A2M and A3M, in lower case and dots, are left out."""
     with unpacked(Path(path)) as file:
-        return parse_alignment(read_lines(file, Path(path)), Path(path))
+        kind = alignment_format(file.read(1 << 16), "fasta") or "fasta"
+        file.seek(0)
+        return parse_alignment(read_lines(file, Path(path)), Path(path), kind)
 
 
 def sequence_weights(codes: Codes, identity: float = 0.8) -> Float[np.ndarray, " sequences"]:
@@ -62,21 +65,22 @@ def one_hot(codes: Codes) -> scipy.sparse.csr_matrix:
     return scipy.sparse.csr_matrix((np.ones(len(rows), np.float32), places), (len(codes), codes.shape[1] * states))
 
 
-def is_fasta(head: bytes, suffix: str) -> bool:
-    """Whether a file with this beginning and suffix is one."""
-    return suffix in _SUFFIXES or bool(_RECORD.match(head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")))
+def alignment_format(head: bytes, suffix: str) -> str | None:
+    """That of a file with this beginning and suffix, if it is an alignment."""
+    head = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    if named := re.match(rb"# (STOCKHOLM)|(CLUSTAL) ", head):
+        return (named[1] or named[2]).decode().lower()
+    return "fasta" if suffix in _SUFFIXES or _RECORD.match(head) else None
 
 
-def parse_alignment(lines: Iterable[str], path: Path) -> Alignment:
+def parse_alignment(lines: Iterable[str], path: Path, kind: str) -> Alignment:
     """The records in the lines of a file."""
-    from Bio.SeqIO.FastaIO import SimpleFastaParser
-
-    text = io.StringIO("".join(line for line in lines if not line.startswith(("#", ";"))))
-    records = [(title, "".join(s.split())) for title, s in SimpleFastaParser(text) if not _annotates(title)]
+    records = _fasta_records(lines, path) if kind == "fasta" else _block_records(lines, path, kind)
     if not records:
         raise ValueError(f"{path} has no record, which would begin with '>'")
     titles, whole = [title for title, _ in records], [sequence for _, sequence in records]
-    whole = [s.removesuffix("*") for s in whole] if len(set(map(len, whole))) > 1 or whole[0][-1:] == "*" else whole
+    if len(set(map(len, whole))) > 1 or all(sequence.endswith("*") for sequence in whole):
+        whole = [sequence.removesuffix("*") for sequence in whole]
     sequences = [re.sub("[a-z.]", "", sequence) for sequence in whole] if _has_insertions(whole, path) else whole
     for title, sequence in zip(titles, sequences, strict=True):
         if not 0 < len(sequence) == len(sequences[0]):
@@ -86,7 +90,7 @@ def parse_alignment(lines: Iterable[str], path: Path) -> Alignment:
             )
     letters = np.array([sequence.upper() for sequence in sequences]).view(np.uint32).reshape(len(titles), -1)
     residues = letters[~np.isin(letters, list(b"-.~"))]
-    nucleotides = np.isin(residues, list(b"ACGTUN")).sum() >= 0.95 * len(residues)
+    nucleotides = np.isin(residues, list(b"ACGTUN")).sum() >= len(residues) / 2
     unknown = "NRYSWKMBDHVX?" if nucleotides and np.isin(residues, list(b"ACGTUNRYSWKMBDHVX?")).all() else "BJOXZ?*"
     table = {letter: ALPHABET.index(letter) for letter in ALPHABET} | dict.fromkeys(".~", 0)
     found, places = np.unique(letters, return_inverse=True)
@@ -96,8 +100,29 @@ def parse_alignment(lines: Iterable[str], path: Path) -> Alignment:
     return Alignment(titles, codes[places].reshape(letters.shape))
 
 
-def _annotates(title: str) -> bool:
-    return title.startswith(_ANNOTATIONS) or title.partition(" ")[0].endswith("_consensus")
+def _fasta_records(lines: Iterable[str], path: Path) -> list[tuple[str, str]]:
+    from Bio.SeqIO.FastaIO import SimpleFastaParser
+
+    text = io.StringIO("".join(line for line in lines if not line.startswith(("#", ";"))))
+    records = [(title, "".join(sequence.split())) for title, sequence in SimpleFastaParser(text)]
+    # HH-suite adds a consensus. Elsewhere that is the name of a sample's own sequence.
+    is_a3m = ".a3m" in map(str.lower, path.suffixes) or any(title.startswith(_ANNOTATIONS) for title, _ in records)
+    added = re.compile("|".join(_ANNOTATIONS) + r"|\S*_consensus(\s|$)" * is_a3m)
+    return [record for record in records if not added.match(record[0])]
+
+
+def _block_records(lines: Iterable[str], path: Path, kind: str) -> list[tuple[str, str]]:
+    from Bio import AlignIO
+
+    try:
+        found = AlignIO.read(io.StringIO("".join(lines)), kind)
+    except (ValueError, AssertionError) as error:
+        raise ValueError(f"{path} cannot be read as {kind}: {error}") from None
+    # Biopython makes gaps of the dots beside insertions.
+    letters = np.array([list(record.seq) for record in found])
+    if np.strings.isupper(letters).any():
+        letters[(letters == "-") & ~np.strings.isupper(letters).any(axis=0)] = "."
+    return [(record.id, "".join(row)) for record, row in zip(found, letters, strict=True)]
 
 
 def _has_insertions(sequences: list[str], path: Path) -> bool:

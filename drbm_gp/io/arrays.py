@@ -17,7 +17,7 @@ import scipy.sparse
 from drbm_gp._names import listing, suggest
 from drbm_gp.data.cells import parse_number
 from drbm_gp.io import limits
-from drbm_gp.io.alignments import is_fasta
+from drbm_gp.io.alignments import alignment_format
 from drbm_gp.io.idx import is_idx, parse_idx
 from drbm_gp.io.text import read_lines
 
@@ -55,9 +55,9 @@ def file_format(file: Any, path: Path) -> str:
         with readable(path, "npz or xlsx"), zipfile.ZipFile(file) as archive:
             members = archive.infolist()
         limits.check_expansion(sum(member.file_size for member in members), min(packed, path.stat().st_size), path)
-        return "xlsx" if any(member.filename == "xl/workbook.xml" for member in members) else "npz"
+        return "workbook" if {"[Content_Types].xml", "content.xml"} & set(archive.namelist()) else "npz"
     if head.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError(f"{path} is an old .xls workbook, or one with a password; save it as .xlsx or CSV")
+        return "workbook"
     for magic, name in (b"\x93NUMPY", "npy"), (b"MATLAB 7.3", "mat 7.3"), (b"MATLAB ", "mat"), (b"PAR1", "parquet"):
         if head.startswith(magic) and b"\0" in head:
             return name
@@ -66,8 +66,10 @@ def file_format(file: Any, path: Path) -> str:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
     if suffix in ("npy", "npz", "mat"):
         return suffix
-    if is_fasta(head, suffix):
-        return "fasta"
+    if kind := alignment_format(head, suffix):
+        return kind
+    if re.match(rb"\s*+(%.*+\s++)*+@relation\s", head.removeprefix(b"\xef\xbb\xbf"), re.IGNORECASE):
+        return "arff"
     first = re.search(rb"^[^#\r\n].*", head, re.MULTILINE)
     sparse_text = first and re.match(rb"[-+.,\deE]+([ \t]+(qid|\d+):|\s*$)", first[0])
     whole = head if len(head) < 1 << 16 else head.rpartition(b" ")[0]

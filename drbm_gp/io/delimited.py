@@ -1,36 +1,34 @@
 """Text tables: CSV, TSV and columns aligned with spaces."""
 
-import csv
-import io
+import dataclasses
 import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow
+import pyarrow.csv
 
 from drbm_gp.data.cells import TEXT, guess_decimal, is_number, is_plain
 from drbm_gp.io import limits
-from drbm_gp.io.fields import guess_delimiter, is_comment, split_rows
+from drbm_gp.io.fields import as_line, guess_delimiter, is_comment, split_rows
 from drbm_gp.io.layout import Layout, guess_layout
 from drbm_gp.io.margins import trimmed
+from drbm_gp.io.spectra import lies_sideways
 from drbm_gp.io.table import Table, as_typed
 
 logger = logging.getLogger(__name__)
 
 _SAMPLE_LINES, _CHUNK_CELLS = 200, 1 << 22
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
-# pandas is given fields and rows that end in these, so that it and `csv` cannot disagree about quotes.
-_FIELD, _ROW = "\x1f", "\x1e"
 _GAPS = {"", "NA", "NaN", "nan"}
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Dialect:
     """How a table is written. Whatever is None is guessed. `missing` are further spellings of a missing value."""
 
@@ -41,18 +39,26 @@ class Dialect:
     skip_rows: int = 0
     missing: Sequence[str] = ()
     sheet: str | None = None
+    dates: str | None = None
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and len(_DELIMITERS.get(self.delimiter, self.delimiter)) != 1:
             raise ValueError("--delimiter must be one character, or comma, semicolon, tab or space")
         if self.decimal not in (None, ".", ","):
             raise ValueError("--decimal must be '.' or ','")
+        if self.dates not in (None, "dmy", "mdy"):
+            raise ValueError("--dates must be dmy or mdy")
         if self.skip_rows < 0:
             raise ValueError("--skip_rows must not be negative")
 
 
 def parse_table(
-    lines: Iterator[str], path: Path, dialect: Dialect, expected: Sequence[str], typed: Sequence[str] | None = None
+    lines: Iterator[str],
+    path: Path,
+    dialect: Dialect,
+    expected: Sequence[str],
+    typed: Sequence[str] | None = None,
+    transpose: bool | None = False,
 ) -> Table:
     """`expected` are names that would mark a row as the header. Only the columns `typed` need stay text."""
     first = dialect.skip_rows + 1
@@ -67,40 +73,66 @@ def parse_table(
     if not rows:
         raise ValueError(f"{path} is empty" + (f" after --skip_rows={first - 1}" if dialect.skip_rows else ""))
     layout = guess_layout(rows, dialect.header, expected, dialect.missing, path)
-    sample = [row.cells for row in rows if row.line >= layout.start and len(row.cells) >= layout.width][:20]
+    records = _records(enumerate(chain(head[layout.start - first :], lines), layout.start), delimiter, layout, path)
+    sample = [row.cells[: layout.width] for row in rows if row.line >= layout.start and len(row.cells) >= layout.width]
+    if transpose or (transpose is None and lies_sideways(layout.names, sample, expected, path)):
+        dialect = dataclasses.replace(dialect, delimiter=_separator(delimiter), header=True, skip_rows=0)
+        return _turned(layout.names, [text for _, text in records], path, dialect, expected, typed)
+    sample = sample[:20]
     mark = dialect.decimal or _decimal(np.array([cell for row in sample for cell in row], TEXT), delimiter)
     texts = set(range(layout.width)) if typed is None else layout.find(typed, expected)
     shown = ({row[j] for row in sample} - _GAPS for j in range(layout.width))
     texts |= {j for j, cells in enumerate(shown) if not (cells and all(is_plain(cell, mark) for cell in cells))}
 
     numbers, chunks = [], []
-    records = _records(enumerate(chain(head[layout.start - first :], lines), layout.start), delimiter, layout, path)
     while chunk := list(islice(records, 1 + _CHUNK_CELLS // layout.width)):
         numbers += [number if text else -number for number, text in chunk]
-        if text := _ROW.join(text for _, text in chunk if text):
-            chunks.append(_columns(text, layout.width, texts, mark))
+        if text := "".join(text for _, text in chunk):
+            chunks.append(_columns(text, _separator(delimiter), layout.width, texts, mark))
     if not chunks:
         raise ValueError(f"{path} has no data rows below line {layout.start - 1}; if that is data, pass --noheader")
     columns = [_joined([chunk.pop() for chunk in chunks], mark) for _ in range(layout.width)][::-1]
     decimal = dialect.decimal or _decimal(_marked(columns, mark), delimiter)
     starts = np.array(numbers)
-    return trimmed(Table(path, layout.names, columns, starts[starts > 0], starts > 0, decimal, dialect.missing))
+    table = Table(path, layout.names, columns, starts[starts > 0], starts > 0, decimal, dialect.missing, dialect.dates)
+    return trimmed(table)
+
+
+def _turned(
+    names: list[str] | None, lines: list[str], path: Path, dialect: Dialect, expected: Sequence[str], typed: Any
+) -> Table:
+    """The table whose header is the first column of these lines, and whose first column is their header."""
+    delimiter: Any = dialect.delimiter
+    rows = [row.cells for row in split_rows(lines, delimiter, path)]
+    if not rows:
+        raise ValueError(f"{path} has no data rows")
+    samples = names[1:] if names else map(str, range(1, len(rows[0])))
+    columns = (column for column in zip(["sample", *samples], *rows, strict=True) if any(column[1:]))
+    turned = (as_line(column, delimiter) for column in columns)
+    table = parse_table(turned, path, dialect, ["sample", *expected], ["sample", *(typed or ())])
+    logger.info("%s: read with a sample to each column (--notranspose does not)", path)
+    return dataclasses.replace(table, turned=True)
+
+
+def _separator(delimiter: str) -> str:
+    """The delimiter of the lines that `_records` gives. Arrow takes one byte, and no runs of spaces."""
+    return delimiter if delimiter != " " and delimiter.isascii() else "\t"
 
 
 def _records(lines: Iterator[tuple[int, str]], delimiter: str, layout: Layout, path: Path) -> Iterator[tuple[int, str]]:
-    """Each row's line and its fields, which must be as many as the table's; nothing for a row of empty ones."""
-    previous = layout.start
+    """Each row's number, and a tidy line with as many fields as the table; nothing for a row of empty ones."""
+    previous, separator = layout.start, _separator(delimiter)
     note: Any = None  # A row of another width, below a gap, is an error only if data follow it.
     for number, line in lines:
         plain = '"' not in line and len(line) < limits.FIELD and line[0] not in f"#\n \t{delimiter}"
-        if plain and delimiter != " " and line.count(delimiter) == layout.width - 1:
-            text = line[:-1].replace(delimiter, _FIELD)
+        if plain and delimiter == separator and line.count(delimiter) == layout.width - 1:
+            text = line
         else:
             cells = split_rows(chain([line], (more for _, more in lines)), delimiter, path, number, one=True)[0].cells
             if not any(cells):
                 yield from [(number, "")] * (len(cells) > 1 or layout.width == 1)
                 continue
-            text = _FIELD.join(cells[: layout.width])
+            text = as_line(cells[: layout.width], separator)
             if len(cells) < layout.width or any(cells[layout.width :]):
                 footnote = note or (number > previous + 1 and sum(map(is_number, cells)) <= (len(cells) - 1) // 4)
                 if is_comment(cells, layout.width) or (note := footnote and (note or (number, len(cells)))):
@@ -116,21 +148,26 @@ def _records(lines: Iterator[tuple[int, str]], delimiter: str, layout: Layout, p
         logger.info("%s: left out the notes from line %d on", path, note[0])
 
 
-def _columns(text: str, width: int, texts: set[int], mark: str | None) -> list[np.ndarray]:
+def _columns(text: str, delimiter: str, width: int, texts: set[int], mark: str | None) -> list[np.ndarray]:
     """While the decimal mark is in doubt, only whole numbers are parsed."""
-    frame = pd.read_csv(
-        io.BytesIO(text.encode()), sep=_FIELD, lineterminator=_ROW, quoting=csv.QUOTE_NONE, names=range(width),
-        dtype=dict.fromkeys(texts, object), decimal=mark or "\x1d", skip_blank_lines=False, low_memory=False,
-        keep_default_na=False, na_values={j: _GAPS for j in range(width) if j not in texts},
-    )  # fmt: skip
-    return [
-        cells.to_numpy(copy=True) if cells.dtype.kind in "iuf" else _tidied(cells.fillna("").tolist())
-        for _, cells in frame.items()
-    ]
+    data, names = text.encode(), list(map(str, range(width)))
+    types = {names[j]: pyarrow.string() for j in texts}
+    table = pyarrow.csv.read_csv(
+        pyarrow.py_buffer(data),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=True),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, null_values=_GAPS, true_values=[], false_values=[], decimal_point=mark or "\x1d"
+        ),
+    )
+    return list(map(_as_array, table.columns))
 
 
-def _tidied(cells: list[object]) -> np.ndarray:
-    return np.array([unicodedata.normalize("NFC", str(cell)).strip() for cell in cells], TEXT)
+def _as_array(column: pyarrow.ChunkedArray) -> np.ndarray:
+    if column.type in (pyarrow.int64(), pyarrow.float64()):
+        return column.to_numpy()
+    cells = column.cast(pyarrow.string()).fill_null("").to_pylist()
+    return np.array([unicodedata.normalize("NFC", cell).strip() for cell in cells], TEXT)
 
 
 def _joined(parts: list[np.ndarray], mark: str | None) -> np.ndarray:

@@ -14,7 +14,7 @@ import pandas as pd
 import scipy.sparse
 
 from drbm_gp._names import find_column, listing, match, suggest, warn_if_alike
-from drbm_gp.data.cells import is_missing, is_no_label
+from drbm_gp.data.cells import TEXT, is_missing, is_no_label, is_number
 from drbm_gp.data.tables import stacked
 from drbm_gp.data.targets import are_numbers, are_runs, has_target
 from drbm_gp.io.arrays import Matrix
@@ -23,8 +23,8 @@ from drbm_gp.io.layout import UNEXPECTED
 from drbm_gp.io.runs import is_marked, pasted_columns, unnamed_end
 from drbm_gp.io.schema import Schema, features, find_features, infer_schema, widen
 from drbm_gp.io.sources import Source, read_source
-from drbm_gp.io.table import as_typed
-from drbm_gp.io.targets import Targets, array_targets, column_targets, file_targets, label_set_targets
+from drbm_gp.io.table import Table, as_typed
+from drbm_gp.io.targets import Targets, array_targets, column_targets, label_set_targets, listed, open_labels
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,8 @@ _MOST_CONDITIONS = 200
 class Examples:
     """Tables. `X`, `y`, `groups` and `noise` hold the labelled ones, and `X_unlabeled` the rest, if any.
 
-    `unfinished` are a table's rows without a target that are marked as running or failed, or are only a few.
+    `unfinished` are a table's rows without a target that are marked as running or failed, or are only a few. `ids`
+    name the rows of `X`, and `dropped` the labelled ones that lack a feature.
     """
 
     schema: Schema
@@ -47,6 +48,8 @@ class Examples:
     groups: np.ndarray | None = None
     noise: np.ndarray | None = None
     unfinished: Any = None
+    ids: np.ndarray | None = None
+    dropped: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Reader:
         ignore: Columns that are not features.
         categorical: Columns that are categories whatever they hold.
         array: Which array of an npz or mat file holds the examples.
-        transpose: Whether the examples of an array file lie along its last axis.
+        transpose: Whether the examples lie in the columns of a table, or along the last axis of an array.
         drop_incomplete: Whether to leave out the rows of a table that lack a feature.
         keep: Columns to copy beside predictions. In training they are not features.
         coded: Whether an alignment becomes codes, and not one-hot.
@@ -68,7 +71,7 @@ class Reader:
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     array: str | None = None
-    transpose: bool = False
+    transpose: bool | None = None
     drop_incomplete: bool = False
     keep: Sequence[str] = ()
     coded: bool = False
@@ -76,9 +79,9 @@ class Reader:
     def unlabeled(self, path: File) -> tuple[Any, Schema]:
         """The features of a file that has no targets, and the schema by which to read others like it."""
         source = self._open(path)
-        schema = self._infer(source, _columns(source, [*self.ignore, *self.keep]))
+        schema = self._infer(source, _columns(source, self.ignore) | self._kept(source))
         X, _ = self._read(schema, source, schema.positions, categorical=_columns(source, self.categorical))
-        return X, dataclasses.replace(schema, **self._remembered(source))
+        return X, dataclasses.replace(schema, **self._remembered(source, self._kept(source)))
 
     def training(
         self,
@@ -105,21 +108,23 @@ class Reader:
             schema: The features and their encoding, if a pretrained network has fixed them.
             noise: The column or array of the targets' known variances.
         """
-        source = self._open(path, schema, *_listed(target), groups, noise)
+        source = self._open(path, schema, *listed(target), groups, noise)
+        holder, target, key = self._labels(source, target, labels)
+        declared = _columns(source, self.categorical)
         if numeric is None and isinstance(target, list):
             numeric = True  # Several yes-or-no labels are numbers too.
         elif numeric is None:
-            (y, labelled), taken, _ = self._targets(source, target, labels, False)
-            numeric = are_numbers(y[labelled]) and not _columns(source, self.categorical) & taken
-        (y, labelled), taken, remembered = self._targets(source, target, labels, numeric)
-        declared = _columns(source, self.categorical)
+            (y, labelled), taken, _ = _targets(source, holder, target, False)
+            numeric = are_numbers(y[labelled]) and not declared & taken
+        (y, labelled), taken, remembered = _targets(source, holder, target, numeric)
         if not numeric and y.ndim == 1:
             y, labelled = _classes(y, labelled, labels or path, is_declared=bool(declared & taken))
-        exclude = _columns(source, [*self.ignore, *self.keep]) | taken
+        kept = self._kept(source) | _present(key)
+        exclude = _columns(source, self.ignore) | kept | taken
         if pasted := pasted_columns(source) - exclude:
             logger.info("%s: left out %d columns of pasted predictions", path, len(pasted))
             exclude |= pasted
-        beside = {}
+        beside = _replicates(source, key, labelled)
         for role, name in {"group": groups, "noise": noise}.items():
             if name is not None:
                 (beside[role], known), _, column = _find_targets(source, name, numeric=role == "noise")
@@ -129,37 +134,45 @@ class Reader:
 
         inherited = schema is not None
         schema = self._infer(source, exclude) if schema is None else _inherit(schema, source, exclude)
-        schema = dataclasses.replace(schema, **remembered, **self._remembered(source), header=_header(source))
+        schema = dataclasses.replace(schema, **remembered, **self._remembered(source, kept), header=_header(source))
         extra = []
         if unlabeled is not None:
             other = self._open(unlabeled, schema)
             schema = schema if inherited else widen(schema, other)
-            columns = _features(schema, other, _known_columns(other, [*self.ignore, *self.keep, groups, noise]))
+            aside = _known_columns(other, [*self.ignore, *schema.keep, groups, noise])
+            columns = _features(schema, other, aside | _sample_names(other))
             extra.append(self._read(schema, other, columns)[0])
         marked = _marked(source, exclude) & ~labelled
         X, rows, rest = self._split(schema, source, schema.positions, labelled, "are unlabelled", declared, marked)
         group_of, noise_of = (beside[role][rows] if role in beside else None for role in ("group", "noise"))
         unfinished = _unfinished(schema, source, labelled, marked)
-        return Examples(schema, X, y[rows], stacked(*rest, *extra), group_of, noise_of, unfinished)
+        ids = _ids(source, kept)
+        dropped = ids[labelled & ~rows].tolist()
+        return Examples(schema, X, y[rows], stacked(*rest, *extra), group_of, noise_of, unfinished, ids[rows], dropped)
 
     def features(self, path: File, schema: Schema) -> Any:
         """The features of the rows of a file, as a model with this schema takes them."""
-        return self.kept_features(path, schema)[0]
+        return self.rows_to_predict(path, schema)[0]
 
-    def kept_features(self, path: File, schema: Schema) -> tuple[Any, np.ndarray]:
-        """`features`, and for each row of the file whether it is among them."""
-        return self.rows_to_predict(path, schema)[:2]
+    def named_features(self, path: File, schema: Schema) -> Any:
+        """`features`, with the rows' ids as the index if they are a DataFrame."""
+        source = self._open(path, schema)
+        kept = self._kept(source) | _known_columns(source, schema.keep)
+        aside = _columns(source, self.ignore) | kept - _known_columns(source, schema.names or ())
+        X, rows = self._read(schema, source, _features(schema, source, aside))
+        return named(X, _ids(source, kept)[rows])
 
     def rows_to_predict(
         self, path: File, schema: Schema, identify: bool = False
     ) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
-        """`kept_features`, and the columns to `keep` as they were typed: by default, those kept in training.
+        """`features`; which rows of the file those are; and the columns to `keep`, as they were typed.
 
-        To `identify` a row, they are all the columns of a table, apart from features that are too many to read.
+        Those are by default the ones kept in training. To `identify` a row, they are all the columns of a table,
+        apart from features that are too many to read.
         """
         source = self._open(path, schema, typed=[UNEXPECTED] * identify)
         keep = [find_column(column, source.names, source.shape[1], path) for column in self.keep]
-        keep = keep or sorted(_known_columns(source, schema.keep))
+        keep = keep or sorted(_known_columns(source, schema.keep) | _sample_names(source))
         inputs = _known_columns(source, schema.names or ())
         columns = _features(schema, source, _columns(source, self.ignore) | set(keep) - inputs)
         X, kept = self._read(schema, source, columns)
@@ -190,11 +203,12 @@ class Reader:
         labels: File | None = None,
     ) -> Examples:
         """The labelled rows of a file. The target is where it was in training, unless it is given."""
-        source = self._open(path, schema, *_listed(target))
+        source = self._open(path, schema, *listed(target))
         if target is None and labels is None:
             target = schema.targets or _usual_target(schema, source)
-        (y, labelled), taken, _ = self._targets(source, target, labels, numeric)
-        columns = _features(schema, source, _columns(source, self.ignore) | taken)
+        holder, target, key = self._labels(source, target, labels)
+        (y, labelled), taken, _ = _targets(source, holder, target, numeric)
+        columns = _features(schema, source, _columns(source, self.ignore) | taken | _present(key))
         X, rows, _ = self._split(schema, source, columns, labelled, "are left out")
         return Examples(schema, X, y[rows])
 
@@ -251,35 +265,20 @@ class Reader:
         )
         return read_source(path, dialect, expected=expected, typed=typed, array=self.array, transpose=self.transpose)
 
-    def _remembered(self, source: Source) -> dict[str, Any]:
+    def _kept(self, source: Source) -> set[int]:
+        return _columns(source, self.keep) | _sample_names(source)
+
+    def _remembered(self, source: Source, kept: set[int]) -> dict[str, Any]:
         """The fields of `Schema` that come from how the file was read."""
-        keep = [source.names[j] for j in sorted(_columns(source, self.keep))] if source.names else []
+        keep = [source.names[j] for j in sorted(kept)] if source.names else []
         return {"missing": list(getattr(source, "missing", self.dialect.missing)), "keep": keep}
 
-    def _targets(
-        self, source: Source, target: str | list[str] | None, labels: File | None, numeric: bool
-    ) -> tuple[Targets, set[int], dict[str, Any]]:
-        """The targets, the columns that they take up, and the fields of `Schema` that remember them."""
-        found: tuple[Targets, str | None, int | None]
-        taken: set[int] = set()
-        if isinstance(target, list):
-            sets, taken = label_set_targets(source, target, numeric)
-            found = sets, None, None
-        elif labels is not None:
-            found = file_targets(Path(labels), target, source.shape[0], numeric, self.dialect), None, None
-        elif target is not None or (isinstance(source, Matrix) and "y" in source.others):
-            found = _find_targets(source, target or "y", numeric)
-        else:
-            raise ValueError(f"name the target in {source.path} with --target, or a file of them with --labels")
-        if not found[0][1].any():
-            raise ValueError(f"no row of {labels or source.path} has a target")
-        targets, name, position = found
-        remembered = {
-            "target": name,
-            "target_position": position,
-            "targets": target if isinstance(target, list) else None,
-        }
-        return targets, taken | _present(position), remembered
+    def _labels(self, source: Source, target: Any, labels: File | None) -> tuple[Source, Any, int | None]:
+        """What holds the targets, their name there, and any column of `source` that names the samples."""
+        holder, key = source, None
+        if labels is not None:
+            holder, target, key = open_labels(Path(labels), target, source, self.dialect)
+        return holder, target, min(_sample_names(source), default=key)
 
 
 def spread(values: np.ndarray, rows: np.ndarray, gap: Any) -> np.ndarray:
@@ -314,8 +313,7 @@ def _unfinished(schema: Schema, source: Source, labelled: np.ndarray, marked: np
     rows = marked | (blank & are_runs(blank.sum(), labelled.sum()))
     if isinstance(source, Matrix) or not rows.any():
         return None
-    few = dataclasses.replace(source, columns=[column[rows] for column in source.columns], lines=source.lines[rows])
-    return features(schema, few, schema.positions)
+    return features(schema, source, schema.positions)[rows]
 
 
 def _header(source: Source) -> list[str] | None:
@@ -325,8 +323,47 @@ def _header(source: Source) -> list[str] | None:
     return source.names[: unnamed_end(source).start]
 
 
-def _listed(target: str | list[str] | None) -> Sequence[str | None]:
-    return target if isinstance(target, list) else [target]
+def named(X: Any, ids: np.ndarray | None) -> Any:
+    """With the ids as its index, if it can have one."""
+    return X.set_axis(ids.tolist()) if isinstance(X, pd.DataFrame) and ids is not None else X
+
+
+def _ids(source: Source, kept: set[int]) -> np.ndarray:
+    """A column that is kept, or the first of words, if it tells the rows apart; else the rows' numbers from 1."""
+    rows = source.shape[0]
+    if isinstance(source, Table):
+        words = [j for j, cells in enumerate(source.columns) if cells.dtype == TEXT and not is_number(cells[0])]
+        for j in [*sorted(kept), *words[:1]]:
+            if len(set(source.text(j).tolist())) > rows * (0.1 if j in kept else 0.9):  # A sample may have ten scans.
+                return source.text(j)
+    return np.strings.add("row ", np.arange(1, rows + 1).astype(TEXT))
+
+
+def _sample_names(source: Source) -> set[int]:
+    return {0} if getattr(source, "turned", False) else set()
+
+
+def _replicates(source: Source, key: int | None, labelled: np.ndarray) -> dict[str, np.ndarray]:
+    """Rows that have one sample's name are a group."""
+    if key is None or isinstance(source, Matrix) or len(set(source.text(key)[labelled])) == labelled.sum():
+        return {}
+    return {"group": np.array(source.text(key).tolist())}
+
+
+def _targets(source: Source, holder: Source, target: Any, numeric: bool) -> tuple[Targets, set[int], dict[str, Any]]:
+    """The targets in `holder`, the columns of `source` that they take up, and the fields of `Schema` for them."""
+    remembered: dict[str, Any] = {}
+    if isinstance(target, list):
+        found, taken = label_set_targets(holder, target, numeric)
+        remembered["targets"] = target
+    elif target is not None or (isinstance(holder, Matrix) and "y" in holder.others):
+        found, remembered["target"], position = _find_targets(holder, target or "y", numeric)
+        remembered["target_position"], taken = position if holder is source else None, _present(position)
+    else:
+        raise ValueError(f"name the target in {source.path} with --target, or a file of them with --labels")
+    if not found[1].any():
+        raise ValueError(f"no row of {holder.path} has a target")
+    return found, taken if holder is source else set(), remembered
 
 
 def _find_targets(source: Source, target: str, numeric: bool) -> tuple[Targets, str | None, int | None]:
@@ -335,7 +372,7 @@ def _find_targets(source: Source, target: str, numeric: bool) -> tuple[Targets, 
         if target in source.others:
             where = f"{source.path}, array {target!r}"
             return array_targets(source.others[target], source.shape[0], numeric, where), target, None
-        if not target.lstrip("-").isdigit():
+        if not (target.lstrip("-").isdigit() and source.shape[1]):
             raise ValueError(f"{source.path} has no array {target!r}; {suggest(target, list(source.others))}")
     position = find_column(target, source.names, source.shape[1], source.path)
     name = None if source.names is None else source.names[position]

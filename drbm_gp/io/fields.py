@@ -1,6 +1,7 @@
 """Splitting lines into fields, and guessing the delimiter."""
 
 import csv
+import io
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -33,6 +34,12 @@ def split_rows(lines: Iterable[str], delimiter: str, path: Path, first: int = 1,
         long = f"is over the limit of {limits.FIELD:,} characters, or " * ("limit" in str(error))
         raise ValueError(f"{path}, line {number}: a field {long}is not properly quoted") from None
     return [row for row in rows if any(row.cells)]
+
+
+def as_line(cells: Iterable[str], delimiter: str) -> str:
+    """The inverse of `split_rows`, for one row."""
+    csv.writer(line := io.StringIO(), delimiter=delimiter, lineterminator="\r\n").writerow(cells)
+    return line.getvalue()[:-2] + "\n"
 
 
 def is_comment(cells: Sequence[str], width: int) -> bool:

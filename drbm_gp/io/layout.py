@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from drbm_gp._names import fold
-from drbm_gp.data.cells import TEXT, is_missing, is_number, is_quantity, parse_numbers
+from drbm_gp.data.cells import is_missing, is_number, is_quantity
 from drbm_gp.io.fields import Row, is_comment, usual_rows
 from drbm_gp.io.margins import index_columns
+from drbm_gp.io.spectra import are_two_axes, as_numbers, is_axis, is_ordered
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,12 @@ def guess_layout(
     `header` is whether there is one, or None to guess. `expected` are names that it is likely to hold.
     """
     width, body = usual_rows(rows)
+    full_rows = [row for row in rows if len(row.cells) == width and sum(map(is_number, row.cells[:20])) > 3][:3]
+    if header is not False and len(full_rows) == 3:
+        first, second, third = (row.cells for row in full_rows)
+        if are_two_axes(first, second) and not are_two_axes(first, third):
+            logger.info("%s: line %d is a second header", path, full_rows[1].line)
+            return Layout([a or b for a, b in zip(first, second, strict=True)], width, full_rows[1].line + 1)
     numeric = [j for j in range(width) if _mostly_numbers([cells[j] for cells in body])]
     # Settings such as `Operator,Ann,,` may stand above a header of words, padded to the table's width.
     full = next((i for i, row in enumerate(rows) if sum(map(bool, row.cells)) > 2), 0)
@@ -157,7 +164,7 @@ def _is_header(cells: list[str], below: list[list[str]], numeric: list[int]) -> 
         return False
     numbers = [cells[j] for j in numeric if is_number(cells[j])]
     words = [j for j in numeric if not is_quantity(cells[j]) and not is_missing(cells[j])]
-    if len(words) >= len(numbers) and words:
+    if words and (len(words) >= len(numbers) or is_axis(cells[0])):
         return True
     if len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]:  # pandas' default names
         whole = all(row[j].lstrip("-").isdigit() for row in below for j in numeric)
@@ -177,6 +184,5 @@ def _is_header(cells: list[str], below: list[list[str]], numeric: list[int]) -> 
 
 def _order(cells: Sequence[str]) -> tuple[bool, bool]:
     """Whether numbers move in even steps, and whether one way, as the years or wavelengths in a header do."""
-    steps = np.diff(parse_numbers(np.strings.replace(np.array(cells, TEXT), ",", "."), "."))
-    ordered = len(steps) > 1 and bool((steps > 0).all() or (steps < 0).all())
+    steps, ordered = np.diff(values := as_numbers(cells)), is_ordered(values)
     return ordered and bool(np.ptp(steps) <= 0.15 * abs(steps[0])), ordered

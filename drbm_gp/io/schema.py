@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from drbm_gp._names import listing, match, suggest
-from drbm_gp.data.cells import TEXT, are_categories
+from drbm_gp.data.cells import TEXT, are_categories, is_number
+from drbm_gp.data.dates import is_date
 from drbm_gp.io.alignments import one_hot
 from drbm_gp.io.arrays import Matrix
 from drbm_gp.io.sources import Source
@@ -153,14 +154,25 @@ def features(schema: Schema, source: Source, columns: Sequence[int], categorical
 
     def column(i: int, j: int) -> Any:
         if i not in schema.text:
-            return source.numbers(j, _REMEDY)
+            return _dates_or_numbers(source, j)
         cells = pd.Series(source.text(j).tolist(), dtype="category" if j in categorical else object)
         return cells.mask(cells == "")
 
-    table = pd.DataFrame({i: column(i, j) for i, j in enumerate(columns)})
+    table = pd.DataFrame({i: column(i, j) for i, j in enumerate(columns)}, copy=False)
     if schema.names is not None:
         return table.set_axis(schema.names, axis=1)
-    return table if schema.text else table.to_numpy()
+    return table.to_numpy() if set(table.dtypes) == {np.dtype(float)} else table
+
+
+def _dates_or_numbers(table: Table, column: int) -> Any:
+    values = table.numbers(column, _REMEDY)
+    cells = table.text(column)[~np.isnan(values)].tolist() if table.columns[column].dtype == TEXT else []
+    if not any(map(is_date, cells)):
+        return values
+    for cell in filter(is_number, cells):
+        where = table.locate(table.text(column).tolist().index(cell), column)
+        raise ValueError(f"{where}: {cell} stands among dates; if it is Excel's number of a day, format it as a date")
+    return pd.to_datetime(np.round(values * 86_400_000), unit="ms")
 
 
 def _is_text(table: Table, column: int) -> bool:

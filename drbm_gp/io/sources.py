@@ -5,16 +5,19 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from drbm_gp.io.alignments import parse_alignment
+import numpy as np
+
+from drbm_gp.io.alignments import ALIGNMENTS, parse_alignment
 from drbm_gp.io.arrays import Matrix, file_format, read_matrix
 from drbm_gp.io.delimited import Dialect, parse_table
-from drbm_gp.io.parquet import read_parquet
+from drbm_gp.io.layout import Layout
 from drbm_gp.io.table import Table
 from drbm_gp.io.text import read_lines, unpacked
+from drbm_gp.io.typed import as_column, read_arff, read_parquet
 from drbm_gp.io.workbooks import read_sheet
 
 Source = Table | Matrix
-TABLES = ("text", "xlsx", "parquet")
+TABLES = ("text", "workbook", "parquet", "arff")
 
 
 def read_source(
@@ -24,7 +27,7 @@ def read_source(
     expected: Sequence[str] = (),
     typed: Sequence[str] = (),
     array: str | None = None,
-    transpose: bool = False,
+    transpose: bool | None = None,
 ) -> Source:
     """Reads a table or an array file, telling the format from the content.
 
@@ -34,22 +37,29 @@ def read_source(
         expected: Column names that would mark a row of a table as its header.
         typed: The columns of a table whose text matters, by name or number.
         array: Which array of an npz or mat file holds the examples.
-        transpose: Whether the examples of an array file lie along its last axis.
+        transpose: Whether the examples lie in the columns of a table, or along the last axis of an array.
     """
     path, dialect = Path(path), dialect or Dialect()
     with unpacked(path) as file:
-        if (kind := file_format(file, path)) == "fasta":
-            if transpose:
-                raise ValueError(f"--transpose applies to array files, and {path} is an alignment")
-            titles, codes = parse_alignment(read_lines(file, path, dialect.encoding), path)
-            return Matrix(path, codes, titles=titles)
-        if kind not in TABLES:
-            return read_matrix(file, path, kind, array, transpose, dialect.missing)
+        kind = file_format(file, path)
+        lines = read_lines(file, path, dialect.encoding)
+        if kind == "workbook":
+            lines, decimal = read_sheet(file, path, dialect.sheet, dialect.decimal)
+            dialect = dataclasses.replace(dialect, delimiter=",", decimal=decimal)
+        if kind in ("text", "workbook"):
+            return parse_table(lines, path, dialect, expected, typed, transpose)
+        if kind not in (*TABLES, *ALIGNMENTS):
+            return read_matrix(file, path, kind, array, bool(transpose), dialect.missing)
         if transpose:
-            raise ValueError(f"--transpose applies to array files, and {path} is a table")
-        if kind == "parquet":
-            return read_parquet(file, path, expected, typed, dialect.missing)
-        if kind == "text":
-            return parse_table(read_lines(file, path, dialect.encoding), path, dialect, expected, typed)
-        lines, decimal = read_sheet(file, path, dialect.sheet, dialect.decimal)
-        return parse_table(lines, path, dataclasses.replace(dialect, delimiter=",", decimal=decimal), expected, typed)
+            raise ValueError(f"--transpose applies to arrays, text tables and workbooks, and {path} is {kind}")
+        if kind in ALIGNMENTS:
+            titles, codes = parse_alignment(lines, path, kind)
+            return Matrix(path, codes, titles=titles)
+        frame = read_parquet(file, path) if kind == "parquet" else read_arff(lines, path)
+    if frame.empty:
+        raise ValueError(f"{path} is empty")
+    names = [str(name).strip() for name in frame.columns]
+    texts = Layout(names, len(names), 0).find(typed, expected)
+    columns = [as_column(cells, j in texts) for j, (_, cells) in enumerate(frame.items())]
+    numbers = np.arange(len(frame)) + 1
+    return Table(path, names, columns, numbers, numbers > 0, ".", dialect.missing, dialect.dates)

@@ -1,24 +1,26 @@
 """A table's columns, whatever file they came from, and what counts as a number or as missing in them."""
 
+import dataclasses
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from drbm_gp.data.cells import TEXT, is_limit, parse_numbers, unreadable
+from drbm_gp.data.dates import doubtful
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Table:
     """Each column is text as it was typed, or numbers already.
 
     `lines` are those on which the rows start. `filled` marks them among all the rows, some of which may be blank.
-    `missing` are the user's own spellings of a missing value.
+    `missing` are the user's own spellings of a missing value, and `order` is theirs of day and month. In a table that
+    was `turned`, the rows and lines are the file's columns, and the first column names them.
     """
 
     path: Path
@@ -28,10 +30,17 @@ class Table:
     filled: np.ndarray
     decimal: str | None = "."
     missing: Sequence[str] = ()
+    order: str | None = None
+    turned: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.lines), len(self.columns)
+
+    def at(self, rows: np.ndarray) -> "Table":
+        """These rows, with an empty one for each −1."""
+        columns = [np.where(rows >= 0, c[rows], "" if c.dtype == TEXT else np.nan) for c in self.columns]
+        return dataclasses.replace(self, columns=columns, lines=self.lines[rows], filled=np.ones(len(rows), bool))
 
     def title(self, column: int) -> str:
         """What a column is called: its name or else its position."""
@@ -39,6 +48,8 @@ class Table:
 
     def locate(self, row: int, column: int) -> str:
         """Where a cell is, for messages."""
+        if self.turned:
+            return f"{self.path}, column {self.columns[0][row]!r}, row {self.title(column)!r}"
         return f"{self.path}, row {row + 1} (line {self.lines[row]}), column {self.title(column)!r}"
 
     def text(self, column: int) -> np.ndarray:
@@ -58,7 +69,12 @@ class Table:
 
     def _parsed(self, column: int, remedy: str) -> np.ndarray:
         cells = self.text(column)
-        values, other = (parse_numbers(cells, self.decimal or mark) for mark in ".,")
+        if not self.order and (date := doubtful(dict.fromkeys(cells.tolist()))):
+            raise ValueError(
+                f"{self.locate(cells.tolist().index(date), column)}: {date!r} could be day-first or month-first; "
+                "pass --dates=dmy or --dates=mdy"
+            )
+        values, other = (parse_numbers(cells, self.decimal or mark, order=self.order) for mark in ".,")
         for row in np.flatnonzero(np.abs(values - other) > 0)[:1].tolist():
             raise ValueError(
                 f"{self.locate(row, column)}: {cells[row]!r} could be {values[row]:g} or {other[row]:g}; "

@@ -4,6 +4,7 @@ They are returned as a pair: one value for each row, and a mask of the rows that
 """
 
 import dataclasses
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +14,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from drbm_gp._names import find_column, suggest
+from drbm_gp._names import find_column
 from drbm_gp.data.cells import TEXT, guess_decimal, is_missing, is_number
 from drbm_gp.io.arrays import Matrix, file_format, read_arrays
 from drbm_gp.io.delimited import Dialect
+from drbm_gp.io.joining import joined
+from drbm_gp.io.layout import UNEXPECTED
 from drbm_gp.io.runs import is_marked
 from drbm_gp.io.sources import TABLES, Source, read_source
 from drbm_gp.io.table import Table
@@ -80,26 +83,43 @@ def label_set_targets(source: Source, names: Sequence[str], numeric: bool) -> tu
     return (y, y.notna().any(axis=1).to_numpy()), set(columns)
 
 
-def file_targets(path: Path, target: str | None, rows: int, numeric: bool, dialect: Dialect) -> Targets:
-    """The targets in a file of their own: a vector, one to a line, or the column or array `target`."""
+def open_labels(path: Path, target: Any, source: Source, dialect: Dialect) -> tuple[Source, Any, int | None]:
+    """A file of targets with a row for each of `source`; its `target`; and the column of `source` that joined them.
+
+    It holds a vector, one value to a line, or a table: joined by the samples' names if it has them, else in order.
+    """
+    rows, named = source.shape[0], listed(target)
     with unpacked(path) as file:
         if (kind := file_format(file, path)) not in TABLES:
             arrays = read_arrays(file, path, kind)
-            key = target or (next(iter(arrays)) if len(arrays) == 1 else "y")
-            if key not in arrays:
-                raise ValueError(f"{path} has no array {key!r} for --target; {suggest(key, list(arrays))}")
-            return array_targets(arrays[key], rows, numeric, path)
-        table: Any = kind == "text" and target is None and _read_lines(file, path, rows, dialect)
-    table = table or read_source(path, dialect, expected=[target or ""], typed=[target or "0"])
-    if target is None and table.shape[1] > 1:
+            only = next(iter(arrays)) if len(arrays) == 1 else "y"
+            return Matrix(path, np.empty((rows, 0)), arrays), target or only, None
+        table: Any = kind == "text" and not named and _read_lines(file, path, rows, dialect)
+    if not table or _has_fields(table):
+        table = read_source(path, dialect, expected=named, typed=[UNEXPECTED, *named, "0"], transpose=False)
+    columns = {find_column(name, table.names, table.shape[1], path) for name in named}
+    if isinstance(source, Table) and table.shape[1] > 1 and (found := joined(source, table, columns)):
+        table, theirs, ours = found
+        if not named and table.shape[1] == 2:
+            target = table.title(1 - theirs)
+    elif len(table.filled) == rows:  # Its blank rows are those without a target.
+        table, ours = table.at(np.where(table.filled, np.cumsum(table.filled) - 1, -1)), None
+    elif table.shape[0] == rows:
+        ours = None
+    else:
+        raise ValueError(f"{path} has {table.shape[0]:,} targets, but the data have {rows:,} rows")
+    if not target and table.shape[1] > 1:
         raise ValueError(f"{path} has {table.shape[1]} columns; name that of the targets with --target")
-    values, known = column_targets(table, find_column(target or "0", table.names, table.shape[1], path), numeric)
-    if len(table.filled) == rows:  # Its blank rows are those without a target.
-        index = np.cumsum(table.filled) - 1
-        return values[index], known[index] & table.filled
-    if len(known) != rows:
-        raise ValueError(f"{path} has {len(known):,} targets, but the data have {rows:,} rows")
-    return values, known
+    return table, target or "0", ours
+
+
+def listed(target: str | list[str] | None) -> list[str]:
+    return target if isinstance(target, list) else [target] if target else []
+
+
+def _has_fields(lines: Table) -> bool:
+    """Whether all lines hold a delimiter, as neither numbers with a decimal comma nor the names of classes do."""
+    return all(re.search("[,;\t]", line) and not is_number(line) for line in lines.text(0).tolist() if line)
 
 
 def _dense(array: Any) -> np.ndarray:

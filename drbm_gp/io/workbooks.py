@@ -1,108 +1,112 @@
-"""A sheet of an Excel workbook, as the lines of the CSV that it shows."""
+"""A sheet of a workbook of any kind, as the lines of the CSV that it shows."""
 
-import csv
 import datetime
-import io
 import logging
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from drbm_gp._names import listing, match, suggest
 from drbm_gp.data.cells import guess_decimal, is_number
 from drbm_gp.io import limits
 from drbm_gp.io.arrays import readable
+from drbm_gp.io.fields import as_line
 
 logger = logging.getLogger(__name__)
+
+Cells = list[list[Any]]
+# In the XML of an xlsx file: a cell that is not empty, and a formula that was saved without its result.
+_CELL = re.compile(rb'[<:]c r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_NO_RESULT = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_sheet(file: Any, path: Path, sheet: str | None, decimal: str | None) -> tuple[Iterator[str], str]:
     """A line for each row, and their decimal mark: that of the numbers that are stored as text."""
     with readable(path, "a workbook"), warnings.catch_warnings(action="ignore"):
         rows = _rows(file, sheet)
-    used = sorted({j for row in rows for j, value in enumerate(row) if value is not None})
-    limits.check(len(used) * sum(map(bool, rows)), limits.CELLS, "cells in a sheet", path)
-    typed = {v.strip() for row in rows for v in row if isinstance(v, str) and is_number(v.strip())}
+    used = [j for j, column in enumerate(zip(*rows, strict=True)) if any(cell != "" for cell in column)]
+    typed = {cell.strip() for row in rows for cell in row if isinstance(cell, str) and is_number(cell.strip())}
     doubtful = [cell for cell in typed if "," in cell]
     if not (mark := decimal or (guess_decimal(list(typed), cautious=True) if doubtful else ".")):
         raise ValueError(f"{path}: text such as {min(doubtful)!r} leaves the decimal mark open; pass --decimal=. or ,")
-
-    def line(row: list[Any]) -> str:
-        cells, text = [row[j] if j < len(row) else None for j in used], io.StringIO()
-        csv.writer(text, lineterminator="\n").writerow(
-            repr(cell).replace(".", mark) if isinstance(cell, float) else cell for cell in cells
-        )
-        return text.getvalue()
-
-    return map(line, rows), mark
+    return (as_line([_shown(row[j], mark) for j in used], ",") for row in rows), mark
 
 
-def _rows(file: Any, name: str | None) -> list[list[Any]]:
-    import openpyxl
-    from openpyxl.cell.read_only import EMPTY_CELL
-    from openpyxl.utils import range_boundaries
+def _rows(file: Any, name: str | None) -> Cells:
+    xml = _xml(file)
+    # calamine takes memory for every cell up to the last one.
+    columns = {cell[1] for cell in _CELL.finditer(xml)}
+    width = max((sum(26**i * (letter - 64) for i, letter in enumerate(column[::-1])) for column in columns), default=0)
+    height = max((int(cell[2]) for cell in _CELL.finditer(xml)), default=0)
+    limits.check(width * height, limits.CELLS, "cells in a sheet", "it")
 
-    book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-    sheet, rows, blanks, cells = _choose(book, name), [], False, 0
-    for row in _cells(sheet):
-        limits.check(cells := cells + len(row), limits.CELLS, "cells in a sheet", "it")
-        blanks = blanks or any(c.value is None and c.data_type == "n" for c in row if c is not EMPTY_CELL)
-        rows.append([None if cell is EMPTY_CELL else _shown(cell) for cell in row])
-    if blanks:  # Some programs save a formula without its result.
-        formulas = openpyxl.load_workbook(file, read_only=True, keep_links=False)[sheet.title]
-        for row, sources in zip(_cells(sheet), _cells(formulas), strict=True):
-            for cell, source in zip(row, sources, strict=True):
-                if source.data_type == "f" and cell.value is None and cell.data_type == "n":
-                    raise ValueError(f"{cell.coordinate} is a formula with no result; save it from a spreadsheet")
-    # A cell that is merged downwards holds for each of its rows. In read-only mode openpyxl does not list them.
-    for merged in re.findall(rb'mergeCell ref="([A-Z\d:]+)"', sheet._get_source().read()):
-        left, top, _, bottom = range_boundaries(merged.decode())
-        for row in rows[top:bottom]:
-            if any(value is not None for value in row) and len(rows[top - 1]) >= left:
-                row += [None] * (left - len(row))
-                row[left - 1] = rows[top - 1][left - 1]
+    file.seek(0)
+    sheet = _choose(CalamineWorkbook.from_filelike(file), name)
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top : bottom + 1]:
+            if any(cell != "" for cell in row) and left < len(row):
+                row[left] = rows[top][left]
+    if (unresolved := _NO_RESULT.findall(xml)) or re.search(rb'formatCode="00+"', xml):
+        _apply_formats(rows, file, sheet.name, {place.decode() for place in unresolved})
     return rows
 
 
-def _cells(sheet: Any) -> Iterator[Any]:
+def _xml(file: Any) -> bytes:
+    if not zipfile.is_zipfile(file):
+        return b""
+    with zipfile.ZipFile(file) as archive:
+        return b"".join(archive.read(name) for name in archive.namelist() if re.fullmatch(r"xl/.*\.xml", name))
+
+
+def _apply_formats(rows: Cells, file: Any, title: str, unresolved: set[str]) -> None:
+    """calamine gives values alone: an empty one for a formula without a result, and 7 for what shows as 007."""
+    import openpyxl
+
+    sheet = openpyxl.load_workbook(file, read_only=True, keep_links=False)[title]
     sheet.reset_dimensions()  # The size that a file declares is often wrong.
-    return sheet.iter_rows()
+    for cell in (cell for row in sheet.iter_rows() for cell in row if cell.value is not None):
+        if cell.data_type == "f" and cell.coordinate in unresolved:
+            raise ValueError(f"{cell.coordinate} is a formula with no result; save it from a spreadsheet")
+        if re.fullmatch("00+", cell.number_format or ""):
+            row = rows[cell.row - 1]
+            if (shown := _shown(row[cell.column - 1], ".")).isdigit():
+                row[cell.column - 1] = shown.zfill(len(cell.number_format))
 
 
-def _choose(book: Any, name: str | None) -> Any:
-    titles = [sheet.title for sheet in book.worksheets]
+def _choose(book: CalamineWorkbook, name: str | None) -> Any:
+    sheets = [about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
+    titles = [about.name for about in sheets]
     if name is not None:
         found = match([name], titles)[0]
         if found is None and not (name.isdecimal() and int(name) < len(titles)):
             raise ValueError(f"it has no sheet {name!r}; {suggest(name, titles)}")
-        return book.worksheets[int(name) if found is None else found]
-    shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    full = [sheet for sheet in shown if any(cell.value is not None for row in _cells(sheet) for cell in row)]
-    tables = [sheet for sheet in full if _holds_a_table(sheet)] if len(full) > 1 else []
+        return book.get_sheet_by_name(titles[int(name) if found is None else found])
+    shown = [book.get_sheet_by_name(about.name) for about in sheets if about.visible == SheetVisibleEnum.Visible]
+    full = [sheet for sheet in shown if sheet.height]
+    tables = list(filter(_holds_a_table, full)) if len(full) > 1 else []
     if len(tables) == 1:
-        logger.info("read the sheet %r, the only one that holds a table", tables[0].title)
+        logger.info("read the sheet %r, the only one that holds a table", tables[0].name)
         return tables[0]
     if len(full) > 1:
-        raise ValueError(f"it has the sheets {listing([sheet.title for sheet in full])}; choose one with --sheet")
-    return (full or book.worksheets)[0]
+        raise ValueError(f"it has the sheets {listing([sheet.name for sheet in full])}; choose one with --sheet")
+    return (full or shown)[0]
 
 
 def _holds_a_table(sheet: Any) -> bool:
     """Whether two of its rows hold a number, or two values."""
-    rows = ([cell.value for cell in row if cell.value is not None] for row in _cells(sheet))
-    full = (row for row in rows if len(row) > 1 or any(is_number(str(value)) for value in row))
-    return len(list(islice(full, 2))) == 2
+    rows = ([cell for cell in row if cell != ""] for row in sheet.to_python())
+    return sum(len(row) > 1 or any(is_number(str(cell)) for cell in row) for row in rows) > 1
 
 
-def _shown(cell: Any) -> Any:
-    value = cell.value
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int) and re.fullmatch("00+", cell.number_format or ""):
-        return str(value).zfill(len(cell.number_format))
-    return None if value == "" else value
+def _shown(cell: Any, mark: str) -> str:
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", mark)
+    return str(cell).upper() if isinstance(cell, bool) else str(cell)

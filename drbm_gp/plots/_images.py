@@ -10,7 +10,6 @@ from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 
 from drbm_gp.plots._figure import LITERAL, freeze_layout, panels, plot
 
-_TILE_INCHES = 0.6
 _THUMBNAIL_POINTS = 24
 
 
@@ -19,6 +18,7 @@ def image_grid(
     shape: tuple[int, int],
     columns: int = 10,
     row_labels: Sequence[str] | None = None,
+    size: float = 0.6,
 ) -> Figure:
     """Images in reading order, on one grey scale from their smallest to their largest value.
 
@@ -27,6 +27,7 @@ def image_grid(
         shape: The height and width of an image.
         columns: How many images make a row of the grid.
         row_labels: A name for each row of the grid.
+        size: That of an image, in inches.
     """
     tiles = _unflatten(images, shape)
     if columns < 1:
@@ -41,9 +42,8 @@ def image_grid(
 
     labels = [] if row_labels is None else [str(label) for label in row_labels]
     margin = 0.085 * max(map(len, labels), default=0)
-    inches = _TILE_INCHES / (max(shape) + 1)
-    size = columns * (width + 1) * inches + margin + 0.2, rows * (height + 1) * inches + 0.2
-    figure, (ax,) = panels(1, size)
+    inches = size / (max(shape) + 1)
+    figure, (ax,) = panels(1, (columns * (width + 1) * inches + margin + 0.2, rows * (height + 1) * inches + 0.2))
     ax.imshow(mosaic.reshape(rows * (height + 1), -1)[:-1, :-1], cmap="gray", interpolation="nearest")
     ax.set_xticks([])
     ax.set_yticks(np.arange(len(labels)) * (height + 1) + (height - 1) / 2, labels, **LITERAL)

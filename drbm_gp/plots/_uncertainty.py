@@ -56,6 +56,22 @@ def predictions(y_true: _Rows, models: Mapping[str, tuple[_Rows, _Rows]], label:
     return figure
 
 
+def intervals(y_true: _Rows, mean: _Rows, lower: _Rows, upper: _Rows, label: str = "target") -> Figure:
+    """Predictions with their intervals against the true values, for at most 2,000 cases. A miss has a second colour."""
+    figure, ax = plot(f"measured {label}", f"predicted {label}", (4.8, 4.6))
+    y, mean, lower, upper = _columns(label, y_true, mean, lower, upper)
+    covered, drawn = (lower <= y) & (y <= upper), np.random.default_rng(0).permutation(len(y)) < _MAX_POINTS
+    dots = []
+    for index, rows in enumerate([covered & drawn, ~covered & drawn]):
+        ax.vlines(y[rows], lower[rows], upper[rows], color=colour(index), alpha=0.2, linewidth=1)
+        dots.append(ax.scatter(y[rows], mean[rows], s=14, color=colour(index), alpha=0.8, linewidths=0, zorder=3))
+    legend(ax, dots, ["inside its interval", "outside"])
+    low, high = min(y.min(), mean.min()), max(y.max(), mean.max())
+    margin = 0.08 * (high - low) or 1.0
+    _diagonal(ax, low - margin, high + margin)
+    return figure
+
+
 def interval_calibration(models: Mapping[str, tuple[_Rows, _Rows, _Rows]]) -> Figure:
     """Observed against nominal coverage of central Gaussian intervals. Below the diagonal is overconfident.
 

@@ -80,3 +80,24 @@ def test_a_table_whose_first_name_begins_like_a_record_is_a_table(tmp_path):
 def test_weights_are_one_over_the_number_of_near_copies():
     codes = np.random.default_rng(0).integers(2, size=(1100, 10))
     np.testing.assert_allclose(sequence_weights(codes), 1 / (cdist(codes, codes, "hamming") < 0.25).sum(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("text", "titles", "sequences"),
+    [
+        (">S1_consensus\nMKV\n>S2\nMKL\n", ["S1_consensus", "S2"], ["MKV", "MKL"]),
+        (">a\nMKVLA*\n>b\nMKVL*-\n", ["a", "b"], ["MKVLA?", "MKVL?-"]),
+        (">a\nACGTRY\n>b\nACGTKM\n", ["a", "b"], ["ACGT??", "ACGT??"]),
+        (
+            "# STOCKHOLM 1.0\n#=GF ID x\na/1-4 MKa.V\nb/1-3 M-..V\n#=GC RF xx..x\n//\n",
+            ["a/1-4", "b/1-3"],
+            ["MKV", "M-V"],
+        ),
+        ("CLUSTAL W (1.83) multiple sequence alignment\n\n\na   MKV\nb   M-V\n    * *\n", ["a", "b"], ["MKV", "M-V"]),
+    ],
+)
+def test_what_other_tools_write(tmp_path, text, titles, sequences):
+    (tmp_path / "t").write_text(text)
+    found = read_alignment(tmp_path / "t")
+    letters = ["".join("?" if np.isnan(code) else ALPHABET[int(code)] for code in row) for row in found.codes]
+    assert (found.titles, letters) == (titles, sequences)

@@ -145,7 +145,7 @@ def test_truncated_files_are_refused(tmp_path, name, kept):
 
 
 def test_another_zip_archive_is_refused_with_the_remedy(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.ods", "w") as archive:
-        archive.writestr("content.xml", "<workbook/>")
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("table.csv", "a,b")
     with pytest.raises(ValueError, match="save the table as CSV"):
-        read_source(tmp_path / "a.ods")
+        read_source(tmp_path / "a.zip")

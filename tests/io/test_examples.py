@@ -113,7 +113,7 @@ def test_columns_and_targets_can_be_declared_categories(file):
     assert len(declared.y.categories) == 15
 
 
-@pytest.mark.parametrize("cells", [("1", "2", "oops"), ("$1", "$2", "$1")])
+@pytest.mark.parametrize("cells", [("1", "2", "oops"), ("$1", "€2", "$1")])
 def test_a_damaged_numeric_column_is_not_taken_for_text(file, cells):
     with pytest.raises(ValueError, match=r"row \d \(line \d\), column 'x'"):
         Reader().training(file("x,y\n" + "".join(f"{cell},1\n" for cell in cells)), "y", numeric=True)

@@ -1,12 +1,13 @@
 """Workbooks, Parquet and MATLAB 7.3."""
 
 import datetime
-import sys
+import zipfile
 
 import h5py
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow.parquet
 import pytest
 
 from drbm_gp.io.delimited import Dialect
@@ -15,7 +16,7 @@ from drbm_gp.io.spreadsheet import save_workbook
 
 DAYS = [datetime.datetime(1970, 1, 3), datetime.datetime(1970, 1, 5, 12), datetime.datetime(1970, 2, 1)]
 FRAME = pd.DataFrame({"site": ["süd", "süd", "a, b"], "day": DAYS, "x": [1.234, 0.125, 3], "y": ["007", "7", "None"]})
-X = [["süd", 2, 1.234], ["süd", 4.5, 0.125], ["a, b", 31, 3]]
+X = FRAME.drop(columns="y").to_numpy().tolist()
 pytestmark = pytest.mark.filterwarnings("ignore:.*counts as a class")
 
 
@@ -24,6 +25,24 @@ def workbook(path, change=lambda sheet: None, **place):
     book = openpyxl.load_workbook(path)
     change(book["Data"])
     book.save(path)
+    return path
+
+
+STRICT = {
+    b"schemas.openxmlformats.org/spreadsheetml/2006/main": b"purl.oclc.org/ooxml/spreadsheetml/main",
+    b"schemas.openxmlformats.org/officeDocument/2006/": b"purl.oclc.org/ooxml/officeDocument/",
+}
+
+
+def rezipped(path, changes):
+    """The workbook with these replacements in the names and the contents of its parts."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name.encode(): archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in parts.items():
+            for old, new in changes.items():
+                name, content = name.replace(old, new), content.replace(old, new)
+            archive.writestr(name.decode(), content)
     return path
 
 
@@ -48,6 +67,9 @@ WRITERS = {
     "parquet": lambda path: FRAME.set_axis([5, 1, 9]).to_parquet(path),
     "parquet with a named index": lambda path: FRAME.astype({"site": "category"}).set_index("site").to_parquet(path),
     "workbook": workbook,
+    "ods": lambda path: FRAME.to_excel(path.open("wb"), engine="odf", index=False),
+    "another name for the main part": lambda path: rezipped(workbook(path), {b"workbook.xml": b"book.xml"}),
+    "strict OOXML": lambda path: rezipped(workbook(path), STRICT),
     "merged titles": lambda path: workbook(path, titled, startrow=2, startcol=1),
     "merged downwards": lambda path: workbook(path, lambda sheet: sheet.merge_cells("A2:A3")),
     "numbers as text": lambda path: workbook(path, lambda sheet: set_cells(sheet, C3=" 0.125", C4="3")),
@@ -82,6 +104,22 @@ def test_a_doubtful_workbook_names_the_cause(tmp_path, change, message, remedy):
         assert Reader(remedy).training(path, "y", numeric=False).X.to_numpy().tolist() == X
 
 
+def test_parquet_keeps_long_ids_beside_a_null(tmp_path):
+    ids = [2**53 + 1, None, 2**53]
+    pyarrow.parquet.write_table(pyarrow.table({"id": ids, "x": [0.5, 1.5, 2.5]}), tmp_path / "t")
+    reader = Reader(keep=["id"])
+    copies = reader.rows_to_predict(tmp_path / "t", reader.unlabeled(tmp_path / "t")[1])[2]
+    assert copies["id"].tolist() == ["9007199254740993", "", "9007199254740992"]
+
+
+def test_arff_keeps_its_names(tmp_path):
+    head = "% by hand\n@RELATION r\n@attribute 'leaf area' numeric\n@attribute soil {clay,sand}\n@attribute y {a,b}\n"
+    (tmp_path / "t").write_text(head + "@data\n1.5,clay,a\n?,sand,b\n2,sand,?\n")
+    found = Reader().training(tmp_path / "t", "y", numeric=False)
+    assert found.X.fillna(-1).to_dict("list") == {"leaf area": [1.5, -1], "soil": ["clay", "sand"]}
+    assert (found.y.tolist(), len(found.X_unlabeled)) == (["a", "b"], 1)
+
+
 def test_parquet_keeps_whole_classes_with_gaps(tmp_path):
     pd.DataFrame({"x": [0.5, 1.5, 2.5], "y": [1, None, 2]}).to_parquet(tmp_path / "t")
     assert Reader().training(tmp_path / "t", "y", numeric=False).y.tolist() == ["1", "2"]
@@ -94,13 +132,6 @@ def test_identifiers_stay_as_typed_and_features_exact(tmp_path, write):
     found = Reader(ignore=["lot", "n"]).training(tmp_path / "t", "y", numeric=True)
     X, _, copies = Reader().rows_to_predict(tmp_path / "t", found.schema, identify=True)
     assert X.equals(found.X) and [copies[name][0] for name in ("lot", "n")] == ["1.10", "100000000000000001"]
-
-
-def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    FRAME.to_parquet(tmp_path / "t")
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(ValueError, match=r"drbm_gp\[parquet\]"):
-        Reader().unlabeled(tmp_path / "t")
 
 
 def test_matlab_7_3_is_stored_by_columns(tmp_path):

@@ -65,7 +65,7 @@ def test_blank_rows_between_others_are_rows_but_not_at_the_end(file):
     assert X.to_numpy().tolist() == VALUES and kept.tolist() == [False, True, True, False, False, True]
     assert copies["id"].tolist() == ["", "s1", "s2", "", "", "s3"]
     lone = train(file(column(1.5, 2.5))).schema
-    assert Reader().kept_features(file("x\n1\n\n3\n\n"), lone)[1].tolist() == [True, False, True]
+    assert Reader().rows_to_predict(file("x\n1\n\n3\n\n"), lone)[1].tolist() == [True, False, True]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from absl import flags
 
 from drbm_gp.cli import console, runtime
 from drbm_gp.cli.models import Task, save_model
+from drbm_gp.io.examples import named
 
 
 def run(values: flags.FlagValues) -> None:
@@ -15,13 +16,14 @@ def run(values: flags.FlagValues) -> None:
         task = Task.from_flags(values)
         model = task.build()
         console.say(task.describe(model))
-    model.fit(task.examples.X, task.examples.y, **task.data())
+    model.fit(named(task.examples.X, task.examples.ids), task.examples.y, **task.data())
     if hasattr(model, "suggest") and (runs := task.examples.unfinished) is not None:
         model.update(runs, np.full((len(runs), *task.examples.y.shape[1:]), np.nan))  # So they are not suggested.
     if hasattr(model, "expected_error_"):
         _explain(model)
     if writer:
-        save_model(model, task.examples.schema, values.out)
+        model.dropped_ = list(task.examples.dropped)
+        save_model(model, task.examples.schema, values.out, "fit", values)
     if writer and values.figure:
         from drbm_gp import plots
 

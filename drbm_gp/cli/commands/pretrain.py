@@ -29,4 +29,4 @@ def run(values: flags.FlagValues) -> None:
             raise UsageError(f"--identity is for categorical units on an alignment, and {values.unlabeled} is none")
     network = build_dbn(texts, schema).fit(X, sample_weight=weights)
     if writer:
-        save_model(network, schema, values.out)
+        save_model(network, schema, values.out, "pretrain", values)

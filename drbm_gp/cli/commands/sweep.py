@@ -41,7 +41,7 @@ def run(values: flags.FlagValues) -> None:
     results = found.results.rename(columns=lambda name: name.removeprefix("network__"))
     save_csv({name: np.array(list(map(_cell, results[name]))) for name in results}, out / "results.csv")
     plots.save_figure(plots.sweep_scores({n: results[n] for n in grids}, results.validation_score), out / "scores.png")
-    save_model(found.best_estimator, task.examples.schema, out / "best.safetensors")
+    save_model(found.best_estimator, task.examples.schema, out / "best.safetensors", "sweep", values)
     best = {name.removeprefix("network__"): value for name, value in found.best_settings.items()}
     print(json.dumps(best | {"validation_score": results.validation_score.max()}, indent=2, default=np.generic.item))
 

@@ -1,0 +1,66 @@
+"""How instruments export spectra: under two axes, or with a sample to each column."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from drbm_gp._names import fold
+from drbm_gp.data.cells import TEXT, parse_numbers
+
+_AXIS = re.compile(r"wave ?(l|n)|wellen|longueur|raman|lambda|λ|m/z|\b(wl|nm|[µμ]m|1/cm)\b|cm\^?[-⁻−]", re.IGNORECASE)
+# Among fewer points, order and smoothness come by chance.
+_FEWEST_POINTS = 8
+# Neighbouring points of a spectrum, and the spectra of one study, are correlated by more than this.
+_ALIKE = 0.9
+
+
+def as_numbers(cells: Sequence) -> np.ndarray:
+    """With either decimal mark, and NaN for the rest."""
+    cells = np.array(cells, TEXT)
+    return parse_numbers(np.strings.replace(cells.ravel(), ",", "."), ".").reshape(cells.shape)
+
+
+def is_axis(name: str) -> bool:
+    """Whether a column's name is that of a spectrum's axis."""
+    return _AXIS.search(name) is not None
+
+
+def is_ordered(values: np.ndarray) -> bool:
+    """Whether numbers move one way, as the years or wavelengths in a header do."""
+    steps = np.diff(values)
+    return len(steps) > 1 and bool((steps > 0).all() or (steps < 0).all())
+
+
+def are_two_axes(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether two rows are one axis in two units, such as nanometres and wavenumbers, and hold no other number."""
+    if len(first) != len(second):
+        return False
+    a, b = as_numbers([first, second])
+    if (np.isnan(a) != np.isnan(b)).any() or np.isfinite(a).sum() < _FEWEST_POINTS:
+        return False
+    a, b = a[np.isfinite(a)], b[np.isfinite(b)]
+    if not (is_ordered(a) and is_ordered(b) and a.min() > 0):
+        return False
+    return any(np.ptp(ratio) < 0.002 * ratio.mean() for ratio in (b * a, b / a))  # They are rounded.
+
+
+def lies_sideways(names: Sequence[str] | None, rows: Sequence[list[str]], expected: Sequence[str], path: Path) -> bool:
+    """Whether a table's first rows have an axis down their first column, and a sample in each of the others."""
+    wanted = set(map(fold, expected))
+    if len(rows) < _FEWEST_POINTS or len(rows[0]) < 2 or wanted & set(map(fold, names or ())):
+        return False
+    if not is_ordered(as_numbers([row[0] for row in rows])):
+        return False
+    if sum(fold(row[0]) in wanted for row in rows) > len(rows) / 2 or (names and is_axis(names[0])):
+        return True
+    x = as_numbers([row[1:50] for row in rows])
+    if x.shape[1] > 2 and np.isfinite(x).all() and np.ptp(x, axis=0).all():
+        x = (x - x.mean(axis=0)) / x.std(axis=0)
+        is_smooth = np.median(np.mean(np.diff(x, axis=0) ** 2, axis=0)) / 2 < 1 - _ALIKE
+        if is_smooth and np.median(np.mean(x[:, 1:] * x[:, :-1], axis=0)) > _ALIKE:
+            raise ValueError(
+                f"{path} may be spectra with a sample to each column: pass --transpose if so, or else --notranspose"
+            )
+    return False

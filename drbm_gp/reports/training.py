@@ -1,0 +1,86 @@
+"""A model's rows of training, and what simpler models make of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from sklearn.base import clone
+from sklearn.linear_model import RidgeClassifierCV, RidgeCV
+from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from drbm_gp.data import targets
+from drbm_gp.data.labels import join
+from drbm_gp.engine.rows import as_dense, thin
+
+# The penalties of ridge regression: spectra want the least, and wide noise the most.
+_PENALTIES = np.logspace(-6, 5, 23)
+# The linear model takes cubic time in the lesser of its rows and columns, and memory in both.
+_MOST_ROWS, _MOST_CELLS = 5000, 2**24
+_FOLDS = 5
+
+
+class Training(NamedTuple):
+    """Encoded rows; their targets, if any; and a number that is equal for rows that must be held out together."""
+
+    X: Any
+    y: np.ndarray | None
+    together: Int[np.ndarray, " rows"]
+
+
+def training_of(model: Any, given: tuple[Any, Any] | None) -> Training | None:
+    """The rows that are `given`, or else those that the model has kept: it does so for a small table."""
+    labelled = getattr(model, "labelled_", None)
+    if given is not None:
+        X, y = model.encode(given[0]), given[1]
+        if y is not None:
+            known = np.flatnonzero(targets.has_target(y := targets.as_targets(y), getattr(model, "classes_", None)))
+            X, y = X[known], np.asarray(y)[known]
+    elif labelled is not None and labelled.data is not None:
+        X, y = labelled.data.X, labelled.data.y
+    else:
+        return None
+    together = np.arange(X.shape[0])
+    if labelled is not None and len(labelled.places) == len(together):
+        together = np.unique(labelled.places, axis=0, return_inverse=True)[1].ravel()
+        together = together if labelled.groups is None else join(pd.factorize(labelled.groups)[0], together)
+    return Training(X, y, together)
+
+
+def linear_predictions(
+    model: Any, training: Training, y: np.ndarray, rows: Int[np.ndarray, " some"], classes: bool
+) -> tuple[np.ndarray, Any] | None:
+    """As many of these rows as it can take, and ridge regression's predictions of their targets in five folds."""
+    rows = thin(rows, min(_MOST_ROWS, _MOST_CELLS // len(model.scaling_.shift) + _FOLDS))
+    folds = min(_FOLDS, len(np.unique(training.together[rows])))
+    if folds < 3:
+        return None
+    x: Float[np.ndarray, "rows units"] = np.asarray(model._complete(training.X[rows]).dense(), float)
+    # Pixels and words share a scale, and the rare ones would be blown up.
+    scaler = StandardScaler(with_std=model.kind_of_data_ not in ("images", "words"))
+    linear = make_pipeline(scaler, (RidgeClassifierCV if classes else RidgeCV)(alphas=_PENALTIES))
+    split = GroupKFold(folds, shuffle=True, random_state=0)
+    return rows, cross_val_predict(linear, x, y[rows], groups=training.together[rows], cv=split)
+
+
+def without_unlabelled(model: Any) -> Any:
+    """The model fitted again to its labelled rows alone, if it has kept others too, and has no network to train."""
+    data = getattr(getattr(model, "labelled_", None), "data", None)
+    if data is None or data.unlabelled is None or model.network is not None:
+        return None
+    y = data.y if data.target_names is None else pd.DataFrame(data.y, columns=data.target_names)
+    more = {name: value for name in ("groups", "noise") if (value := getattr(data, name)) is not None}
+    twin = clone(model).set_params(verbose=False)
+    twin.checkpoint_dir = None
+    return twin.fit(as_frame(model, data.X), y, **more)
+
+
+def as_frame(model: Any, rows: Any) -> Any:
+    """Encoded rows as the model was given them."""
+    names = getattr(model, "feature_names_in_", None)
+    if names is None and not model.columns_.categories:
+        return rows
+    frame = model.columns_.decode(np.asarray(as_dense(rows), float), names)
+    return frame if names is None else frame.drop(columns=names[list(model.columns_.left_out)])
