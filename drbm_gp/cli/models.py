@@ -26,7 +26,7 @@ from drbm_gp.io.schema import Schema
 
 def make_reader(values: flags.FlagValues, coded: bool = False) -> Reader:
     """The reader that the flags describe."""
-    dialect = Dialect(**{field.name: values[field.name].value for field in dataclasses.fields(Dialect)})
+    dialect = Dialect(**{field.name: getattr(values, field.name) for field in dataclasses.fields(Dialect)})
     categorical = values.categorical if "categorical" in values else ()
     return Reader(
         dialect, values.ignore, categorical, values.array, values.transpose, values.drop_incomplete, values.keep, coded

@@ -18,8 +18,8 @@ _ALIKE = 0.9
 
 def as_numbers(cells: Sequence) -> np.ndarray:
     """With either decimal mark, and NaN for the rest."""
-    cells = np.array(cells, TEXT)
-    return parse_numbers(np.strings.replace(cells.ravel(), ",", "."), ".").reshape(cells.shape)
+    text = np.array(cells, TEXT)
+    return parse_numbers(np.strings.replace(text.ravel(), ",", "."), ".").reshape(text.shape)
 
 
 def is_axis(name: str) -> bool:

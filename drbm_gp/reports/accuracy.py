@@ -40,7 +40,7 @@ class Target(NamedTuple):
 
 def targets_of(model: Any) -> list[Target]:
     """Slips and repeats are left out, as in the fit."""
-    whole = getattr(model, "held_out_", None)
+    whole: Any = getattr(model, "held_out_", None)
     found = []
     for j, name in enumerate(target_names(model) if whole is not None else ()):
         suffix = "" if "y" in whole else f"_{name}"

@@ -39,7 +39,8 @@ def settings(model: Any) -> list[Html]:
     parts = [text(f"This page is by {versions()}.")]
     if command := getattr(model, "command_", None):
         parts += [text(f"The model was fitted by {model.versions_}, with the command"), text(command, "pre")]
-    for estimator in model, getattr(model, "network_", None):
+    network: Any = getattr(model, "network_", None)
+    for estimator in model, network:
         if hasattr(estimator, "get_params"):
             resolved = getattr(estimator, "recipe_", None) or estimator.get_params(deep=False)
             arguments = ", ".join(f"{name}={value!r}" for name, value in resolved.items())

@@ -98,12 +98,12 @@ def _effects(model: Any, x: Float[np.ndarray, "rows columns"], j: int) -> list[F
     mean, variance = deep_kernel.predict(model.fitted_, rows, include_noise=hasattr(model, "classes_"))
     if hasattr(model, "classes_"):
         return [plots.effect(along, _probabilities(model, np.asarray(mean), np.asarray(variance)), name, "probability")]
-    mean, half = np.reshape(mean, (len(rows), -1)).T, _Z * np.sqrt(np.reshape(variance, (len(rows), -1))).T
-    bands = zip(target_names(model)[:_DRAWN], mean, half, strict=False)
+    middles, halves = (np.reshape(values, (len(rows), -1)).T for values in (mean, _Z * np.sqrt(variance)))
+    bands = zip(target_names(model)[:_DRAWN], middles, halves, strict=False)
     return [plots.effect(along, {target: (m, m - h, m + h)}, name, target) for target, m, h in bands]
 
 
-def _probabilities(model: Any, mean: np.ndarray, variance: np.ndarray) -> dict[str, Any]:
+def _probabilities(model: Any, mean: Any, variance: Any) -> dict[str, Any]:
     """For the classes whose probability moves most: that, and what it is at either end of their latent interval."""
 
     def at(shift: Any) -> np.ndarray:
