@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow lint wheel-check peers accelerator clean
+.PHONY: demo docs test test-slow lint wheel-check peers accelerator clean
 
 demo: $(VENV)/.installed
 	$(BIN)/drbm-gp demo
@@ -13,6 +13,10 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow
+
+# The manual with its reference, in build/site. A broken link is an error.
+docs: $(VENV)/.installed-dev
+	$(BIN)/python -m mkdocs build --quiet
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from experiments.report import (
 )
 from experiments.report.cells import ABSENT, ROOT, show, table, values
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def headlines() -> str:
