@@ -16,7 +16,7 @@ test-slow: $(VENV)/.installed-dev
 
 # The manual with its reference, in build/site. A broken link is an error.
 docs: $(VENV)/.installed-dev
-	$(BIN)/python -m mkdocs build --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

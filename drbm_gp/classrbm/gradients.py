@@ -90,6 +90,10 @@ def exact_gradient(
 
     The poster leaves out the class bias, for which it is onehot(y) − p(y | x). The visible bias gets zero.
     `with_value` gives a pair: the gradient, and log p(y | x) for each row.
+
+    >>> params = Params(jnp.zeros((1, 2)), jnp.array([[0.0, jnp.log(5)]]), jnp.zeros(2), jnp.zeros(1), jnp.zeros(2))
+    >>> print(exact_gradient(params, jnp.zeros(2), 1).d.round(2))  # The label, less p(y | x).
+    [-0.25  0.25]
     """
     x, y, weights = _labeled_rows(params, x, y, weights)
     phase, log_p = discriminative(params, x, y, weights, units)

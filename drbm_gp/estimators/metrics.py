@@ -68,7 +68,11 @@ def _of_regressor(model: Any, X: Any, y: Any) -> dict[str, float]:
 
 
 def regression(y: Column, mean: Column, std: Column) -> dict[str, float]:
-    """The RMSE, the share of targets inside the 95% intervals, and the mean log predictive density."""
+    """The RMSE, the share of targets inside the 95% intervals, and the mean log predictive density.
+
+    >>> regression(np.array([0.0, 3.0]), mean=np.zeros(2), std=np.ones(2))["coverage"]
+    0.5
+    """
     return {
         "rmse": float(sklearn.metrics.root_mean_squared_error(y, mean)),
         "coverage": float(np.mean(np.abs(y - mean) <= _Z * std)),
@@ -99,6 +103,10 @@ def multilabel(y: Float[np.ndarray, "rows labels"], p: Float[np.ndarray, "rows l
 
 
 def calibration_error(correct: np.ndarray, confidence: Column, bins: int = 15) -> float:
-    """ECE = Σ_b (n_b / N) |accuracy_b − confidence_b| over equal-width bins of confidence."""
+    """ECE = Σ_b (n_b / N) |accuracy_b − confidence_b| over equal-width bins of confidence.
+
+    >>> round(calibration_error(correct=np.array([1, 0]), confidence=np.array([0.9, 0.9])), 2)
+    0.4
+    """
     which = np.minimum((confidence * bins).astype(int), bins - 1)
     return float(np.abs(np.bincount(which, correct - confidence)).sum() / len(correct))

@@ -48,6 +48,9 @@ def kernel(
     """Kᵢⱼ = α exp(−Σₖ (xᵢₖ − zⱼₖ)² / 2βₖ): Eq. 2 for a scalar β, Eq. 18 (ARD) for a vector; z defaults to x.
 
     On the features of a network it is Eq. 15.
+
+    >>> print(f"{kernel(jnp.array([[0.0], [2.0]]), alpha=3.0, beta=2.0)[0, 1]:.3f}")  # 3 / e
+    1.104
     """
     check_shapes("... 1 1?", alpha=alpha)
     return kernel_from_distances(squared_distances(x, z, beta), alpha)

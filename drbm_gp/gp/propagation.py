@@ -115,6 +115,10 @@ def ep(
       tolerance: on the mismatch between marginal and tilted moments, means in standard deviations and
         variances relative. The default is 1e-6 in float64 and 2e-3 in float32.
       max_iterations: the limit on updates.
+
+    >>> result = ep(jnp.eye(1), jnp.ones(1))
+    >>> print(f"{jnp.exp(result.log_evidence):.2f}")  # Either label is as likely.
+    0.50
     """
     if isinstance(K, LowRank):
         dtype, shape = K.features.dtype, K.residual.shape * 2

@@ -15,6 +15,9 @@ def log_marginal(K_y: Square, y: Vector) -> Scalar:
 
     Its derivative rule is Eq. 16, and works in either mode and to any order. A singular K_y gets the jitter
     that `cholesky` reports; one that no jitter can mend gives NaN.
+
+    >>> print(f"{log_marginal(jnp.eye(1), jnp.zeros(1)):.3f}")  # A standard normal at its mode.
+    -0.919
     """
     K_y, y = jnp.asarray(K_y), jnp.asarray(y)
     if y.ndim != 1 or K_y.shape != (len(y), len(y)):
@@ -24,7 +27,12 @@ def log_marginal(K_y: Square, y: Vector) -> Scalar:
 
 
 def condition(K_y: Square, y: Vector) -> Posterior:
-    """The posterior given y, from which `predict` gives Eq. 4."""
+    """The posterior given y, from which `predict` gives Eq. 4.
+
+    >>> posterior = condition(4 * jnp.eye(1), jnp.array([2.0]))
+    >>> print(posterior.weights)
+    [0.5]
+    """
     check_shapes("n n, n", K_y=K_y, y=y)
     return condition_on_factor(cholesky(K_y).L, y)
 

@@ -131,6 +131,10 @@ def cd_gradient(
 
     It is an ascent direction. Without `mean_field` its expectation tends to the exact gradient as k grows.
     `with_sample` gives a pair: the gradient, and the rows at which the chains ended.
+
+    >>> params = Params(W=jnp.array([[1.0, -1.0]]), b=jnp.zeros(2), c=jnp.zeros(1))
+    >>> cd_gradient(jax.random.key(0), params, jnp.ones((5, 2))).W.shape
+    (1, 2)
     """
     x, weights = as_rows(x, weights)
     recon = gibbs_chain(key, params, x, units, k=k, mean_field=mean_field)

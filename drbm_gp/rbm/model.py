@@ -45,23 +45,43 @@ def hidden_input(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden
 
 
 def energy(params: Params, x: Visible, h: Hidden, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
-    """E(x, h) = A(x; b) − hᵀ(c + W z(x)), as under Eq. 9 and in Eq. 13."""
+    """E(x, h) = A(x; b) − hᵀ(c + W z(x)), as under Eq. 9 and in Eq. 13.
+
+    >>> params = Params(W=jnp.array([[1.0, -1.0]]), b=jnp.zeros(2), c=jnp.zeros(1))
+    >>> print(energy(params, jnp.array([1.0, 0.0]), jnp.ones(1)))
+    -1.0
+    """
     check_shapes("hidden visible, ... visible, ... hidden |", W=params.W, x=x, h=h)
     return units.energy(params.b, x) - jnp.sum(h * hidden_input(params, x, units), axis=-1)
 
 
 def free_energy(params: Params, x: Visible, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
-    """F(x) = −log Σₕ exp(−E(x, h)) = A(x; b) − Σⱼ softplus(c + W z(x))ⱼ."""
+    """F(x) = −log Σₕ exp(−E(x, h)) = A(x; b) − Σⱼ softplus(c + W z(x))ⱼ.
+
+    >>> params = Params(W=jnp.array([[1.0, -1.0]]), b=jnp.zeros(2), c=jnp.zeros(1))
+    >>> print(f"{free_energy(params, jnp.zeros(2)):.3f}")  # −log 2
+    -0.693
+    """
     return units.energy(params.b, x) - jnp.sum(jax.nn.softplus(hidden_input(params, x, units)), axis=-1)
 
 
 def hidden_mean(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden:
-    """p(hⱼ = 1 | x) = sigm(c + W z(x))ⱼ (Eqs. 8 and 12)."""
+    """p(hⱼ = 1 | x) = sigm(c + W z(x))ⱼ (Eqs. 8 and 12).
+
+    >>> params = Params(W=jnp.array([[1.0, -1.0]]), b=jnp.zeros(2), c=jnp.zeros(1))
+    >>> print(hidden_mean(params, jnp.ones(2)))
+    [0.5]
+    """
     return jax.nn.sigmoid(hidden_input(params, x, units))
 
 
 def visible_mean(params: Params, h: Hidden, units: Units = BERNOULLI, like: Visible | None = None) -> Visible:
-    """E[x | h] (Eqs. 7 and 12). Poisson rates sum to the length of the document `like`, or else to 1."""
+    """E[x | h] (Eqs. 7 and 12). Poisson rates sum to the length of the document `like`, or else to 1.
+
+    >>> params = Params(W=jnp.array([[1.0, -1.0]]), b=jnp.zeros(2), c=jnp.zeros(1))
+    >>> print(visible_mean(params, jnp.zeros(1)))
+    [0.5 0.5]
+    """
     check_shapes("hidden visible, ... visible?, ... hidden", W=params.W, b=params.b, h=h)
     like = jnp.ones(1, params.b.dtype) if like is None else like
     return units.mean(params.b, product(params, h, params.W), like)
