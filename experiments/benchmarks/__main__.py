@@ -22,10 +22,13 @@ def define_flags() -> None:
     )
     program.define_subset("races", tuple(races.RACES), "The races against peers.")
     flags.DEFINE_string("peer_python", ".peers/bin/python", "The Python that has the peers installed.")
+    flags.DEFINE_string("against", None, "A git revision to race whole default fits against, in place of the suites.")
     flags.DEFINE_integer("repeats", 7, "The timed runs of each contestant; thrice as many if short.", lower_bound=1)
 
 
 def main() -> None:
+    if FLAGS.against:
+        return _against(FLAGS.against)
     record = Record("benchmarks", local_flags=["peer_python"])
     if "peers" in FLAGS.suites:
         if not os.path.exists(FLAGS.peer_python):
@@ -61,6 +64,15 @@ def main() -> None:
                 size = usual | ({name: 10 * usual[name]} if name in usual else {})
                 work = functools.partial(_alone, "scaling.grow", 2, estimator=estimator, **size)
                 record.cell(f"growth/{estimator}/{name}", size, work)
+
+
+def _against(revision: str) -> None:
+    record = Record("revisions", local_flags=["peer_python"])
+    for job, data in {"dbn": dict, "iris": dict, "mnist": races.few_labelled_images}.items():
+        sources = {"ours": None, revision: revision}
+        contestants = {who: ("release.fit", {"job": job, "revision": source}) for who, source in sources.items()}
+        race = functools.partial(races.run, races.Race(data, contestants, cold=True), sys.executable, 1)
+        print(" ", record.cell(job, contestants, race))
 
 
 def _alone(contestant: str, runs: int, **arguments: Any) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def flowers(ours: bool) -> Work:
 
     from drbm_gp.estimators import RBMClassifier
 
-    model = RBMClassifier() if ours else MLPClassifier((1500,), max_iter=1500, n_iter_no_change=1500, random_state=0)
+    model = RBMClassifier() if ours else MLPClassifier((100,), max_iter=1500, n_iter_no_change=1500, random_state=0)
     x, y = load_iris(return_X_y=True)
     return lambda: {"accuracy": model.fit(x, y).score(x, y)}
 

@@ -43,7 +43,7 @@ def run(values: flags.FlagValues) -> None:
     save_csv({name: np.array(list(map(_cell, results[name]))) for name in results}, out / "results.csv")
     figure = plots.sweep_scores({name: results[name] for name in grids}, results.validation_score, results.early_score)
     plots.save_figure(figure, out / "scores.png")
-    save_model(found.best_estimator, task.examples.schema, out / "best.safetensors")
+    save_model(found.best_estimator, task.examples.schema, out / "best.safetensors", "sweep", values)
     best = {name.removeprefix("network__"): value for name, value in found.best_settings.items()}
     print(json.dumps(best | {"validation_score": results.validation_score.max()}, indent=2, default=np.generic.item))
 
