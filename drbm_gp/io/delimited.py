@@ -1,17 +1,19 @@
 """Text tables: CSV, TSV and columns aligned with spaces."""
 
 import dataclasses
+import functools
+import io
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow
-import pyarrow.csv
+import pandas as pd
 
 from drbm_gp.data.cells import TEXT, guess_decimal, is_number, is_plain
 from drbm_gp.io import limits
@@ -25,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 _SAMPLE_LINES, _CHUNK_CELLS = 200, 1 << 22
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
+# In a cell, these are signs of a line break, a quote or an encoding that pandas takes otherwise than we do.
+_ODD = re.compile('[\n\r"\x1a\ufeff]')
 _GAPS = {"", "NA", "NaN", "nan"}
 
 
@@ -59,8 +63,12 @@ def parse_table(
     expected: Sequence[str],
     typed: Sequence[str] | None = None,
     transpose: bool | None = False,
+    file: Any = None,
 ) -> Table:
-    """`expected` are names that would mark a row as the header. Only the columns `typed` need stay text."""
+    """`expected` are names that would mark a row as the header. Only the columns `typed` need stay text.
+
+    Given the `file` that the lines come from, a body that needs no tidying is read in one call.
+    """
     first = dialect.skip_rows + 1
     head = list(islice(lines, first - 1, first - 1 + _SAMPLE_LINES))
     while head and not "".join(head[-_SAMPLE_LINES:]).strip() and (more := list(islice(lines, _SAMPLE_LINES))):
@@ -84,18 +92,57 @@ def parse_table(
     shown = ({row[j] for row in sample} - _GAPS for j in range(layout.width))
     texts |= {j for j, cells in enumerate(shown) if not (cells and all(is_plain(cell, mark) for cell in cells))}
 
+    parse = functools.partial(_columns, delimiter=_separator(delimiter), width=layout.width, texts=texts, mark=mark)
+    is_long = file is not None and len(head) == _SAMPLE_LINES and layout.width > 1
+    may_be_clean = is_long and not dialect.encoding and delimiter == _separator(delimiter)
+    if may_be_clean and (columns := _untidied(file, layout.start, delimiter, parse)):
+        starts = layout.start + np.arange(len(columns[0]))
+    else:
+        columns, starts = _tidied(records, layout, parse, mark, path)
+    decimal = dialect.decimal or _decimal(_marked(columns, mark), delimiter)
+    table = Table(path, layout.names, columns, starts[starts > 0], starts > 0, decimal, dialect.missing, dialect.dates)
+    return trimmed(table)
+
+
+def _untidied(file: Any, start: int, delimiter: str, parse: Callable) -> list[np.ndarray] | None:
+    """The columns from this line on; None unless each line is one whole row, in UTF-8. The file keeps its place."""
+    place, delimiters = file.tell(), 0
+    try:
+        file.seek(0)
+        above = b"".join(file.readline(limits.LINE) for _ in range(start - 1))
+        # pandas fills a short row with gaps, and ends a cell at a zero byte.
+        while block := file.read(1 << 20):
+            delimiters += np.count_nonzero(np.frombuffer(block, np.uint8) == ord(delimiter))
+            if b"\0" in block:
+                return None
+        file.seek(len(above))
+        with warnings.catch_warnings(action="error"):
+            columns = parse(file)
+    except (ValueError, Warning):
+        return None
+    finally:
+        file.seek(place)
+    blank = np.arange(len(columns[0]))
+    if delimiters != len(blank) * (len(columns) - 1) or not len(blank) or re.search(rb"\r(?!\n)", above):
+        return None
+    for cells in columns:
+        blank = blank[as_typed(cells[blank]) == ""]
+    words = (cell for cells in columns if cells.dtype == TEXT for cell in set(cells.tolist()))
+    return None if len(blank) or any(len(cell) >= limits.FIELD or _ODD.search(cell) for cell in words) else columns
+
+
+def _tidied(
+    records: Iterator[tuple[int, str]], layout: Layout, parse: Callable, mark: str | None, path: Path
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The columns, and the line of each row, which is negative for an empty one."""
     numbers, chunks = [], []
     while chunk := list(islice(records, 1 + _CHUNK_CELLS // layout.width)):
         numbers += [number if text else -number for number, text in chunk]
         if text := "".join(text for _, text in chunk):
-            chunks.append(_columns(text, _separator(delimiter), layout.width, texts, mark))
+            chunks.append(parse(io.BytesIO(text.encode())))
     if not chunks:
         raise ValueError(f"{path} has no data rows below line {layout.start - 1}; if that is data, pass --noheader")
-    columns = [_joined([chunk.pop() for chunk in chunks], mark) for _ in range(layout.width)][::-1]
-    decimal = dialect.decimal or _decimal(_marked(columns, mark), delimiter)
-    starts = np.array(numbers)
-    table = Table(path, layout.names, columns, starts[starts > 0], starts > 0, decimal, dialect.missing, dialect.dates)
-    return trimmed(table)
+    return [_joined([chunk.pop() for chunk in chunks], mark) for _ in range(layout.width)][::-1], np.array(numbers)
 
 
 def _turned(
@@ -115,7 +162,7 @@ def _turned(
 
 
 def _separator(delimiter: str) -> str:
-    """The delimiter of the lines that `_records` gives. Arrow takes one byte, and no runs of spaces."""
+    """The delimiter of the lines that `_records` gives. pandas takes one byte, and no runs of spaces."""
     return delimiter if delimiter != " " and delimiter.isascii() else "\t"
 
 
@@ -148,26 +195,24 @@ def _records(lines: Iterator[tuple[int, str]], delimiter: str, layout: Layout, p
         logger.info("%s: left out the notes from line %d on", path, note[0])
 
 
-def _columns(text: str, delimiter: str, width: int, texts: set[int], mark: str | None) -> list[np.ndarray]:
+def _columns(source: Any, delimiter: str, width: int, texts: set[int], mark: str | None) -> list[np.ndarray]:
     """While the decimal mark is in doubt, only whole numbers are parsed."""
-    data, names = text.encode(), list(map(str, range(width)))
-    types = {names[j]: pyarrow.string() for j in texts}
-    table = pyarrow.csv.read_csv(
-        pyarrow.py_buffer(data),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=True),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(
-            column_types=types, null_values=_GAPS, true_values=[], false_values=[], decimal_point=mark or "\x1d"
-        ),
+    frame = pd.read_csv(
+        source,
+        sep=delimiter,
+        names=range(width),
+        dtype=dict.fromkeys(texts, object),
+        decimal=mark or "\x1d",
+        skip_blank_lines=False,
+        low_memory=not isinstance(source, io.BytesIO),  # A whole file in stretches, and a chunk as one.
+        keep_default_na=False,
+        na_values={j: _GAPS for j in range(width) if j not in texts},
     )
-    return list(map(_as_array, table.columns))
+    return [cells.to_numpy() if cells.dtype.kind in "iuf" else _as_text(cells) for _, cells in frame.items()]
 
 
-def _as_array(column: pyarrow.ChunkedArray) -> np.ndarray:
-    if column.type in (pyarrow.int64(), pyarrow.float64()):
-        return column.to_numpy()
-    cells = column.cast(pyarrow.string()).fill_null("").to_pylist()
-    return np.array([unicodedata.normalize("NFC", cell).strip() for cell in cells], TEXT)
+def _as_text(cells: pd.Series) -> np.ndarray:
+    return np.array([unicodedata.normalize("NFC", str(cell)).strip() for cell in cells.fillna("").tolist()], TEXT)
 
 
 def _joined(parts: list[np.ndarray], mark: str | None) -> np.ndarray:

@@ -45,7 +45,7 @@ def read_lines(file: Any, path: Path, encoding: str | None = None) -> Iterator[s
         text.seek(0)
         while line := text.readline(limits.LINE + 1):
             limits.check(len(line), limits.LINE, "characters in a line", path)
-            line = line.replace("\0", "").lstrip("\ufeff")
+            line = (line.replace("\0", "") if "\0" in line else line).lstrip("\ufeff")
             yield line if line.endswith("\n") and line[-2:-1] != "\x1a" else line.rstrip("\n\x1a") + "\n"
     except LookupError:
         raise ValueError(f"--encoding={encoding} is not a known text encoding") from None

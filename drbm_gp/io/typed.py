@@ -10,16 +10,14 @@ import pandas as pd
 
 from drbm_gp.data.cells import TEXT
 from drbm_gp.io import limits
-from drbm_gp.io.arrays import readable
+from drbm_gp.io.arrays import optional, readable
 
 
 def read_parquet(file: Any, path: Path) -> pd.DataFrame:
     """An index with a name is a column."""
-    from pyarrow.parquet import ParquetFile
-
-    packed = file.seek(0, 2)
+    parquet, packed = optional("pyarrow.parquet", "parquet", path), file.seek(0, 2)
     with readable(path, "Parquet"):
-        opened = ParquetFile(file)
+        opened = parquet.ParquetFile(file)
         about = opened.metadata
         size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
         limits.check_expansion(max(size, about.num_rows * about.num_columns), packed, path)

@@ -56,7 +56,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 reading.write(path := pathlib.Path(folder, "table.csv"), digits)
                 for who in ("ours", "pandas"):
-                    work = functools.partial(_alone, "reading.read", 1, path=str(path), ours=who == "ours")
+                    work = functools.partial(_alone, "reading.read", 2, path=str(path), ours=who == "ours")
                     record.cell(f"reading/{digits}/{who}", None, work)
     if "growth" in FLAGS.suites:
         for estimator, (usual, powers) in GROWTH.items():
@@ -68,7 +68,8 @@ def main() -> None:
 
 def _against(revision: str) -> None:
     record = Record("revisions", local_flags=["peer_python"])
-    for job, data in {"dbn": dict, "iris": dict, "mnist": races.few_labelled_images}.items():
+    jobs: dict[str, Any] = {"dbn": dict, "iris": dict, "mnist": races.few_labelled_images}
+    for job, data in jobs.items():
         sources = {"ours": None, revision: revision}
         contestants = {who: ("release.fit", {"job": job, "revision": source}) for who, source in sources.items()}
         race = functools.partial(races.run, races.Race(data, contestants, cold=True), sys.executable, 1)

@@ -74,6 +74,34 @@ def test_every_form_reads_like_the_clean_file(read, form):
     assert table.text(2).tolist() == ["süß", "007", "NA"]
 
 
+LATE = [
+    "",
+    "1,2\n",
+    "1,2,a,b\n",
+    "\n",
+    ",,\n",
+    "# note\n",
+    '1,2,"a\nb"\n',
+    '1, 2, "a"\n',
+    "n.d.,007,\0a\n",
+    "1,2,ü\r",
+    '1,2,"a',
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("late", LATE)
+def test_a_long_file_reads_in_one_call_as_it_does_line_by_line(read, late, encoding):
+    def outcome(**dialect):
+        try:
+            table = read(("Title\nx,y,z\n" + "1.5,2,a\n" * 300 + late + "3,4,b\n").encode(encoding), **dialect)
+        except ValueError as error:
+            return str(error)
+        return [table.text(j).tolist() for j in range(3)], table.lines.tolist(), table.filled.tolist()
+
+    assert outcome() == outcome(encoding=encoding)
+
+
 @pytest.mark.parametrize("title", ["", "Results\n", "# comment\n"])
 @pytest.mark.parametrize("form", ["clean", "semicolons", "aligned", "decimal commas"])
 def test_without_a_header_no_row_is_lost(read, form, title):

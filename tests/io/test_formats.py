@@ -1,6 +1,7 @@
 """Workbooks, Parquet and MATLAB 7.3."""
 
 import datetime
+import sys
 import zipfile
 
 import h5py
@@ -132,6 +133,13 @@ def test_identifiers_stay_as_typed_and_features_exact(tmp_path, write):
     found = Reader(ignore=["lot", "n"]).training(tmp_path / "t", "y", numeric=True)
     X, _, copies = Reader().rows_to_predict(tmp_path / "t", found.schema, identify=True)
     assert X.equals(found.X) and [copies[name][0] for name in ("lot", "n")] == ["1.10", "100000000000000001"]
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    FRAME.to_parquet(tmp_path / "t")
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(ValueError, match=r"drbm_gp\[parquet\]"):
+        Reader().unlabeled(tmp_path / "t")
 
 
 def test_matlab_7_3_is_stored_by_columns(tmp_path):
