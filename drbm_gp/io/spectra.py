@@ -51,7 +51,8 @@ def lies_sideways(names: Sequence[str] | None, rows: Sequence[list[str]], expect
     wanted = set(map(fold, expected))
     if len(rows) < _FEWEST_POINTS or len(rows[0]) < 2 or wanted & set(map(fold, names or ())):
         return False
-    if not is_ordered(as_numbers([row[0] for row in rows])):
+    axis = as_numbers([row[0] for row in rows])  # A few rows may hold reference values, under their names.
+    if np.isnan(axis).sum() > len(rows) / 4 or not is_ordered(axis[~np.isnan(axis)]):
         return False
     if sum(fold(row[0]) in wanted for row in rows) > len(rows) / 2 or (names and is_axis(names[0])):
         return True

@@ -4,7 +4,6 @@ They are returned as a pair: one value for each row, and a mask of the rows that
 """
 
 import dataclasses
-import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -94,20 +93,17 @@ def open_labels(path: Path, target: Any, source: Source, dialect: Dialect) -> tu
             arrays = read_arrays(file, path, kind)
             only = next(iter(arrays)) if len(arrays) == 1 else "y"
             return Matrix(path, np.empty((rows, 0)), arrays), target or only, None
-        table: Any = kind == "text" and not named and _read_lines(file, path, rows, dialect)
-    if not table or _has_fields(table):
+        lines: Any = kind == "text" and not named and _read_lines(file, path, rows, dialect)
+    table: Any = lines
+    if not lines or _has_fields(lines):
         table = read_source(path, dialect, expected=named, typed=[UNEXPECTED, *named, "0"], transpose=False)
     columns = {find_column(name, table.names, table.shape[1], path) for name in named}
     if isinstance(source, Table) and table.shape[1] > 1 and (found := joined(source, table, columns)):
         table, theirs, ours = found
         if not named and table.shape[1] == 2:
             target = table.title(1 - theirs)
-    elif len(table.filled) == rows:  # Its blank rows are those without a target.
-        table, ours = table.at(np.where(table.filled, np.cumsum(table.filled) - 1, -1)), None
-    elif table.shape[0] == rows:
-        ours = None
     else:
-        raise ValueError(f"{path} has {table.shape[0]:,} targets, but the data have {rows:,} rows")
+        table, ours = _in_order(lines or table, rows), None
     if not target and table.shape[1] > 1:
         raise ValueError(f"{path} has {table.shape[1]} columns; name that of the targets with --target")
     return table, target or "0", ours
@@ -117,9 +113,18 @@ def listed(target: str | list[str] | None) -> list[str]:
     return target if isinstance(target, list) else [target] if target else []
 
 
+def _in_order(table: Table, rows: int) -> Table:
+    if len(table.filled) == rows:  # Its blank rows are those without a target.
+        return table.at(np.where(table.filled, np.cumsum(table.filled) - 1, -1))
+    if table.shape[0] != rows:
+        raise ValueError(f"{table.path} has {table.shape[0]:,} targets, but the data have {rows:,} rows")
+    return table
+
+
 def _has_fields(lines: Table) -> bool:
-    """Whether all lines hold a delimiter, as neither numbers with a decimal comma nor the names of classes do."""
-    return all(re.search("[,;\t]", line) and not is_number(line) for line in lines.text(0).tolist() if line)
+    """Whether its lines may be pairs of a name and a target: each has one delimiter, which is no decimal comma."""
+    cells = [line for line in lines.text(0).tolist() if line]
+    return bool(cells) and any(all(c.count(mark) == 1 and not is_number(c) for c in cells) for mark in ",;\t")
 
 
 def _dense(array: Any) -> np.ndarray:

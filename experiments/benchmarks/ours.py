@@ -121,10 +121,10 @@ def ep(K: np.ndarray, y: np.ndarray, tolerance: float, likelihood: str = "probit
     return work
 
 
-def gp_fit(x: np.ndarray, y: np.ndarray) -> Work:
+def gp_fit(x: np.ndarray, y: np.ndarray, adapt_targets: bool = False) -> Work:
     def work() -> dict[str, Any]:
         jax.clear_caches()
-        return {"log_evidence": GPRegressor().fit(x, y).log_evidence_}
+        return {"log_evidence": GPRegressor(adapt_targets=adapt_targets).fit(x, y).log_evidence_}
 
     return work
 

@@ -141,9 +141,13 @@ RACES = {
     ),
     "gp_fit": Race(
         lambda: _images(2000, np.float64),
-        {"ours": ("ours.gp_fit", {}), "scikit-learn": ("peers.sklearn_gp_fit", {})},
+        {
+            "ours": ("ours.gp_fit", {}),
+            "ours, defaults": ("ours.gp_fit", {"adapt_targets": True}),
+            "scikit-learn": ("peers.sklearn_gp_fit", {}),
+        },
         cold=True,
-        title="GPRegressor().fit, 2,000 rows",
+        title="A GP's whole fit, 2,000 rows",
     ),
     "accuracy": Race(
         _validated_images,

@@ -51,6 +51,14 @@ def contestants() -> str:
     )
 
 
+def stages() -> str:
+    found = cells("benchmarks").get("peers/few_labels", {}).get("ours, defaults")
+    if not found:
+        return "None has been measured.\n"
+    parts = found["stages"] | {"the teacher's GPs, and all else": found["seconds"] - sum(found["stages"].values())}
+    return table(["Stage", "Seconds"], [[stage, _seconds(seconds)] for stage, seconds in parts.items()])
+
+
 def small() -> str:
     rows = []
     counts = {
@@ -155,5 +163,5 @@ def random_bits() -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     make.__name__: make
-    for make in (peers, contestants, small, accelerator, sweep, streaming, reading, growth, random_bits)
+    for make in (peers, contestants, stages, small, accelerator, sweep, streaming, reading, growth, random_bits)
 }

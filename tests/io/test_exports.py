@@ -86,6 +86,20 @@ def test_without_a_name_for_the_axis_a_flag_decides(tmp_path):
     np.testing.assert_array_equal(Reader(transpose=False).unlabeled(path)[0], SPECTRA.T)
 
 
+def test_a_sideways_export_may_hold_its_target_as_a_row(tmp_path):
+    path = export(tmp_path / "x.csv")
+    path.write_text(path.read_text() + ",".join(map(str, ["fat", *FAT])))
+    found = Reader().training(path, "fat", numeric=True)
+    assert (found.y.tolist(), found.ids.tolist(), found.X.shape) == (FAT, NAMES, SPECTRA.shape)
+
+
+def test_classes_with_a_comma_are_no_names_to_join_by(tmp_path):
+    classes = ["red, ripe", "red, raw", "green, raw"] * 2
+    (tmp_path / "y.txt").write_text("\n".join(classes))
+    pd.DataFrame({"a": FAT}).to_csv(tmp_path / "x.csv", index=False)
+    assert Reader().training(tmp_path / "x.csv", labels=tmp_path / "y.txt", numeric=False).y.tolist() == classes
+
+
 def test_a_table_that_holds_its_target_is_upright(tmp_path):
     assert Reader().training(export(tmp_path / "x.csv"), "S5", numeric=True).y.tolist() == SPECTRA[5].tolist()
 
