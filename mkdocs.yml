@@ -25,8 +25,10 @@ plugins:
             extensions: [docs/site.py:PlainDocstrings]
             docstring_options: { warnings: false }
             docstring_section_style: list
-            filters: ["!^_", "^__call__$"]
+            filters: ["!^_", "^__call__$", "!^replace$"]
             inherited_members: true
+            line_length: 90
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_labels: false

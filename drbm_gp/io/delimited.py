@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from drbm_gp.data.cells import TEXT, guess_decimal, is_number, is_plain
+from drbm_gp.data.cells import TEXT, guess_decimal, is_missing, is_number, is_plain
 from drbm_gp.io import limits
 from drbm_gp.io.fields import as_line, guess_delimiter, is_comment, split_rows
 from drbm_gp.io.layout import Layout, guess_layout
@@ -112,7 +112,7 @@ def _untidied(file: Any, start: int, delimiter: str, parse: Callable) -> list[np
         above = b"".join(file.readline(limits.LINE) for _ in range(start - 1))
         # pandas fills a short row with gaps, and ends a cell at a zero byte.
         while block := file.read(1 << 20):
-            delimiters += np.count_nonzero(np.frombuffer(block, np.uint8) == ord(delimiter))
+            delimiters += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(delimiter)))
             if b"\0" in block:
                 return None
         file.seek(len(above))
@@ -151,6 +151,7 @@ def _turned(
     """The table whose header is the first column of these lines, and whose first column is their header."""
     delimiter: Any = dialect.delimiter
     rows = [row.cells for row in split_rows(lines, delimiter, path)]
+    rows = [row for row in rows if is_number(row[0]) or not all(map(is_missing, row[1:]))]  # Units, such as nm,-,-
     if not rows:
         raise ValueError(f"{path} has no data rows")
     samples = names[1:] if names else map(str, range(1, len(rows[0])))

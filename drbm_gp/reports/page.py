@@ -25,7 +25,8 @@ nav a { display: inline-block; margin-right: 1.2rem; color: #0062a0 }
 table { border-collapse: collapse; overflow-wrap: break-word; font-size: .95rem }
 th, td { padding: .25rem .6rem; text-align: left; vertical-align: top; border-bottom: 1px solid #e4e8ed }
 th { background: #f3f5f8 }
-.number { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap }
+.number { text-align: right; font-variant-numeric: tabular-nums }
+td.number { white-space: nowrap }
 .figures { display: flex; flex-wrap: wrap; gap: 1rem 2rem }
 figure { margin: 0; max-width: 100% }
 img { width: 100%; height: auto }

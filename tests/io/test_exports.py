@@ -93,6 +93,12 @@ def test_a_sideways_export_may_hold_its_target_as_a_row(tmp_path):
     assert (found.y.tolist(), found.ids.tolist(), found.X.shape) == (FAT, NAMES, SPECTRA.shape)
 
 
+def test_the_unit_of_a_sideways_axis_is_no_feature(tmp_path):
+    path = export(tmp_path / "x.csv")
+    path.write_text(path.read_text().replace("\n", "\nnm" + ",-" * 6 + "\n", 1))
+    np.testing.assert_array_equal(Reader().unlabeled(path)[0], SPECTRA)
+
+
 def test_classes_with_a_comma_are_no_names_to_join_by(tmp_path):
     classes = ["red, ripe", "red, raw", "green, raw"] * 2
     (tmp_path / "y.txt").write_text("\n".join(classes))
