@@ -23,6 +23,9 @@ from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.examples import Examples, Reader
 from drbm_gp.io.schema import Schema
 
+# These say where to write, so that the same fit gives the same file wherever it is saved.
+_NOT_RECORDED = "out", "figure", "checkpoint_dir"
+
 
 def make_reader(values: flags.FlagValues, coded: bool = False) -> Reader:
     """The reader that the flags describe."""
@@ -66,8 +69,9 @@ def load_dbn(path: str) -> tuple[DBN, Schema]:
 
 def save_model(model: Any, schema: Schema, path: Any, command: str, values: flags.FlagValues) -> None:
     """Saves an estimator with the schema by which its data are read, and what its report says of this command."""
-    typed = [line for name in values if values[name].present for line in values[name].serialize().splitlines()]
-    model.command_ = shlex.join(["drbm-gp", command, *dict.fromkeys(typed)])
+    given = [name for name in values if values[name].present and name not in _NOT_RECORDED]
+    typed = [line for name in given for line in values[name].serialize().splitlines()]
+    model.command_ = shlex.join(["drbm-gp", command, *dict.fromkeys(typed), "--out=OUT"])
     model.notes_, model.versions_ = list(console.notes), versions()
     model.schema_ = schema.without(model.columns_.left_out if _has_all(model, schema) else ()).to_json()
     save(model, path)
