@@ -14,7 +14,6 @@ from drbm_gp.cli import main
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
 
 HOSTILE = '<script>alert("x")</script>$a^$'
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 class Page(html.parser.HTMLParser):
