@@ -10,7 +10,7 @@ from drbm_gp import load, save
 from drbm_gp.cli import main as command
 from drbm_gp.estimators import DBN, GPRegressor
 from drbm_gp.storage import archive
-from tests.fixtures import runs, tables
+from tests.fixtures import parts, runs, tables
 from tests.fixtures.make import FOLDER, X, Y, outputs, resumable
 
 
@@ -126,3 +126,19 @@ def test_released_runs_on_tables_end_as_they_would_have(path, tmp_path, monkeypa
         found, expected = tables.predicted("model"), recorded(path.with_name(f"command_{name}"))
     # Fine-tuning from a flat evidence magnifies the rounding of another processor.
     np.testing.assert_allclose(found, expected, atol=0.02 if name == "deep" else 1e-3)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("v*/parts/*.safetensors")), ids=named)
+def test_released_warps_outliers_and_mixtures_predict_as_they_did_and_survive_saving(path, tmp_path):
+    save(load(path), tmp_path / "again")
+    for file in (path, tmp_path / "again"):
+        np.testing.assert_allclose(parts.outputs(load(file)), recorded(path), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("v*/parts/run")), ids=named)
+def test_a_released_run_of_the_function_ends_on_the_weights_that_it_would_have(path, tmp_path):
+    found = parts.resumed(shutil.copytree(path, tmp_path / "run")).model.network
+    expected = load(path.with_name("function.safetensors")).model.network
+    assert not np.allclose(expected.layers[0].W, parts.STACK.layers[0].W, atol=0.05)
+    np.testing.assert_allclose(found.layers[0].W, expected.layers[0].W, atol=1e-3)
