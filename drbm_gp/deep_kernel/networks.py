@@ -1,5 +1,6 @@
 """Any callable pytree as a network: whether it takes a matrix or one row, and whatever else its leaves are."""
 
+import math
 from typing import Any, TypeAlias
 
 import jax
@@ -60,16 +61,21 @@ class _Constant:
 
 
 def apply(network: Any, x: Inputs) -> Features:
-    """The features of each row. None is the identity, and a network that takes one row is mapped over them."""
+    """The features of each row. None is the identity.
+
+    A user's network sees one row at a time, under `vmap`, so that a row's features cannot depend on the other rows.
+    """
     if network is None:
         return x
-    if _takes_matrices(network, x.shape[1]):
+    if isinstance(network, Module | rbm.Stack):
         return network(x)
-    return jax.vmap(network)(x).reshape(len(x), -1)
+    rows = x if _takes_a_row(network, x.shape[1], x.dtype) else x[:, None]
+    features = jax.vmap(lambda row: network(row))(rows)
+    return features.reshape(len(x), math.prod(features.shape[1:]))
 
 
 def as_network(network: Any, columns: int, trained: bool) -> Any:
-    """The network as a pytree of weights that maps matrices. Raises a `ValueError` if it is to be `trained` on none."""
+    """The network as a pytree of weights, for `apply`. Raises a `ValueError` if it is to be `trained` on none."""
     if network is None:
         return None
     leaves, structure = jax.tree.flatten(network)
@@ -78,7 +84,8 @@ def as_network(network: Any, columns: int, trained: bool) -> Any:
             f"no weights were found in the network, a {type(network).__name__}, so it cannot be fine-tuned: give the "
             "module itself and not a function that holds it, such as its jax.vmap; or set fine_tune=False"
         )
-    if all(_is_weight(leaf) or isinstance(leaf, float) for leaf in leaves) and _takes_matrices(network, columns):
+    only_weights = all(_is_weight(leaf) or isinstance(leaf, float) for leaf in leaves)
+    if only_weights and (isinstance(network, Module | rbm.Stack) or _width_for_matrices(network, columns, jnp.float32)):
         return network
     weights = tuple(leaf if _is_weight(leaf) else None for leaf in leaves)
     return Wrapped(weights, tuple(None if _is_weight(leaf) else _Constant(leaf) for leaf in leaves), structure)
@@ -88,12 +95,30 @@ def _is_weight(leaf: Any) -> bool:
     return hasattr(leaf, "shape") and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
-def _takes_matrices(network: Any, columns: int) -> bool:
-    if isinstance(network, Module | rbm.Stack):
-        return True
-    rows = columns + 1  # A square matrix could pass for a row that has been multiplied from the left.
-    try:
-        found = jax.eval_shape(lambda x: network(x), jax.ShapeDtypeStruct((rows, columns), jnp.float32))
-    except (TypeError, ValueError):
+def _takes_a_row(network: Any, columns: int, dtype: Any) -> bool:
+    """Whether to give it a vector, and not a matrix of one row. Raises a `ValueError` if it takes neither."""
+    of_row = _output_shape(network, (columns,), dtype)
+    if isinstance(of_row, Exception):
+        if isinstance(of_matrix := _output_shape(network, (1, columns), dtype), Exception):
+            raise ValueError(
+                f"the network fails on a row of {columns} columns ({of_row!r}), "
+                f"and on a matrix of one such row ({of_matrix!r})"
+            ) from of_row
         return False
-    return found.ndim == 2 and len(found) == rows
+    # Code for matrices, such as `x.reshape(len(x), -1)`, may take a vector for a column. The widths then disagree.
+    width = _width_for_matrices(network, columns, dtype)
+    return width is None or of_row == (width,)
+
+
+def _width_for_matrices(network: Any, columns: int, dtype: Any) -> int | None:
+    """The number of features, if it maps a matrix to one with as many rows."""
+    rows = columns + 1  # A square matrix could pass for a row that has been multiplied from the left.
+    shape = _output_shape(network, (rows, columns), dtype)
+    return shape[1] if isinstance(shape, tuple) and len(shape) == 2 and shape[0] == rows else None
+
+
+def _output_shape(network: Any, shape: tuple[int, ...], dtype: Any) -> tuple[int, ...] | Exception:
+    try:
+        return jax.eval_shape(lambda x: network(x), jax.ShapeDtypeStruct(shape, dtype)).shape
+    except Exception as error:  # A wrong rank may be an IndexError, an assertion, or a library's own error.
+        return error

@@ -2,11 +2,14 @@
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.tree_util import Partial
 
 from drbm_gp import deep_kernel
 from drbm_gp.deep_kernel import DeepKernel, Recipe
+from drbm_gp.deep_kernel.networks import apply, as_network
 from drbm_gp.estimators import GPRegressor
 
 RNG = np.random.default_rng(0)
@@ -44,3 +47,49 @@ def test_the_evidence_takes_a_module_of_one_row_as_it_is():
     expected = deep_kernel.log_evidence(DeepKernel(), jax.vmap(MLP)(X[:4]), Y[:4])
     value, gradient = eqx.filter_value_and_grad(deep_kernel.log_evidence)(DeepKernel(MLP), X[:4], Y[:4])
     assert float(value) == pytest.approx(float(expected), rel=1e-5) and np.any(gradient.network.layers[0].weight)
+
+
+W = RNG.normal(size=(4, 3)).astype(np.float32)
+H = X[:5] @ W
+UNIT = H / np.linalg.norm(H, axis=1, keepdims=True)
+
+
+class Normalised(eqx.Module):
+    W: jax.Array
+
+    def __call__(self, x):
+        h = x @ self.W
+        return h / jnp.linalg.norm(h)
+
+
+def only_matrices(W, x):
+    assert x.ndim == 2
+    return x @ W
+
+
+@pytest.mark.parametrize(
+    ("network", "expected"),
+    [
+        (Normalised(W), UNIT),
+        (Partial(lambda W, x: x @ W, W), H),
+        (Partial(lambda W, x: x @ W / jnp.linalg.norm(x @ W, axis=1, keepdims=True), W), UNIT),
+        (Partial(lambda W, x: (x @ W)[::-1], W), H[:, ::-1]),
+        (Partial(lambda W, x: W.T @ x, W), H),
+        (Partial(lambda W, x: x @ W[:, 0], W), H[:, :1]),
+        (Partial(lambda W, x: (x @ W)[:, :2], W), H[:, :2]),
+        (Partial(only_matrices, W), H),
+        (Partial(lambda W, x: (x @ W).reshape(len(x @ W), -1).sum(1, keepdims=True), W), H.sum(1, keepdims=True)),
+    ],
+)
+def test_the_features_of_a_row_depend_on_that_row_alone(network, expected):
+    def features(network):
+        return apply(as_network(network, 4, trained=True), X[:5])
+
+    for found in (apply(network, X[:5]), features(network), jax.jit(features)(network)):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    np.testing.assert_allclose(apply(network, X[:1]), expected[:1], atol=1e-5)
+
+
+def test_a_network_for_another_width_is_refused_with_its_own_error():
+    with pytest.raises(ValueError, match=r"fails on a row of 3 columns.*\(4,\) and \(3,\)"):
+        apply(MLP, X[:, :3])
