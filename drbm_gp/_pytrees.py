@@ -1,7 +1,8 @@
-"""Small classes that are pytrees, and their parameters by name."""
+"""Small classes that are pytrees, their parameters by name, and a user's module as weights and the rest."""
 
 import dataclasses
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Hashable
 from typing import Any, Self, cast, dataclass_transform
 
 import jax
@@ -64,3 +65,86 @@ def leaves_named(tree: PyTree, name: str) -> list[Any]:
 def leaves_of_type(tree: PyTree, kind: type) -> list[Any]:
     """Its parts that are of this class."""
     return [part for part in jax.tree.leaves(tree, lambda part: isinstance(part, kind)) if isinstance(part, kind)]
+
+
+class Split(Module):
+    """A user's `module`, taken apart so that JAX's transformations accept it. Each tuple has a place for every leaf.
+
+    Attributes:
+      weights: its parameters that are arrays of floats.
+      state: its other arrays, such as running statistics, integers and keys, if they were traced. A structure cannot
+        hold tracers, so these are leaves, whose updates must be masked.
+      constants: all else. It is part of the structure, which no gradient and no optimiser can reach.
+      structure: the module's own.
+    """
+
+    weights: tuple[Any, ...]
+    state: tuple[Any, ...]
+    constants: tuple["_Constant | None", ...] = static()
+    structure: Any = static()
+
+    @classmethod
+    def of(cls, module: PyTree) -> Self:
+        """The module's parts. Its weights keep their order."""
+        leaves, structure = jax.tree.flatten(module)
+        weights, state, constants = [], [], []
+        for leaf, is_parameter in zip(leaves, are_parameters(module), strict=True):
+            is_weight = is_parameter and is_array(leaf)
+            is_state = not is_weight and isinstance(leaf, jax.core.Tracer)
+            weights.append(leaf if is_weight else None)
+            state.append(leaf if is_state else None)
+            constants.append(None if is_weight or is_state else _Constant(leaf))
+        return cls(tuple(weights), tuple(state), tuple(constants), structure)
+
+    @property
+    def module(self) -> Any:
+        """The module, with these weights."""
+        places = zip(self.weights, self.state, self.constants, strict=True)
+        return jax.tree.unflatten(self.structure, (c.value if c else s if w is None else w for w, s, c in places))
+
+
+class _Constant:
+    """A leaf as part of a structure, which must be hashable. Arrays, numbers and text go by value, the rest by `id`."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._key: Hashable = id(value)
+        if is_array(value):
+            numbers = jax.random.key_data(value) if is_key(value) else value
+            self._key = str(value.dtype), value.shape, np.asarray(numbers).tobytes()
+        elif isinstance(value, int | float | str):
+            self._key = type(value), value
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Constant) and self._key == other._key
+
+
+def is_array(leaf: Any) -> bool:
+    """Whether it is JAX's or NumPy's, traced or not."""
+    return isinstance(leaf, jax.Array | np.ndarray | np.generic)
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether it is an array of PRNG keys."""
+    return is_array(leaf) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def are_parameters(tree: PyTree) -> list[bool]:
+    """For each leaf, whether it is of floats, and neither a `Split`'s state nor in a Flax variable of state."""
+    found = []
+    for part in jax.tree.leaves(tree, lambda node: isinstance(node, Split) or _is_flax_state(node)):
+        if isinstance(part, Split):
+            found += [True] * len(jax.tree.leaves(part.weights)) + [False] * len(jax.tree.leaves(part.state))
+        elif _is_flax_state(part):
+            found += [False] * len(jax.tree.leaves(part))
+        else:
+            found.append(jnp.issubdtype(part.dtype, jnp.inexact) if is_array(part) else isinstance(part, float))
+    return found
+
+
+def _is_flax_state(node: Any) -> bool:
+    nnx = sys.modules.get("flax.nnx")  # Whoever has such a variable has imported it.
+    return nnx is not None and isinstance(node, nnx.Variable) and not isinstance(node, nnx.Param)

@@ -5,11 +5,10 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from drbm_gp import rbm
-from drbm_gp._pytrees import Module, static
+from drbm_gp._pytrees import Module, Split, are_parameters
 
 Inputs: TypeAlias = Float[Array, "rows columns"]
 Features: TypeAlias = Float[Array, "rows features"]
@@ -25,39 +24,11 @@ class Then(Module):
         return apply(self.head, apply(self.network, x))
 
 
-class Wrapped(Module):
-    """A user's `module`, with only its `weights` for leaves. Its other leaves, such as activations, are `constants`."""
-
-    weights: tuple[Any, ...]
-    constants: tuple[Any, ...] = static()
-    structure: Any = static()
-
-    @property
-    def module(self) -> Any:
-        """The module, with these weights."""
-        leaves = (_Constant.open(c) if w is None else w for w, c in zip(self.weights, self.constants, strict=True))
-        return jax.tree.unflatten(self.structure, leaves)
+class Wrapped(Split):
+    """A user's `module` as a network whose leaves are all arrays, and in which only the `weights` have a gradient."""
 
     def __call__(self, x: Inputs) -> Features:
-        return apply(self.module, x)
-
-
-class _Constant:
-    """A leaf as part of a structure, which must be hashable. An array goes by its values, and all else by identity."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        is_array = isinstance(value, np.ndarray)
-        self._key = (value.dtype, value.shape, value.tobytes()) if is_array else id(value)
-
-    def open(self) -> Any:
-        return self.value
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Constant) and self._key == other._key
+        return apply(self.replace(state=jax.lax.stop_gradient(self.state)).module, x)
 
 
 def apply(network: Any, x: Inputs) -> Features:
@@ -78,21 +49,16 @@ def as_network(network: Any, columns: int, trained: bool) -> Any:
     """The network as a pytree of weights, for `apply`. Raises a `ValueError` if it is to be `trained` on none."""
     if network is None:
         return None
-    leaves, structure = jax.tree.flatten(network)
-    if trained and not any(map(_is_weight, leaves)):
+    wrapped = network if isinstance(network, Wrapped) else Wrapped.of(network)
+    if trained and not jax.tree.leaves(wrapped.weights):
         raise ValueError(
             f"no weights were found in the network, a {type(network).__name__}, so it cannot be fine-tuned: give the "
             "module itself and not a function that holds it, such as its jax.vmap; or set fine_tune=False"
         )
-    only_weights = all(_is_weight(leaf) or isinstance(leaf, float) for leaf in leaves)
-    if only_weights and (isinstance(network, Module | rbm.Stack) or _width_for_matrices(network, columns, jnp.float32)):
-        return network
-    weights = tuple(leaf if _is_weight(leaf) else None for leaf in leaves)
-    return Wrapped(weights, tuple(None if _is_weight(leaf) else _Constant(leaf) for leaf in leaves), structure)
-
-
-def _is_weight(leaf: Any) -> bool:
-    return hasattr(leaf, "shape") and jnp.issubdtype(leaf.dtype, jnp.floating)
+    if not all(are_parameters(network)):
+        return wrapped
+    maps_matrices = isinstance(network, Module | rbm.Stack) or _width_for_matrices(network, columns, jnp.float32)
+    return network if maps_matrices else wrapped
 
 
 def _takes_a_row(network: Any, columns: int, dtype: Any) -> bool:

@@ -4,7 +4,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from flax import nnx
 from jax.tree_util import Partial
 
 from drbm_gp import deep_kernel
@@ -93,3 +95,71 @@ def test_the_features_of_a_row_depend_on_that_row_alone(network, expected):
 def test_a_network_for_another_width_is_refused_with_its_own_error():
     with pytest.raises(ValueError, match=r"fails on a row of 3 columns.*\(4,\) and \(3,\)"):
         apply(MLP, X[:, :3])
+
+
+def normalising():
+    """A Flax network in evaluation mode, with running statistics, a counter and a key."""
+    rngs = nnx.Rngs(0)
+    network = nnx.Sequential(nnx.Linear(4, 3, rngs=rngs), nnx.BatchNorm(3, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
+    network.layers[1].mean[...], network.layers[1].var[...] = jnp.full(3, 0.5), jnp.full(3, 4.0)
+    network.eval()
+    return network
+
+
+def test_weight_decay_moves_the_parameters_and_not_the_running_statistics():
+    given, optimizer = normalising(), optax.adamw(0.1, weight_decay=0.5)
+    network = as_network(given, 4, trained=True)
+    np.testing.assert_allclose(apply(network, X[:5]), given(X[:5]), atol=1e-5)
+    gradient = jax.grad(lambda network: apply(network, X[:5]).sum())(network)
+    updates, _ = optimizer.update(gradient, optimizer.init(network), network)
+    norm = optax.apply_updates(network, updates).module.layers[1]
+    np.testing.assert_allclose(norm.bias[...], -0.1, rtol=1e-4)
+    np.testing.assert_array_equal([norm.mean[...], norm.var[...]], [[0.5] * 3, [4.0] * 3])
+
+
+def test_traced_statistics_have_no_gradient():
+    def total(network):
+        return apply(as_network(network, 4, trained=True), X[:5]).sum()
+
+    norm = jax.grad(total, allow_int=True)(normalising()).layers[1]
+    np.testing.assert_allclose([norm.bias[...], norm.mean[...], norm.var[...]], [[5] * 3, [0] * 3, [0] * 3])
+
+
+def test_integers_and_keys_pass_through_jit_and_vmap():
+    def shuffled(W, order, key, x):
+        return (x @ W)[order] + jax.random.normal(key)
+
+    orders, keys = np.array([[2, 0, 1], [1, 1, 0]]), jax.random.split(KEY)
+    wrap = jax.jit(jax.vmap(lambda network: as_network(network, 4, trained=True)))
+    found = jax.vmap(apply, (0, None))(wrap(Partial(shuffled, np.stack([W, W]), orders, keys)), X[:5])
+    expected = [H[:, order] + jax.random.normal(key) for order, key in zip(orders, keys, strict=True)]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_the_leaves_are_the_weights_in_their_order_and_equal_constants_share_a_structure():
+    leaves = jax.tree.leaves(as_network(MLP, 4, trained=True))
+    assert list(map(id, leaves)) == [id(array) for layer in MLP.layers for array in (layer.weight, layer.bias)]
+    first, second = (jax.tree.structure(as_network(normalising(), 4, trained=True)) for _ in range(2))
+    other = normalising()
+    other.layers[1].mean[...] = jnp.ones(3)
+    assert first == second != jax.tree.structure(as_network(other, 4, trained=True))
+
+
+def test_a_function_without_weights_is_a_network_that_is_not_trained():
+    found = jax.jit(apply)(as_network(lambda x: x @ W, 4, trained=False), X[:5])
+    np.testing.assert_allclose(found, H, atol=1e-5)
+
+
+def test_batch_normalisation_in_training_mode_is_refused():
+    network = normalising()
+    network.train()
+    with pytest.raises(ValueError, match="Cannot mutate"):
+        apply(as_network(network, 4, trained=True), X[:5])
+
+
+@pytest.mark.slow
+def test_a_flax_network_is_fine_tuned_with_its_statistics_as_they_were():
+    given = normalising()
+    model = GPRegressor(given, fine_tune_steps=200, fine_tune_rate=0.02, validation_fraction=0.5).fit(X[:200], Y[:200])
+    assert rmse(model.predict(X[200:])) < 0.1
+    np.testing.assert_array_equal(model.stack_.layers[1].var[...], 4.0)
