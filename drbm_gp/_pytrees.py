@@ -1,14 +1,18 @@
 """Small classes that are pytrees, their parameters by name, and a user's module as weights and the rest."""
 
 import dataclasses
+import difflib
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
+
+# A name that matches nothing is answered with this number of the nearest ones, which fit on a line or two.
+_SUGGESTIONS = 6
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -148,3 +152,43 @@ def are_parameters(tree: PyTree) -> list[bool]:
 def _is_flax_state(node: Any) -> bool:
     nnx = sys.modules.get("flax.nnx")  # Whoever has such a variable has imported it.
     return nnx is not None and isinstance(node, nnx.Variable) and not isinstance(node, nnx.Param)
+
+
+def trainable(tree: PyTree, fixed: Sequence[str] = ()) -> PyTree[bool]:
+    """For each leaf, whether it is a parameter that is neither at nor under one of the `fixed` names.
+
+    A name is a path as one would write it on the model before it was split: "kernel.log_beta", "network.layers[0]",
+    or "network.args[0]" for a `jax.tree_util.Partial`. One that the tree does not have is a `ValueError`.
+
+    >>> from drbm_gp._pytrees import trainable
+    >>> trainable(jax.tree_util.Partial(print, 1.0, [2.0, 3.0], 4), ["args[1][0]"]).args
+    (True, [False, True], False)
+    """
+    wanted = [name.replace('"', "'") for name in ([fixed] if isinstance(fixed, str) else fixed)]
+    names: list[str] = []
+
+    def are_free(node: Any, path: str, free: bool) -> list[bool]:
+        names.append(path.removeprefix("."))
+        free = free and names[-1] not in wanted
+        if isinstance(node, Split):
+            inner = are_free(node.module, path, free)
+            return [f for part in (node.weights, node.state) for f, a in zip(inner, part, strict=True) if a is not None]
+        if jax.tree_util.all_leaves([node]):
+            return [free]
+        return [flag for step, child in _children(node) for flag in are_free(child, path + step, free)]
+
+    flags = [free and kind for free, kind in zip(are_free(tree, "", True), are_parameters(tree), strict=True)]
+    known = set(names) - {""}
+    for name in wanted:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, _SUGGESTIONS, cutoff=0)
+            raise ValueError(f"the model has no {name!r} to hold fixed; it has, among others, {', '.join(nearest)}")
+    return jax.tree.unflatten(jax.tree.structure(tree), flags)
+
+
+def _children(node: Any) -> list[tuple[str, Any]]:
+    """The nodes one level down, each with the code that reaches it, such as ".weight" or "[0]"."""
+    if isinstance(node, jax.tree_util.Partial):  # JAX only numbers its children.
+        return [(".args", node.args), (".keywords", node.keywords)]
+    keyed = jax.tree.leaves_with_path(node, lambda child: child is not node)
+    return [(jax.tree_util.keystr(path), child) for path, child in keyed]

@@ -9,9 +9,10 @@ import pytest
 from flax import nnx
 from jax.tree_util import Partial
 
-from drbm_gp import deep_kernel
+from drbm_gp import deep_kernel, gp
+from drbm_gp._pytrees import trainable
 from drbm_gp.deep_kernel import DeepKernel, Recipe
-from drbm_gp.deep_kernel.networks import apply, as_network
+from drbm_gp.deep_kernel.networks import Then, apply, as_network
 from drbm_gp.estimators import GPRegressor
 
 RNG = np.random.default_rng(0)
@@ -163,3 +164,46 @@ def test_a_flax_network_is_fine_tuned_with_its_statistics_as_they_were():
     model = GPRegressor(given, fine_tune_steps=200, fine_tune_rate=0.02, validation_fraction=0.5).fit(X[:200], Y[:200])
     assert rmse(model.predict(X[200:])) < 0.1
     np.testing.assert_array_equal(model.stack_.layers[1].var[...], 4.0)
+
+
+def model_of(network):
+    kernel, likelihood = gp.kernels.Gaussian(0.0, np.zeros(2)), gp.likelihoods.Gaussian(0.0)
+    return DeepKernel(as_network(network, 4, trained=True), kernel, likelihood)
+
+
+@pytest.mark.parametrize(
+    ("network", "fixed", "expected"),
+    [
+        (MLP, [], "1111 11 1"),
+        (MLP, ["kernel.log_beta", "likelihood"], "1111 10 0"),
+        (MLP, ["network"], "0000 11 1"),
+        (MLP, ["network.layers[0]"], "0011 11 1"),
+        (MLP, ["network.layers[1].weight", "network.activation"], "1101 11 1"),
+        (eqx.nn.MLP(4, 2, 2, 10, key=KEY), ["network.layers[1]"], "1100" + "11" * 9 + " 11 1"),
+        (Partial(lambda W, b, x: x @ W + b, W, W[0]), ["network.args[0]"], "01 11 1"),
+        (Partial(lambda p, x, b: p["W"].T @ x + b, {"W": W}, b=W[0]), ['network.args[0]["W"]'], "01 11 1"),
+        (Partial(lambda W, x, b: W.T @ x + b, W, b=W[0]), ["network.keywords['b']"], "10 11 1"),
+        (Then(as_network(MLP, 4, trained=True), None), ["network.network.layers[1]"], "1100 11 1"),
+        (normalising(), ["network.layers[0].kernel", "network.layers[1].mean"], "1011 11 1"),
+    ],
+)
+def test_what_is_at_or_under_a_fixed_name_is_not_trainable(network, fixed, expected):
+    model = model_of(network)
+    mask = trainable(model, fixed)
+    assert jax.tree.structure(mask) == jax.tree.structure(model)
+    assert {type(flag) for flag in jax.tree.leaves(mask)} == {bool}
+    assert " ".join("".join(str(int(flag)) for flag in jax.tree.leaves(part)) for part in mask) == expected
+
+
+def test_traced_statistics_counters_and_keys_are_not_trainable():
+    mask = trainable(jax.jit(model_of)(normalising())).network
+    assert jax.tree.leaves(mask.weights) == [True] * 4 and jax.tree.leaves(mask.state) == [False] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"), [("kernel.log_b", "kernel.log_beta"), ("network.layers[2]", "network.layers[1]")]
+)
+def test_a_name_that_matches_nothing_is_refused_with_some_that_exist(name, meant):
+    with pytest.raises(ValueError, match="the model has no") as error:
+        trainable(model_of(MLP), [name])
+    assert meant in str(error.value)
