@@ -114,7 +114,8 @@ class _Constant:
         self.value = value
         self._key: Hashable = id(value)
         if is_array(value):
-            numbers = jax.random.key_data(value) if is_key(value) else value
+            with jax.ensure_compile_time_eval():
+                numbers = jax.random.key_data(value) if is_key(value) else value
             self._key = str(value.dtype), value.shape, np.asarray(numbers).tobytes()
         elif isinstance(value, int | float | str):
             self._key = type(value), value

@@ -126,6 +126,12 @@ def test_traced_statistics_have_no_gradient():
     np.testing.assert_allclose([norm.bias[...], norm.mean[...], norm.var[...]], [[5] * 3, [0] * 3, [0] * 3])
 
 
+def test_a_compiled_function_may_close_over_a_network_with_a_key():
+    given = normalising()
+    found = jax.jit(lambda x: apply(as_network(given, 4, trained=True), x))(X[:5])
+    np.testing.assert_allclose(found, given(X[:5]), atol=1e-5)
+
+
 def test_integers_and_keys_pass_through_jit_and_vmap():
     def shuffled(W, order, key, x):
         return (x @ W)[order] + jax.random.normal(key)
