@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, cast, dataclass_transform
 
 import jax
@@ -112,7 +112,7 @@ class _Constant:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self._key: Hashable = id(value)
+        self._key: Any = id(value)
         if is_array(value):
             with jax.ensure_compile_time_eval():
                 numbers = jax.random.key_data(value) if is_key(value) else value

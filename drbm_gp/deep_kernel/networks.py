@@ -4,7 +4,6 @@ import math
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from drbm_gp import rbm
@@ -38,7 +37,7 @@ def apply(network: Any, x: Inputs) -> Features:
     """
     if network is None:
         return x
-    if isinstance(network, Module | rbm.Stack):
+    if _is_ours(network):
         return network(x)
     rows = x if _takes_a_row(network, x.shape[1], x.dtype) else x[:, None]
     features = jax.vmap(lambda row: network(row))(rows)
@@ -46,7 +45,10 @@ def apply(network: Any, x: Inputs) -> Features:
 
 
 def as_network(network: Any, columns: int, trained: bool) -> Any:
-    """The network as a pytree of weights, for `apply`. Raises a `ValueError` if it is to be `trained` on none."""
+    """The network as a pytree of arrays that maps matrices. Raises a `ValueError` if it has no weights to be `trained`.
+
+    A user's is always `Wrapped`, whatever the `columns`, so that no caller can hand it several rows at once.
+    """
     if network is None:
         return None
     wrapped = network if isinstance(network, Wrapped) else Wrapped.of(network)
@@ -55,10 +57,11 @@ def as_network(network: Any, columns: int, trained: bool) -> Any:
             f"no weights were found in the network, a {type(network).__name__}, so it cannot be fine-tuned: give the "
             "module itself and not a function that holds it, such as its jax.vmap; or set fine_tune=False"
         )
-    if not all(are_parameters(network)):
-        return wrapped
-    maps_matrices = isinstance(network, Module | rbm.Stack) or _width_for_matrices(network, columns, jnp.float32)
-    return network if maps_matrices else wrapped
+    return network if _is_ours(network) and all(are_parameters(network)) else wrapped
+
+
+def _is_ours(network: Any) -> bool:
+    return isinstance(network, Module | rbm.Stack)
 
 
 def _takes_a_row(network: Any, columns: int, dtype: Any) -> bool:
@@ -71,16 +74,12 @@ def _takes_a_row(network: Any, columns: int, dtype: Any) -> bool:
                 f"and on a matrix of one such row ({of_matrix!r})"
             ) from of_row
         return False
-    # Code for matrices, such as `x.reshape(len(x), -1)`, may take a vector for a column. The widths then disagree.
-    width = _width_for_matrices(network, columns, dtype)
-    return width is None or of_row == (width,)
-
-
-def _width_for_matrices(network: Any, columns: int, dtype: Any) -> int | None:
-    """The number of features, if it maps a matrix to one with as many rows."""
     rows = columns + 1  # A square matrix could pass for a row that has been multiplied from the left.
-    shape = _output_shape(network, (rows, columns), dtype)
-    return shape[1] if isinstance(shape, tuple) and len(shape) == 2 and shape[0] == rows else None
+    of_matrix = _output_shape(network, (rows, columns), dtype)
+    if isinstance(of_matrix, Exception) or len(of_matrix) != 2 or of_matrix[0] != rows:
+        return True
+    # Code for matrices, such as `x.reshape(len(x), -1)`, may take a vector for a column. The widths then disagree.
+    return of_row == of_matrix[1:]
 
 
 def _output_shape(network: Any, shape: tuple[int, ...], dtype: Any) -> tuple[int, ...] | Exception:

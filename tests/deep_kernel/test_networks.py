@@ -86,11 +86,19 @@ def only_matrices(W, x):
 )
 def test_the_features_of_a_row_depend_on_that_row_alone(network, expected):
     def features(network):
-        return apply(as_network(network, 4, trained=True), X[:5])
+        return as_network(network, 4, trained=True)(X[:5])
 
     for found in (apply(network, X[:5]), features(network), jax.jit(features)(network)):
         np.testing.assert_allclose(found, expected, atol=1e-5)
     np.testing.assert_allclose(apply(network, X[:1]), expected[:1], atol=1e-5)
+
+
+def test_a_fit_with_a_module_of_one_row_is_a_fit_on_its_features(x64):
+    features = np.asarray(jax.vmap(Normalised(W))(X[:60]))
+    fitted, _ = deep_kernel.fit(KEY, DeepKernel(Normalised(W)), X[:40], Y[:40], Recipe(fine_tune=False))
+    np.testing.assert_allclose(fitted.member.basis, features[:40], atol=1e-5)
+    together, alone = (deep_kernel.predict(fitted, rows).mean[0] for rows in (X[40:60], X[40:41]))
+    assert together == pytest.approx(alone, abs=1e-4)
 
 
 def test_a_network_for_another_width_is_refused_with_its_own_error():
