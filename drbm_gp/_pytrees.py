@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import sys
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, Self, cast, dataclass_transform
 
@@ -106,6 +107,15 @@ class Split(Module):
         places = zip(self.weights, self.state, self.constants, strict=True)
         return jax.tree.unflatten(self.structure, (c.value if c else s if w is None else w for w, s, c in places))
 
+    def at_weights(self, tree: PyTree) -> PyTree:
+        """A tree like the module, such as its gradient, with None wherever the module has no weight."""
+        places = zip(self.structure.flatten_up_to(tree), self.state, self.constants, strict=True)
+        return jax.tree.unflatten(self.structure, (leaf if s is None and c is None else None for leaf, s, c in places))
+
+    def module_with(self, weights: PyTree) -> Any:
+        """The module with other weights, given as `at_weights` gives them."""
+        return self.replace(weights=tuple(self.structure.flatten_up_to(weights))).module
+
 
 class _Constant:
     """A leaf as part of a structure, which must be hashable. Arrays, numbers and text go by value, the rest by `id`."""
@@ -126,6 +136,12 @@ class _Constant:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Constant) and self._key == other._key
 
+    def __repr__(self) -> str:
+        """What a checkpoint knows it by."""
+        if is_array(self.value):
+            return f"array {zlib.crc32(self._key[-1])}"
+        return getattr(self.value, "__name__", None) or repr(self.value)
+
 
 def is_array(leaf: Any) -> bool:
     """Whether it is JAX's or NumPy's, traced or not."""
@@ -135,6 +151,11 @@ def is_array(leaf: Any) -> bool:
 def is_key(leaf: Any) -> bool:
     """Whether it is an array of PRNG keys."""
     return is_array(leaf) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def needs_splitting(tree: PyTree) -> bool:
+    """Whether it has a leaf that cannot be trained as a number, such as an activation function, a flag or a key."""
+    return not all(isinstance(leaf, float) or (is_array(leaf) and not is_key(leaf)) for leaf in jax.tree.leaves(tree))
 
 
 def are_parameters(tree: PyTree) -> list[bool]:

@@ -11,7 +11,7 @@ import optax
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, Split, needs_splitting
 from drbm_gp.engine.batches import Batch
 from drbm_gp.engine.epoch import Learner, Objective, Optimizer, Window
 
@@ -57,7 +57,12 @@ class Loss(Module):
             object.__setattr__(self, "function", as_pytree(self.function))
 
     def __call__(self, key: PRNGKeyArray, params: PyTree, carry: Any, *batches: Batch) -> tuple[PyTree, Any, Array]:
-        value, gradient = jax.value_and_grad(self.function, 1)(key, params, *batches)
+        if needs_splitting(params):
+            split = Split.of(params)
+            loss = jax.value_and_grad(lambda weights: self.function(key, split.module_with(weights), *batches))
+            value, gradient = loss(split.at_weights(params))
+        else:
+            value, gradient = jax.value_and_grad(self.function, 1)(key, params, *batches)
         return gradient, carry, value
 
 
@@ -85,7 +90,8 @@ class Job:
 
     Attributes:
       key: drives the shuffling and the objective's sampling.
-      params: the initial parameters.
+      params: the initial parameters. If some leaves are no arrays, as in an Equinox module, `train` moves only the
+        arrays of floats, and not Python's floats. The optimiser then sees None for the other leaves.
       objective: maps (key, params, carry, *batches) to the gradient of the loss, the next carry, and a metric to
         report. `Loss` makes one from a scalar function.
       optimizer: an optax optimiser or `MultiSteps`, or a `jax.tree_util.Partial` that builds one from traced rates.

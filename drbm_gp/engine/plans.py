@@ -19,6 +19,7 @@ from drbm_gp.engine.fingerprints import Fingerprints, digest
 from drbm_gp.engine.grouping import groups
 from drbm_gp.engine.job import Job, Plan, Result, T, as_pytree, learner_of
 from drbm_gp.engine.loop import train_together
+from drbm_gp.engine.parameters import on_weights
 from drbm_gp.storage.checkpoints import Stage, format_version, open_run
 
 # A job is known by the place of its plan, and by its own among the jobs that the plan yielded together.
@@ -48,15 +49,16 @@ def train_many(
     seen, and that includes the rate of `optax.adam(0.1)`: write `Partial(optax.adam, 0.1)`.
     """
 
-    def plan(job: Job) -> Plan[Result]:
-        return (yield job)
+    def plan(job: Job, with_module: Callable[[Result], Result]) -> Plan[Result]:
+        return with_module((yield job))
 
     def numbers(job: Job) -> Any:
         lengths = job.epochs, job.batch_size, job.steps, job.patience
         return jax.random.key_data(job.key), job.params, job.sources, learner_of(job), as_pytree(job.validate), lengths
 
-    data = {f"job {i}": digest(numbers(job)) for i, job in enumerate(jobs) if checkpoint_dir is not None}
-    return run_together(list(map(plan, jobs)), checkpoints(checkpoint_dir, {}, data), max_together)
+    pairs = list(map(on_weights, jobs))
+    data = {f"job {i}": digest(numbers(job)) for i, (job, _) in enumerate(pairs) if checkpoint_dir is not None}
+    return run_together([plan(*pair) for pair in pairs], checkpoints(checkpoint_dir, {}, data), max_together)
 
 
 def checkpoints(

@@ -1,11 +1,13 @@
 import dataclasses
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 import scipy.sparse
+from flax import nnx
 from jax.tree_util import Partial
 
 from drbm_gp import rbm
@@ -222,3 +224,77 @@ def test_a_run_that_is_grouped_in_another_order_is_refused(tmp_path, monkeypatch
     monkeypatch.setattr(grouping, "_gains", lambda job: False)
     with pytest.raises(ValueError, match="another order"):
         train_many(jobs, checkpoint_dir=tmp_path, max_together=1)
+
+
+def perceptron(activation=jax.nn.tanh):
+    return eqx.nn.MLP(1, 1, 3, 1, activation, key=KEY)
+
+
+def misfit(module):
+    return jnp.mean((jax.vmap(module)(X / 13) - 1) ** 2)
+
+
+def filtered(key, module, carry, batch):
+    loss, gradient = eqx.filter_value_and_grad(misfit)(module)
+    return gradient, carry, loss
+
+
+def arrays_of(module):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(eqx.filter(module, eqx.is_array))])
+
+
+def by_equinox(rate, steps):
+    module = perceptron()
+    for _ in range(steps):
+        module = eqx.apply_updates(module, jax.tree.map(lambda g: -rate * g, eqx.filter_grad(misfit)(module)))
+    return module
+
+
+@pytest.mark.parametrize("objective", [filtered, Loss(lambda key, module, batch: misfit(module))])
+def test_modules_are_trained_side_by_side_as_by_equinox(objective):
+    jobs = [Job(KEY, perceptron(), objective, Partial(optax.sgd, r), (X,), 3, validate=misfit) for r in (0.05, 0.1)]
+    for rate, result in zip((0.05, 0.1), train_many(jobs), strict=True):
+        expected = by_equinox(rate, 3)
+        np.testing.assert_allclose(arrays_of(result.params), arrays_of(expected), atol=1e-6)
+        np.testing.assert_allclose([misfit(result.params), result.validation[-1]], misfit(expected), rtol=1e-4)
+
+
+def test_a_module_resumes_from_its_checkpoint_and_is_what_the_hook_sees(tmp_path, monkeypatch):
+    monkeypatch.setattr(Stage, "due", lambda self: True)
+    seen = []
+
+    def hook(module, result):
+        seen.append((len(result.metrics), misfit(module), misfit(result.params)))
+        if len(seen) == 2:
+            raise KeyboardInterrupt
+
+    def run(activation):
+        started = Job(KEY, perceptron(activation), filtered, Partial(optax.sgd, 0.1), (X,), 3, after_epoch=hook)
+        return train(started, checkpoint_dir=tmp_path)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(jax.nn.tanh)
+    for _ in range(2):  # The second reads the finished result.
+        np.testing.assert_allclose(arrays_of(run(jax.nn.tanh).params), arrays_of(by_equinox(0.1, 3)), atol=1e-6)
+    np.testing.assert_allclose(seen, [(e, *[misfit(by_equinox(0.1, e))] * 2) for e in (1, 2, 2, 3)], rtol=1e-4)
+    with pytest.raises(ValueError, match="job 0 differs"):
+        run(jax.nn.relu)
+
+
+def test_weight_decay_moves_only_the_weights_and_its_mask_has_the_shape_of_the_params():
+    params = {"decayed": np.ones(1, np.float32), "kept": np.ones(1, np.float32), "count": np.full(1, 8), "name": "a"}
+    optimizer = optax.add_decayed_weights(-0.5, {"decayed": True, "kept": False, "count": None, "name": None})
+    found = train(Job(KEY, params, Loss(lambda key, p, batch: 0 * p["kept"][0]), optimizer, (X,), 2)).params
+    assert found == {"decayed": 0.25, "kept": 1, "count": 8, "name": "a"}
+
+
+def test_a_flax_module_with_a_key_is_trained():
+    rngs = nnx.Rngs(0)
+    module = nnx.Sequential(nnx.Linear(1, 1, rngs=rngs), nnx.Dropout(0.5, deterministic=True, rngs=rngs))
+    result = train(Job(KEY, module, Loss(lambda key, module, batch: misfit(module)), optax.sgd(0.5), (X,), 200))
+    np.testing.assert_allclose(result.params(X / 13), 1, atol=1e-3)
+
+
+def test_params_without_weights_are_refused():
+    with pytest.raises(ValueError, match="no array of floats"):
+        train(dataclasses.replace(job(), params=jax.vmap(perceptron())))
