@@ -25,13 +25,23 @@ _MOST_ROWS, _MOST_VALUES = 512, 2**18
 # On a CPU a program holds about 2 MB and 25 memory mappings, and Linux ends a process at 65,530 of those. The largest
 # fits use about a hundred programs.
 _MOST_PROGRAMS = 400
+# The programs that `compiled` functions have traced since they were last dropped.
+_programs = 0
 
 
 @functools.cache
 def compiled(function: Callable, effort: Literal["least", "some", "full"], **options: Any) -> Any:
     """`jax.jit(function, **options)`, which on a CPU spends this effort on the program. Only "full" can be nested."""
     spare = _known_options(effort) if jax.default_backend() == "cpu" else None
-    return jax.jit(function, compiler_options=spare, **options)
+
+    # JAX keeps a program for as long as its function lives. This one lives only until `make_room` forgets it.
+    @functools.wraps(function, updated=())
+    def counted(*arguments: Any, **named: Any) -> Any:
+        global _programs
+        _programs += 1
+        return function(*arguments, **named)
+
+    return jax.jit(counted, compiler_options=spare, **options)
 
 
 def initialiser(function: Callable, size: int, **options: Any) -> Any:
@@ -49,9 +59,11 @@ def jit(function: Callable, **options: Any) -> Callable[..., Any]:
 
 
 def make_room() -> None:
-    """Drops the compiled programs of the process once they are too many. Those still in use compile again."""
-    if len(jax.local_devices()[0].client.live_executables()) > _MOST_PROGRAMS:
-        jax.clear_caches()
+    """Drops the programs of `compiled` once they are too many, and no others. Those still in use compile again."""
+    global _programs
+    if _programs > _MOST_PROGRAMS:
+        _programs = 0
+        compiled.cache_clear()
 
 
 def is_small(tree: Any) -> bool:

@@ -87,3 +87,26 @@ def test_programs_are_bounded_over_fits_of_many_widths(monkeypatch, compilations
         AutoGPRegressor(candidates=[Candidate("whitened", "linear")]).fit(*tiny.curve(30, columns=columns))
         alive.append(len(client.live_executables()))
     assert len(compilations) > 60 and max(alive) < 30
+
+
+def doubled(x):
+    return 2 * x
+
+
+def test_only_our_own_programs_are_counted_and_dropped(monkeypatch):
+    monkeypatch.setattr(compiling, "_MOST_PROGRAMS", -1)
+    compiling.make_room()
+    monkeypatch.setattr(compiling, "_MOST_PROGRAMS", 3)
+    client, ours, theirs = jnp.zeros(()).device.client, compiling.jit(doubled), jax.jit(doubled)
+
+    def dropped_after(function, sizes):
+        for size in sizes:
+            function(np.ones(size))
+        before = len(client.live_executables())
+        compiling.make_room()
+        return before - len(client.live_executables())
+
+    assert dropped_after(ours, range(1, 4)) == 0
+    assert dropped_after(theirs, range(1, 9)) == 0
+    assert dropped_after(ours, range(1, 5)) == 4
+    assert dropped_after(ours, range(1, 4)) == 0
