@@ -41,27 +41,35 @@ def add_diagonal(K: Square, diagonal: float | Array) -> Square:
     return K + jnp.where(jnp.eye(len(K), dtype=bool), diagonal, 0)
 
 
-def _one_matrix_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function(matrix, ...)`, which on a CPU loops where `vmap` gives it many matrices.
+def _one_matrix_at_a_time(function: Callable[..., Any], on_cpu: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """`function(matrix, ...)`, which in a program for a CPU loops where `vmap` gives it many matrices.
 
     jaxlib hands a batch of matrices to XLA's threads, and waits for them on one of those same threads. Two such calls
-    at once on two cores wait for ever.
+    at once on two cores wait for ever. `on_cpu` is the looping form of a `function` that already takes a batch.
     """
-    looped = jax.custom_batching.custom_vmap(function)
 
-    @looped.def_vmap
+    @jax.custom_batching.custom_vmap
+    def guarded(*arguments: Array) -> Any:
+        if on_cpu is None:
+            return function(*arguments)
+        return jax.lax.platform_dependent(*arguments, cpu=on_cpu, default=function)
+
+    @guarded.def_vmap
     def batch(size: int, batched: list[bool], *arguments: Array) -> tuple[Any, Any]:
-        def one(i: Array) -> Any:
-            return looped(*(a[i] if has_axis else a for a, has_axis in zip(arguments, batched, strict=True)))
+        axes = [0 if has_axis else None for has_axis in batched]
 
-        if batched[0] and jax.default_backend() == "cpu":
-            results = jax.lax.map(one, jnp.arange(size))
-        else:
-            together = jax.vmap(function, [0 if has_axis else None for has_axis in batched])
-            results = _one_matrix_at_a_time(together)(*arguments)
+        def looped(*arguments: Array) -> Any:
+            def one(i: Array) -> Any:
+                own = (a[i] if has_axis else a for a, has_axis in zip(arguments, batched, strict=True))
+                return (on_cpu or function)(*own)
+
+            return jax.lax.map(one, jnp.arange(size))
+
+        many_on_cpu = looped if batched[0] else on_cpu and jax.vmap(on_cpu, axes)
+        results = _one_matrix_at_a_time(jax.vmap(function, axes), many_on_cpu)(*arguments)
         return results, jax.tree.map(lambda _: True, results)
 
-    return looped
+    return guarded
 
 
 @jax.jit

@@ -76,3 +76,20 @@ def test_nor_does_it_from_gaps_several_targets_scans_or_draws(function):
     program = jax.jit(jax.vmap(function)).lower(KS).as_text()
     matrices = re.findall(r"custom_call @lapack.*: \(tensor<(\w+)>", program)
     assert matrices and all(matrix.count("x") == 2 for matrix in matrices)
+
+
+@pytest.mark.parametrize("default", ["cpu", "tpu"])
+@pytest.mark.parametrize("matrices_outside", [True, False])
+def test_the_guard_goes_by_where_the_program_runs_and_not_by_the_default_backend(
+    default, matrices_outside, monkeypatch
+):
+    def solve(K, y):
+        return solve_lower(factor(K), y)
+
+    jax.clear_caches()
+    monkeypatch.setattr(jax, "default_backend", lambda: default)
+    inner, outer = ((None, 0), (0, None)) if matrices_outside else ((0, None), (None, 0))
+    traced = jax.jit(jax.vmap(jax.vmap(solve, inner), outer)).trace(KS.astype(np.float32), YS.astype(np.float32))
+    on_cpu, on_tpu = (traced.lower(lowering_platforms=(platform,)).as_text() for platform in ("cpu", "tpu"))
+    assert set(re.findall(r"custom_call @lapack.*: \(tensor<(\w+)>", on_cpu)) == {"5x5xf32"}
+    assert re.search("cholesky.*3x5x5xf32", on_tpu) and "stablehlo.while" not in on_tpu
