@@ -13,16 +13,27 @@ _STEP, _LARGEST_PADDED = 64, 2048
 # Some kernels take time in proportion to their columns, so these widths are close. Wider rows are not padded.
 _WIDTHS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _MEMBERSHIP, _CGROUPS = pathlib.Path("/proc/self/cgroup"), pathlib.Path("/sys/fs/cgroup")
+# Its first number is the pages that this process has mapped. Only Linux has it.
+_PAGES = pathlib.Path("/proc/self/statm")
 
 
 def available_bytes() -> int | None:
-    """The accelerator's memory, or else the host's within any container limit; None if unknown."""
+    """The accelerator's memory, or else the host's within any container limit and `ulimit -v`; None if unknown."""
     if limit := _device_bytes():
         return limit
     limits = []
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return min(limits + _cgroup_limits(), default=None)
+    return min(limits + _cgroup_limits() + _address_space_left(), default=None)
+
+
+def require_bytes(needed: int, what: str, remedy: str) -> None:
+    """Raises a `MemoryError` with both figures and the `remedy` if `what` needs more than the `available_bytes`."""
+    available = available_bytes()
+    if available is not None and needed > available:
+        raise MemoryError(
+            f"{what} needs about {_gibibytes(needed)} GiB, and there are {_gibibytes(available)}: {remedy}"
+        )
 
 
 def resident_bytes() -> int:
@@ -67,6 +78,28 @@ def padded(array: Any, *axes: int, mode: Any = "edge") -> Any:
 def real_rows(rows: int) -> np.ndarray:
     """Which of the `padded` rows are no padding."""
     return np.arange(bucket(rows)) < rows
+
+
+def _gibibytes(size: int) -> str:
+    """To three significant digits, or to the unit, and never with an exponent."""
+    gibibytes = size / 2**30
+    if gibibytes >= 100:
+        return f"{gibibytes:,.0f}"
+    return np.format_float_positional(gibibytes, precision=3, fractional=False, trim="-")
+
+
+def _address_space_left() -> list[int]:
+    """What `ulimit -v` still lets this process map, if it is set."""
+    try:
+        import resource
+    except ImportError:  # Windows has no such limit.
+        return []
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return []
+    with contextlib.suppress(OSError):
+        limit -= int(_PAGES.read_text().split()[0]) * resource.getpagesize()
+    return [max(limit, 1)]  # Callers take 0 for unknown.
 
 
 def _device_bytes() -> int:

@@ -1,5 +1,6 @@
 """What fits share with the rest of a process: its memory, its compiled programs, its threads and its back ends."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -36,6 +37,29 @@ def test_the_least_limit_of_the_control_groups_is_seen(membership, files, tmp_pa
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
     monkeypatch.setattr(memory, "_device_bytes", lambda: 0)
     assert memory.available_bytes() == 1000
+
+
+@pytest.mark.parametrize(("pages", "left"), [("30 7 5", 70), ("130 7 5", 0), (None, 100)])
+def test_a_limit_on_the_address_space_is_seen_less_what_is_mapped(pages, left, tmp_path, monkeypatch):
+    resource = pytest.importorskip("resource")
+    page = resource.getpagesize()
+    if pages:
+        (tmp_path / "statm").write_text(pages)
+    monkeypatch.setattr(memory, "_PAGES", tmp_path / "statm")
+    monkeypatch.setattr(memory, "_device_bytes", lambda: 0)
+    monkeypatch.setattr(resource, "getrlimit", {resource.RLIMIT_AS: (100 * page, resource.RLIM_INFINITY)}.get)
+    assert memory.available_bytes() == max(left * page, 1)
+
+
+@pytest.mark.parametrize(
+    ("needed", "available", "figures"),
+    [(1234.4, 16, "1,234 GiB, and there are 16"), (1.26, 0.01234, "1.26 GiB, and there are 0.0123")],
+)
+def test_a_need_for_more_memory_than_there_is_gives_both_figures(needed, available, figures, monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: int(available * 2**30))
+    memory.require_bytes(int(available * 2**30), "a GP", "use fewer labels")
+    with pytest.raises(MemoryError, match=re.escape(f"a GP needs about {figures}: use fewer labels")):
+        memory.require_bytes(int(needed * 2**30), "a GP", "use fewer labels")
 
 
 def test_a_float64_model_predicts_where_jax_has_a_tpu_and_no_cpu(monkeypatch):
