@@ -12,6 +12,7 @@ from jax.scipy.stats import norm, t
 from jaxtyping import Array
 
 from drbm_gp._pytrees import namespace, static
+from drbm_gp.gp.implicit import envelope, fixed_point
 from drbm_gp.gp.inference import Inference, Likelihood, Prior, Targets, require_targets
 from drbm_gp.gp.likelihoods import Gaussian
 from drbm_gp.gp.linalg import Scalar, Vector
@@ -114,38 +115,56 @@ class StudentT(KnownNoise):
         return jnp.log1p(super().loss(latent, y))
 
     def precisions(self, K: Prior, y: Array) -> Vector:
-        """The fixed point of λᵢ = (ν + 1) / (ν + E[(yᵢ − fᵢ)²] / sᵢ). The bound is flat in it, so it has no gradient.
+        """The fixed point of λᵢ = (ν + 1) / (ν + E[(yᵢ − fᵢ)²] / sᵢ), which is differentiated implicitly.
 
         A flexible f could settle on a wild label. So the start doubts those that the prior, or the others, contradict.
         """
-        (K, y, log_noise), nu = jax.lax.stop_gradient((K, y, jnp.log(self.noise))), self.degrees
-        values, s = split(y)[0], jnp.exp(log_noise) + split(y)[1]
+        nu, given = self.degrees, (K, split(y)[0], jnp.exp(jnp.log(self.noise)) + split(y)[1])
+        K, values, s = constants = jax.lax.stop_gradient(given)
 
-        def left_out(noise: Vector) -> tuple[Vector, Vector]:
+        def left_out(noise: Vector, K: Prior, values: Vector) -> tuple[Vector, Vector]:
             mean, variance = Gaussian(jnp.log(noise)).condition(K, values)[1].left_out
             return (values - mean) ** 2, variance
 
         def doubt(_: int, noise: Vector) -> Vector:
-            error, v = left_out(noise)
+            error, v = left_out(noise, K, values)
             return s + jnp.maximum(error - _SURPRISING * (v + s), 0)
 
-        def step(state: tuple[int, Vector, Vector]) -> tuple[int, Vector, Vector]:
-            error, v = left_out(noise := state[2])
+        def update(noise: Vector, given: tuple[Prior, Vector, Vector]) -> Vector:
+            K, values, s = given
+            error, v = left_out(noise, K, values)
             shrink = noise / (noise + v)
-            return state[0] + 1, noise, (nu * s + shrink**2 * error + shrink * v) / (nu + 1)
+            return (nu * s + shrink**2 * error + shrink * v) / (nu + 1)
+
+        def relative_update(precisions: Vector, given: tuple[Prior, Vector, Vector]) -> Vector:
+            s = given[2]
+            return s / update(s / precisions, given)
+
+        def step(state: tuple[int, Vector, Vector]) -> tuple[int, Vector, Vector]:
+            return state[0] + 1, state[2], update(state[2], constants)
 
         def moving(state: tuple[int, Vector, Vector]) -> Array:
             return (state[0] < _MOST_ROUNDS) & (jnp.abs(state[1] / state[2] - 1).max() > _TOLERANCE)
 
         start = jax.lax.fori_loop(0, 2, doubt, s + jnp.maximum(values**2 - _SURPRISING, 0))
-        return s / jax.lax.while_loop(moving, step, (0, 0 * start, start))[2]
+        return fixed_point(relative_update, s / jax.lax.while_loop(moving, step, (0, 0 * start, start))[2], given)
 
     def log_evidence(self, K: Prior, y: Array, warm: None) -> tuple[Scalar, None]:
-        gaussian, rest = self._bound(K, y)
-        return gaussian.log_evidence(K, split(y)[0], None)[0] + rest, None
+        """The bound is stationary in λ, so its gradient holds λ fixed.
+
+        Through inducing points it is only nearly so, because `precisions` counts the residual as part of f. The
+        gradient is then the bound's at this λ, and not the value's. The evidence from `condition` has the value's.
+        """
+
+        def bound(precisions: Vector, given: tuple[StudentT, Prior, Array]) -> Scalar:
+            likelihood, K, y = given
+            gaussian, rest = likelihood._bound(K, y, precisions)
+            return gaussian.log_evidence(K, split(y)[0], None)[0] + rest
+
+        return envelope(bound, lambda given: StudentT.precisions(*given), (self, K, y)), None
 
     def condition(self, K: Prior, y: Array) -> tuple[Posterior, Inference]:
-        gaussian, rest = self._bound(K, y)
+        gaussian, rest = self._bound(K, y, self.precisions(K, y))
         posterior, inference = gaussian.condition(K, split(y)[0])
         return posterior, inference._replace(log_evidence=inference.log_evidence + rest)
 
@@ -163,9 +182,9 @@ class StudentT(KnownNoise):
         errors = super().residuals(latent, y)
         return np.where(_far_from_the_bulk(errors), np.nan, errors)
 
-    def _bound(self, K: Prior, y: Array) -> tuple[Gaussian, Scalar]:
+    def _bound(self, K: Prior, y: Array, precisions: Vector) -> tuple[Gaussian, Scalar]:
         (values, known), one = split(y), jnp.ones((), y.dtype)
-        precisions, s, c = self.precisions(K, y), self.noise + known, norm.logpdf(one) - t.logpdf(one, self.degrees)
+        s, c = self.noise + known, norm.logpdf(one) - t.logpdf(one, self.degrees)
         share = s / (s + Gaussian(jnp.log(s)).condition(K, values)[1].left_out.variance)
         rest = self.degrees * (jnp.log(precisions) - precisions + 1) / 2 - c * share**2
         return Gaussian(jnp.log(s / precisions)), rest.sum()

@@ -6,14 +6,15 @@ well-conditioned B = I + S^½ K S^½, so K may be singular.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, NoReturn, get_args
 
 import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from drbm_gp.gp import inducing
+from drbm_gp.gp.implicit import fixed_point_tangent, partial_jvp, varies, with_derivative
 from drbm_gp.gp.inducing import LowRank
 from drbm_gp.gp.linalg import Scalar, Square, Vector, add_diagonal, factor, invert_lower, matmul
 from drbm_gp.gp.links import Link, Moments, check_moments, check_signs, tilted_moments
@@ -22,6 +23,10 @@ from drbm_gp.rbm.checks import check_shapes
 
 # Sites keep this much precision, so that dividing by τ is safe.
 _LEAST_PRECISION = 1e-16
+# Whole parallel updates overshoot where labels are correlated.
+_DAMPING = 0.9
+# Far more updates than a log-concave likelihood usually needs.
+_MOST_ITERATIONS = 200
 
 
 class Sites(NamedTuple):
@@ -32,7 +37,7 @@ class Sites(NamedTuple):
 
 
 class EPResult(NamedTuple):
-    """The outcome of `ep`. Only `log_evidence` carries derivatives.
+    """The outcome of `ep`.
 
     Attributes:
       log_evidence: EP's approximation to log p(y | X).
@@ -51,6 +56,23 @@ class EPResult(NamedTuple):
     iterations: Int[Array, ""]
     sites: Sites
     posterior: Posterior
+
+
+class _Problem(NamedTuple):
+    """All that the fixed point depends on."""
+
+    K: Square | LowRank
+    y: Vector
+    tilt: Callable[[Moments, Vector], tuple[Vector, Moments]]
+
+
+class _Fit(NamedTuple):
+    """The sites, and what follows from them. Only a `LowRank` prior has `weights`."""
+
+    sites: Sites
+    marginal: Moments
+    posterior: Posterior
+    weights: Any = None
 
 
 def cavity(marginal: Moments, sites: Sites) -> Moments:
@@ -109,14 +131,15 @@ def ep(
     likelihood: Link | Any = "logistic",
     *,
     sites: Sites | None = None,
-    damping: float = 0.9,
+    damping: float = _DAMPING,
     tolerance: float | None = None,
-    max_iterations: int = 200,
+    max_iterations: int = _MOST_ITERATIONS,
 ) -> EPResult:
     """Approximates p(f | X, y) for labels y in {−1, 1}, or for those of any `Likelihood`.
 
-    The derivative of `log_evidence`, in K and in the likelihood, holds the converged sites fixed, which is exact
-    to first order (Rasmussen and Williams, section 5.5.2). Second derivatives are not provided for.
+    Every output has derivatives of any order in K, the likelihood and a continuous y. They are those of the fixed
+    point, so they are as accurate as the `tolerance`, and mean nothing unless it has `converged`. The evidence is
+    stationary in the sites (Rasmussen and Williams, section 5.5.2), so its gradient is Eq. 16 and needs no solve.
 
     Args:
       K: the prior covariance, whole or through inducing points.
@@ -133,6 +156,38 @@ def ep(
     >>> print(f"{jnp.exp(result.log_evidence):.2f}")  # Either label is as likely.
     0.50
     """
+    problem, fit, found = _run(K, y, likelihood, sites, damping, tolerance, max_iterations)
+    evidence = with_derivative(_evidence_tangent, found.log_evidence, (problem, fit))
+    sites, (mean, variance), posterior, _ = with_derivative(_fit_tangent, fit, problem)
+    return EPResult(evidence, mean, variance, found.converged, found.iterations, sites, posterior)
+
+
+def ep_evidence(
+    K: Square | LowRank,
+    y: Vector,
+    likelihood: Link | Any = "logistic",
+    *,
+    sites: Sites | None = None,
+    tolerance: float | None = None,
+) -> tuple[Scalar, Sites]:
+    """The `log_evidence` of `ep`, and the next warm start, which is a constant.
+
+    Its gradient is quicker to trace, since JAX traces the derivative of every output before it drops the unused.
+    """
+    problem, fit, found = _run(K, y, likelihood, sites, _DAMPING, tolerance, _MOST_ITERATIONS)
+    return with_derivative(_evidence_tangent, found.log_evidence, (problem, fit)), found.sites
+
+
+def _run(
+    K: Square | LowRank,
+    y: Vector,
+    likelihood: Link | Any,
+    sites: Sites | None,
+    damping: float,
+    tolerance: float | None,
+    max_iterations: int,
+) -> tuple[_Problem, _Fit, EPResult]:
+    """The checked problem, and what the loop makes of it. Only the problem carries derivatives."""
     if isinstance(K, LowRank):
         dtype, shape = K.features.dtype, K.residual.shape * 2
     else:
@@ -151,20 +206,27 @@ def ep(
     tau, nu = (jnp.zeros_like(y),) * 2 if sites is None else (jnp.asarray(a, dtype) for a in sites)
     check_shapes("n, n, n", y=y, tau=tau, nu=nu)
     start = Sites(jnp.maximum(tau, _LEAST_PRECISION), nu)
-    result = _iterate(*jax.lax.stop_gradient((K, y, start, damping, tolerance, tilt)), max_iterations)
-    if jax.tree.leaves(tilt):
-        log_Z = tilt(cavity(Moments(result.mean, result.variance), result.sites), y)[0].sum()
-        result = result._replace(log_evidence=result.log_evidence + (log_Z - jax.lax.stop_gradient(log_Z)))
-    result = result._replace(log_evidence=_attach_gradient(K, result))
-    if isinstance(K, LowRank):
-        weights = cast(inducing.Weights, result.posterior)
-        return result._replace(posterior=inducing.as_posterior(jax.lax.stop_gradient(K), weights))
-    return result
+    if getattr(likelihood, "link", likelihood) in get_args(Link):
+        y = with_derivative(_refuse_tangent, y, y)
+    constant_K = jax.lax.stop_gradient(K)
+    found = _iterate(constant_K, *jax.lax.stop_gradient((y, start, damping, tolerance, tilt)), max_iterations)
+    fit = _assembled(constant_K, found.sites, Moments(found.mean, found.variance), found.posterior)
+    return _Problem(K, y, tilt), fit, found
 
 
 @functools.cache
 def _binary(link: Link) -> Partial:
     return Partial(functools.partial(tilted_moments, likelihood=link))
+
+
+def _infer(K: Square | LowRank, sites: Sites) -> tuple[Moments, Any, Scalar]:
+    return inducing.site_posterior(K, *sites) if isinstance(K, LowRank) else site_posterior(K, sites)
+
+
+def _assembled(K: Square | LowRank, sites: Sites, marginal: Moments, inferred: Any) -> _Fit:
+    if isinstance(K, LowRank):
+        return _Fit(sites, marginal, inducing.as_posterior(K, inferred), inferred)
+    return _Fit(sites, marginal, inferred)
 
 
 class _Iteration(NamedTuple):
@@ -178,12 +240,9 @@ class _Iteration(NamedTuple):
 def _iterate(
     K: Square | LowRank, y: Vector, start: Sites, most: Scalar, tolerance: Scalar, tilt: Callable, limit: int
 ) -> EPResult:
-    def infer(sites: Sites) -> tuple[Moments, Any, Scalar]:
-        return inducing.site_posterior(K, *sites) if isinstance(K, LowRank) else site_posterior(K, sites)
-
     def update(last: _Iteration) -> _Iteration:
         sites = jax.tree.map(lambda a, b: a + last.damping * (b - a), last.result.sites, last.proposal)
-        marginal, posterior, log_det_B = infer(sites)
+        marginal, posterior, log_det_B = _infer(K, sites)
         without = cavity(marginal, sites)
         log_Z, tilted = tilt(without, y)
         mismatch = (tilted.mean - marginal.mean) / jnp.sqrt(marginal.variance)
@@ -199,23 +258,68 @@ def _iterate(
         return ~last.result.converged & (last.result.iterations < limit) & ~jnp.isnan(last.result.log_evidence)
 
     zero, zeros, most = jnp.zeros((), y.dtype), jnp.zeros_like(y), jnp.asarray(most, y.dtype)
-    posterior = jax.tree.map(jnp.zeros_like, jax.eval_shape(infer, start)[1])
+    posterior = jax.tree.map(jnp.zeros_like, jax.eval_shape(_infer, K, start)[1])
     blank = EPResult(zero, zeros, zeros, jnp.array(False), jnp.int32(-1), start, posterior)
     return jax.lax.while_loop(unfinished, update, _Iteration(blank, start, zeros, most)).result
 
 
-@jax.custom_jvp
-def _attach_gradient(K: Square | LowRank, result: EPResult) -> Scalar:
-    return result.log_evidence
+def _refuse_tangent(*_: Any) -> NoReturn:
+    raise TypeError("labels of -1 and 1 have no derivative: hold y constant, as with jax.lax.stop_gradient")
 
 
-@_attach_gradient.defjvp
-def _attach_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[Scalar, Scalar]:
-    (K, result), (dK, dresult) = primals, tangents
-    if isinstance(K, LowRank):
-        tau, nu = result.sites
-        slopes = inducing.site_gradient(K, tau, nu, Moments(result.mean, result.variance), result.posterior)
-        change = jnp.sum(slopes[0] * dK.features) + jnp.sum(slopes[1] * dK.residual)
-    else:
-        change = jnp.sum(evidence_gradient(result.posterior) * dK)
-    return result.log_evidence, change + dresult.log_evidence
+def _packed(sites: Sites) -> Float[Array, "2 n"]:
+    """(log τ, ν). A tiny τ is mostly rounding error, and `site_posterior` bears only changes in proportion to it."""
+    return jnp.stack([jnp.log(sites.tau), sites.nu])
+
+
+def _unpacked(state: Float[Array, "2 n"]) -> Sites:
+    return Sites(jnp.exp(state[0]), state[1])
+
+
+@jax.jit
+def _parallel_update(state: Float[Array, "2 n"], problem: _Problem) -> Float[Array, "2 n"]:
+    """One undamped update of all the sites, which has the same fixed point as the damped one."""
+    sites = _unpacked(state)
+    without = cavity(_infer(problem.K, sites)[0], sites)
+    return _packed(site_update(without, problem.tilt(without, problem.y)[1]))
+
+
+def _fit_tangent(fit: _Fit, problem: _Problem, tangents: _Problem) -> _Fit:
+    """The sites move with their fixed point, and the rest with them and with K."""
+
+    def refit(given: tuple[Square | LowRank, Float[Array, "2 n"]]) -> _Fit:
+        K, sites = given[0], _unpacked(given[1])
+        return _assembled(K, sites, *_infer(K, sites)[:2])
+
+    # Reverse mode then runs none of this unless the fit is used, even without `jit`.
+    @jax.checkpoint
+    def tangent() -> _Fit:
+        state = _packed(fit.sites)
+        change = fixed_point_tangent(_parallel_update, state, problem, tangents)
+        return partial_jvp(refit, (problem.K, state), (tangents.K, change))[1]
+
+    return tangent()
+
+
+def _evidence_tangent(evidence: Scalar, given: tuple[_Problem, _Fit], tangents: tuple) -> Scalar:
+    """d log Z_EP = tr((∂L/∂K) dK) + Σᵢ d log Ẑᵢ: Eq. 16, and the tilted normalisers at fixed cavities.
+
+    That needs no tangent of the fit, but its own derivative does.
+    """
+    (problem, fit), (dK, dy, dtilt) = given, tangents[0]
+    sites, marginal, posterior, weights = with_derivative(_fit_tangent, fit, problem)
+
+    def log_Z(given: tuple[Callable, Vector]) -> Scalar:
+        tilt, y = given
+        return tilt(cavity(marginal, sites), y)[0].sum()
+
+    change = jnp.zeros_like(evidence)
+    if isinstance(problem.K, LowRank):
+        slopes = inducing.site_gradient(problem.K, sites.tau, sites.nu, marginal, weights)
+        moves = dK.features, dK.residual
+        change += sum(jnp.sum(slope * move) for slope, move in zip(slopes, moves, strict=True) if varies(move))
+    elif varies(dK):
+        change += jnp.sum(evidence_gradient(posterior) * dK)
+    if varies((dtilt, dy)):
+        change += partial_jvp(log_Z, (problem.tilt, problem.y), (dtilt, dy))[1]
+    return change
