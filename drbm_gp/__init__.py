@@ -8,8 +8,6 @@ import os
 import pathlib
 from typing import TYPE_CHECKING, Any
 
-from drbm_gp._imports import without_collecting
-
 if TYPE_CHECKING:
     from drbm_gp import classrbm, gp, rbm
 
@@ -43,8 +41,7 @@ def use_cache() -> pathlib.Path | None:
     Returns:
       The folder; None if JAX's cache is turned off, or if the folder is read-only or another user's.
     """
-    with without_collecting():
-        from drbm_gp.storage import cache
+    from drbm_gp.storage import cache
 
     return cache.use_cache()
 

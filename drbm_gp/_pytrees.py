@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import operator
 import sys
 import zlib
 from collections.abc import Callable, Sequence
@@ -58,6 +59,16 @@ def map_named(tree: PyTree, *others: PyTree, otherwise: Callable[..., Any] | Non
         return function(leaf, *rest) if function else leaf
 
     return jax.tree.map_with_path(apply, tree, *others, is_leaf=lambda leaf: leaf is None)
+
+
+def stacked(trees: Sequence[PyTree]) -> PyTree:
+    """Pytrees of one structure as one, whose leaves have a leading axis."""
+    return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *trees)
+
+
+def unstacked(tree: PyTree) -> list[PyTree]:
+    """The inverse of `stacked`."""
+    return [jax.tree.map(operator.itemgetter(i), tree) for i in range(len(jax.tree.leaves(tree)[0]))]
 
 
 def leaves_named(tree: PyTree, name: str) -> list[Any]:

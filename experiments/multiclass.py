@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from drbm_gp.deep_kernel.conditioning import embed
+from drbm_gp.deep_kernel.networks import embed
 from drbm_gp.estimators import DBN, GPClassifier
 from experiments import digits
 from experiments.common import baselines, program

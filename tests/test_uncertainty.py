@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from drbm_gp import auto, deep_kernel, load, save
-from drbm_gp.deep_kernel.predicting import interval_of_mean
+from drbm_gp.deep_kernel.prediction.predicting import interval_of_mean
 from drbm_gp.estimators import DBN, AutoGPClassifier, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier, metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -53,16 +53,16 @@ def test_a_lone_hit_is_inside_its_interval_and_is_looked_near(make):
 
 
 @WITH_DEEP
-@pytest.mark.parametrize(("slip", "offset"), [(100, 0), (-999, 0), (1000, 5)])
-def test_a_slip_is_named_and_does_no_harm(make, slip, offset):
+@pytest.mark.parametrize(("outlier", "offset"), [(100, 0), (-999, 0), (1000, 5)])
+def test_an_outlier_is_named_and_does_no_harm(make, outlier, offset):
     clean = metrics.evaluate(make().fit(X, Y + offset), X_NEW, Y_NEW + offset)
-    with pytest.warns(UserWarning, match=rf"row 7 \({slip}\).*taken for a slip"):
-        model = make().fit(X, np.where(np.arange(100) == 7, slip, Y + offset))
+    with pytest.warns(UserWarning, match=rf"row 7 \({outlier}\).*taken for an outlier"):
+        model = make().fit(X, np.where(np.arange(100) == 7, outlier, Y + offset))
     assert metrics.evaluate(model, X_NEW, Y_NEW + offset)["rmse"] < 1.15 * clean["rmse"]
-    assert model.held_out_.y[7] == slip and abs(model.held_out_.prediction[7] - Y[7] - offset) < 1
+    assert model.held_out_.y[7] == outlier and abs(model.held_out_.prediction[7] - Y[7] - offset) < 1
 
 
-def test_a_slip_among_new_labels_does_no_harm():
+def test_an_outlier_among_new_labels_does_no_harm():
     model = GPRegressor().fit(X[:90], Y[:90]).update(X[90:], np.r_[-999, Y[91:]])
     assert metrics.evaluate(model, X_NEW, Y_NEW)["rmse"] < 0.4
 
@@ -99,7 +99,7 @@ def test_a_warped_model_agrees_with_its_own_draws_its_file_and_its_trace(tmp_pat
     np.testing.assert_allclose(traced, model.predict_interval(X_NEW[:5]))
 
 
-@pytest.mark.parametrize("y", [Y, SKEWED, np.where(np.arange(100) == 7, 100, Y)], ids=["plain", "skewed", "a slip"])
+@pytest.mark.parametrize("y", [Y, SKEWED, np.where(np.arange(100) == 7, 100, Y)], ids=["plain", "skewed", "a outlier"])
 def test_the_density_is_that_of_the_draws(y, x64):
     model, grid = GPRegressor().fit(X, y), np.linspace(-300, 300, 60_001)
     density = np.exp(jax.jit(deep_kernel.log_density)(model.fitted_, np.tile(X[7], (len(grid), 1)), grid))

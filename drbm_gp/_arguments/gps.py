@@ -139,8 +139,8 @@ class GPRegressorArguments(GPArguments):
     __doc__ = f"""GP regression, on raw inputs or on the fine-tuned features of a network.
 
     Args:
-      likelihood: "gaussian", or "student_t", whose heavy tail suits many wild targets.
-      adapt_targets: Warp a skewed target, keep within its bounds, and tell slips from hits, all by the evidence.
+      likelihood: "gaussian", or "student_t", whose heavy tail suits many outliers.
+      adapt_targets: Warp a skewed target, keep within its bounds, and tell outliers from hits, all by the evidence.
         "auto" does so, unless the recipe is the paper's.
       average: With fewer than 50 labels, average over the hyperparameters. "auto" does so, unless the recipe is the
         paper's.{_SHARED}"""

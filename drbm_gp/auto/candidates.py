@@ -1,6 +1,6 @@
 """What is tried."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from drbm_gp import gp
@@ -45,29 +45,34 @@ class Candidate(NamedTuple):
 
 
 CANDIDATES: tuple[Candidate, ...] = (
-    *(Candidate("scaled", kernel) for kernel in ("linear", "gaussian", "matern12")),
-    *(
-        Candidate(view, kernel)
-        for view in ("half whitened", "whitened")
-        for kernel in ("linear", "matern52", "matern12")
-    ),
-    *(Candidate("leading", kernel) for kernel in ("matern52", "matern12")),
+    Candidate("scaled", "linear"),
+    Candidate("scaled", "gaussian"),
+    Candidate("whitened", "linear"),
+    Candidate("whitened", "matern52"),
+    Candidate("leading", "matern52"),
     Candidate("bits", "tanimoto"),
-    *(
-        Candidate(view, kernel, effort="medium")
-        for view in ("ranks", "shapes", "directions")
-        for kernel in ("linear", "matern12")
-    ),
-    *(Candidate(view, kernel, effort="medium") for view in ("logs", "profiles") for kernel in ("matern52", "matern12")),
-    *(Candidate(view, "graph", effort="medium") for view in ("neighbourhood", "leading directions", "own units")),
-    Candidate("own units", "graph", effort="medium", neighbours=6),
-    *(Candidate(view, "linear", effort="medium") for view in ("clusters", "topics", "all whitened")),
-    Candidate("strongest", "matern52", effort="medium"),
-    Candidate("leading directions", "matern12", effort="medium"),
     Candidate("columns", "table", effort="medium"),
-    Candidate("scaled", "matern52", ard=True, effort="medium"),
-    Candidate("leading", "matern32", ard=True, effort="high"),
+    Candidate("ranks", "linear", effort="medium"),
+    Candidate("logs", "matern52", effort="medium"),
+    Candidate("profiles", "matern52", effort="medium"),
+    Candidate("all whitened", "linear", effort="medium"),
+    Candidate("strongest", "matern52", effort="medium"),
+    Candidate("shapes", "linear", effort="medium"),
+    Candidate("directions", "linear", effort="medium"),
+    Candidate("directions", "matern12", effort="medium"),
+    Candidate("topics", "linear", effort="medium"),
+    Candidate("neighbourhood", "graph", effort="medium"),
+    Candidate("leading directions", "graph", effort="medium"),
+    Candidate("own units", "graph", effort="medium"),
+    Candidate("own units", "graph", effort="medium", neighbours=6),
     Candidate("network", "matern52", effort="medium"),
     Candidate("network directions", "graph", effort="medium"),
     Candidate("network", "gaussian", fine_tune=True, effort="high"),
 )
+
+
+def at_effort(effort: Effort, candidates: Sequence[Candidate] | None = None) -> list[Candidate]:
+    """Those of the candidates, by default ours, that are tried at this effort."""
+    if effort not in EFFORTS:
+        raise ValueError(f"effort must be one of {', '.join(EFFORTS)}, not {effort!r}")
+    return [each for each in candidates or CANDIDATES if EFFORTS.index(each.effort) <= EFFORTS.index(effort)]

@@ -1,138 +1,195 @@
-"""The whole choice: fit each candidate, weigh them, and judge the weighing on labels that it did not see."""
+"""The stages of the automatic fit, in order: a model for each family, its held-out predictions, and their weights."""
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
-from tqdm import tqdm
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from drbm_gp import gp
-from drbm_gp.auto.candidates import Candidate
-from drbm_gp.auto.classes import with_probabilities
-from drbm_gp.auto.stacking import stack
-from drbm_gp.auto.trials import Contest, attempt
-from drbm_gp.auto.views import Views
-from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT, Folds
-from drbm_gp.deep_kernel import diagnosis
-from drbm_gp.deep_kernel.calibration import Calibration, calibrate, few_labels_factor
-from drbm_gp.deep_kernel.fitted import Fitted, side_by_side
-from drbm_gp.deep_kernel.fitting import Fit, as_rng
-from drbm_gp.deep_kernel.recipes import Recipe
+from drbm_gp._pytrees import namespace, stacked
+from drbm_gp.auto.hyperparameters import Chosen, choose, with_tuned
+from drbm_gp.auto.stacking import RIDGE, stack
+from drbm_gp.auto.views import Family, Views
+from drbm_gp.auto.weighing import weigh
+from drbm_gp.deep_kernel.fitted import Fitted, Member
+from drbm_gp.deep_kernel.fitting import inducing
+from drbm_gp.deep_kernel.fitting.finishing import MOST_KEPT, in_own_units
+from drbm_gp.deep_kernel.fitting.labels import Labels
+from drbm_gp.deep_kernel.fitting.standardising import Masks, standardise
+from drbm_gp.deep_kernel.fitting.validation import Validated, validate
+from drbm_gp.deep_kernel.inference import Targets, is_held_out, where_rows
+from drbm_gp.deep_kernel.model import DeepKernel, prior_at
+from drbm_gp.deep_kernel.networks import Features, Inputs, apply
+from drbm_gp.engine.rows import materialize
+from drbm_gp.engine.stages import for_each, over_rows, possibly, stage, take
 
-# With more labels, these many choose the candidates that are then fitted to all.
-_LABELS_TO_SCREEN_ON = 1000
-# The weights of a few labels are noisy, so a ridge worth this many labels draws them to even. A class says less than a
-# number, and needs more. There a `Table`, which averages over many kernels already, is held back less than the others.
-_RIDGE, _CLASS_RIDGE, _TABLE_RIDGE = 30.0, 120.0, 6.0
-# Held-out labels cannot tell whether a model continues a trend. The evidence can: a model that is this many nats behind
-# for each label is out.
-_MOST_NATS_BEHIND = 0.7
-# Least squares is no true likelihood of classes, and its evidence overstates a lead about this many times.
-_EVIDENCE_TEMPERATURE = 2.5
-# A length scale, a noise and a warp have seen every label. As by Akaike, each flatters a squared error by 2/n.
-_CHOICES = 3
-
-Entry = tuple[Candidate, Fit]
+# With more labels, these many choose the candidates that are then given all.
+_LABELS_TO_SCREEN_ON = 1024
+# An exact GP of more labels takes over a gigabyte, and gives way to this many inducing points.
+_MOST_EXACT = 4000
+_INDUCING = 1000
+# Groups are fewer than labels and of uneven sizes, so a smaller share of them is held out at a time.
+FOLDS = 5
+FOLDS_OF_GROUPS = 10
+# A `Table` averages over many kernels already, and is held back less than the others.
+_TABLE_RIDGE = 10.0
 
 
-class Choice(NamedTuple):
-    """The mixture; the fit and the weight of each candidate that suited; and any concerns.
+class Report(NamedTuple):
+    """How an automatic fit went, as arrays. The candidates are in the order of `Views.names`.
 
-    `held_out` predicts each label under weights that were chosen on the other folds, standardised and uncalibrated.
+    Attributes:
+      weights: of the candidates.
+      log_evidence: log p(y | x) of each, for the labels that it was given.
+      each: the held-out moments of each, along a last axis; NaN for a label that it was not given.
+      held_out: the mixture's standardised latent moments of each label, with weights that were chosen without it.
+      loss: the mean squared error of those.
+      has_skill: whether that beats a constant's.
+      outliers: which rows were taken for outliers.
     """
 
-    fitted: Fitted
-    tried: list[Entry]
-    weights: Float[np.ndarray, " tried"]
+    weights: Float[Any, " candidates"]
+    log_evidence: Float[Any, " candidates"]
+    each: gp.Moments
     held_out: gp.Moments
-    concerns: list[str]
+    loss: Any
+    has_skill: Any
+    outliers: Bool[Any, " rows"]
 
 
-def choose(
-    key: PRNGKeyArray, candidates: Sequence[Candidate], views: Views, contest: Contest, tuning: Recipe, verbose: bool
-) -> Choice:
-    """The calibrated `mixture`."""
-    choice = mixture(key, candidates, views, contest, tuning, verbose)
-    if contest.likelihood.additive:
-        return choice._replace(fitted=_with_intervals(choice.fitted, choice.held_out))
-    fitted, held_out = with_probabilities(choice.fitted, choice.held_out, Folds.of(contest.fold, contest.grouped))
-    return choice._replace(fitted=fitted, held_out=held_out)
+def inducing_for(labels: int, n_inducing: int | None = None) -> int | None:
+    """The number of inducing points for this many labels, and None for an exact GP."""
+    count = n_inducing or (_INDUCING if labels > _MOST_EXACT else labels)
+    return count if count < labels else None
 
 
-def mixture(
-    key: PRNGKeyArray, candidates: Sequence[Candidate], views: Views, contest: Contest, tuning: Recipe, verbose: bool
-) -> Choice:
-    """The candidates by least squares, and their weights. `tuning` is the recipe for those that are fine-tuned."""
-    rng = as_rng(key)
-    few = contest.select(np.sort(rng.permutation(len(contest.y))[:_LABELS_TO_SCREEN_ON]))
-    progress = tqdm(candidates, desc="candidates", disable=not verbose)
-    tried = [(candidate, fit) for candidate in progress if (fit := attempt(key, candidate, views, few, tuning))]
-    if tried and len(few.y) < len(contest.y):
-        for i in np.flatnonzero(weights_of(rng, tried)):
-            candidate, screened = tried[i]
-            tried[i] = candidate, attempt(key, candidate, views, contest, tuning) or screened
-    competes = np.array([len(fit.fitted.y) == len(contest.y) for _, fit in tried])
-    if not competes.any():
-        raise ValueError("none of the candidates suits this data")
+def solve(
+    key: PRNGKeyArray,
+    views: Views,
+    likelihood: gp.likelihoods.LeastSquares,
+    x: Any,
+    y: Targets,
+    masks: Masks,
+    n_inducing: int | None,
+    adapt_targets: bool,
+) -> tuple[Fitted, Report]:
+    """The fit to the scaled rows x: an array, or on the host `Rows`."""
+    grouped = masks.groups is not None
+    fraction = 1 / (FOLDS_OF_GROUPS if grouped else FOLDS)
 
-    evidence = np.where(competes, [fit.report.log_evidence for _, fit in tried], -np.inf)
-    competes &= evidence >= evidence.max() - _MOST_NATS_BEHIND * contest.y.size
-    entries = [entry for entry, is_in in zip(tried, competes, strict=True) if is_in]
-    weights = np.zeros(len(tried))
-    weights[competes] = weights_of(rng, entries)
-    members = tuple(fit.fitted.member for (_, fit), weight in zip(tried, weights, strict=True) if weight)
-    fitted = entries[0][1].fitted.replace(members=members, weights=weights[weights > 0])
-    fitted = fitted.replace(usual_error=min(float(np.mean((fit.held_out.mean - fitted.y) ** 2)) for _, fit in entries))
-    held_out = _held_out(rng, fitted, entries, weights[competes], contest.fold)
-    concerns = diagnosis.no_skill(contest.likelihood, held_out, fitted.y)
-    return Choice(fitted, tried, weights, held_out, concerns)
+    def pilot(rows: Any) -> Features:
+        return apply(views.maps[0], materialize(take(x, rows)))
 
+    targets = standardise(key, DeepKernel(likelihood=likelihood), pilot, y, masks, fraction, adapt_targets)
+    views, chosen = with_tuned(key, views, likelihood, x, targets, grouped)
+    labels, families = targets.labels, dict(enumerate(views.families))
+    ridges = np.array([_TABLE_RIDGE if isinstance(f.kernel, gp.kernels.Table) else RIDGE for f in views.families])
 
-def weights_of(rng: np.random.Generator, entries: list[Entry], labels: np.ndarray | slice = slice(None)) -> np.ndarray:
-    """Those of some fits to the same labels, chosen on these of them."""
-    first = entries[0][1].fitted
-    means = np.stack([fit.held_out.mean for _, fit in entries])
-    ridges = np.full(len(entries), _RIDGE)
-    if not first.likelihood.additive:
-        ridges = np.array([_TABLE_RIDGE if candidate.kernel == "table" else _CLASS_RIDGE for candidate, _ in entries])
-        prior = _by_evidence(np.array([fit.report.log_evidence for _, fit in entries]), first.y)
-        ridges *= prior.mean() / prior
-    return stack(rng, means[:, labels], first.y[labels], ridges)
+    few = labels.sample(_LABELS_TO_SCREEN_ON)
+    features = _features(views, families, take(x, few), y.dtype)
+    untuned = {number: family for number, family in families.items() if number not in chosen}
+    found = choose(key, untuned, likelihood, features, targets._replace(labels=labels.select(few)), grouped)
+    chosen |= {number: own._replace(held_out=_at_rows(own.held_out, few, len(y))) for number, own in found.items()}
+    bases, results = features, _conditioned(families, chosen, features, None, labels, few, grouped)
 
+    if len(few) < len(y) or n_inducing:
+        screened = stack(stacked([result.held_out.mean for result in results.values()]), labels.y, ridges)
+        families = {number: family for number, family in families.items() if possibly(screened[number] > 0)}
+        features = _features(views, families, x, y.dtype)
+        points = jax.tree.map(lambda f: _inducing_points(key, f, labels, n_inducing), features) if n_inducing else None
+        bases = points or features
+        results |= _conditioned(families, chosen, features, points, labels, labels.sample(len(y)), grouped)
 
-def _by_evidence(log_evidence: Float[np.ndarray, " tried"], y: Float[np.ndarray, "labels *classes"]) -> np.ndarray:
-    """exp(log evidence / (T √N C)) for N labels of C classes, over that of the best.
+    each = stacked([result.held_out for result in results.values()])
+    noises, log_evidence = stacked([(r.calibration.noise, r.inference.log_evidence) for r in results.values()])
+    competing = where_rows(np.isin(list(results), list(families)), each, np.nan)
+    is_textbook = not grouped and not n_inducing
+    weighed = weigh(likelihood, competing, noises, ridges, labels, targets.mean, calibrated=not is_textbook)
+    log_evidence += targets.log_jacobian
 
-    A few classes rank models poorly, so their ridge leans to the evidence, in units of that figure's own noise.
-    Held-out labels say nothing of a class with one label, so T is at most the count of the rarest class.
-    """
-    is_in = (y > 0).reshape(len(y), -1)
-    rarest = min(is_in.sum(axis=0).min(), (~is_in).sum(axis=0).min())
-    noise = np.clip(rarest, 1, _EVIDENCE_TEMPERATURE) * np.sqrt(len(y)) * is_in.shape[1]
-    return np.exp(np.maximum((log_evidence - log_evidence.max()) / noise, -10))
+    def member(number: int, family: Family) -> Member:
+        model, f, result = chosen[number].model, features[family.view], results[number]
+        model = DeepKernel(views.maps[family.view], model.kernel, model.likelihood.replace(**weighed.link))
+        kept = f if n_inducing and f.size <= MOST_KEPT else None
+        return Member(model, bases[family.view], result.posterior, kept, result.inference.jitter, log_evidence[number])
 
-
-def _held_out(
-    rng: np.random.Generator, fitted: Fitted, entries: list[Entry], weights: np.ndarray, fold: np.ndarray
-) -> gp.Moments:
-    """The mixture's, with the weights chosen again without each fold."""
-    each = side_by_side([fit.held_out for _, fit in entries])
-    mix = functools.partial(fitted.likelihood.mix, each=each, error=fitted.usual_error)
-    mean, variance = map(np.array, mix(weights))
-    for k in np.unique(fold) if np.ptp(fold) else ():
-        held = fold == k
-        without = mix(weights_of(rng, entries, ~held))
-        mean[held], variance[held] = without.mean[held], without.variance[held]
-    return gp.Moments._make((mean, variance))
+    members = tuple(member(number, family) for number, family in families.items())
+    fitted = Fitted.of(members[0], labels.y, calibration=weighed.calibration, usual_error=weighed.usual_error)
+    fitted = fitted.replace(members=members, weights=weighed.weights[np.array(list(families))], scaling=views.scaling)
+    report = Report(
+        weights=weighed.weights,
+        log_evidence=log_evidence,
+        each=gp.Moments._make(namespace(part).moveaxis(part, 0, -1) for part in each),
+        held_out=weighed.held_out,
+        loss=weighed.score.loss,
+        has_skill=weighed.score.has_skill,
+        outliers=targets.outlier_sizes != 0,
+    )
+    return in_own_units(fitted, targets, views.maps[0], x), report
 
 
-def _with_intervals(fitted: Fitted, held_out: gp.Moments) -> Fitted:
-    n = len(fitted.y)
-    if n < FEWEST_TO_HOLD_OUT:
-        found = Calibration(noise=few_labels_factor(n) * float(np.mean((fitted.y - held_out.mean) ** 2)))
-    else:
-        found = calibrate(fitted.likelihood, held_out, fitted.y)
-    optimism = 1 + 2 * _CHOICES / n
-    return fitted.replace(calibration=Calibration(1.0, optimism * found.variance_scale, optimism * found.noise))
+def _features(views: Views, families: dict[int, Family], x: Any, dtype: Any) -> tuple[Any, ...]:
+    """Those under each view that these families use, and None for any other."""
+    used = {family.view for family in families.values()}
+    found = over_rows(_under_each, {number: views.maps[number] for number in used}, x)
+    return tuple(found[number].astype(dtype) if number in used else None for number in range(len(views.maps)))
+
+
+def _under_each(maps: dict[int, Any], x: Inputs) -> dict[int, Features]:
+    return {number: apply(view, x) for number, view in maps.items()}
+
+
+def _inducing_points(key: PRNGKeyArray, f: Features, labels: Labels, count: int) -> Features:
+    """Rows, and not centres, since a feature may be the code of a category."""
+    rows = labels.sample(2 * inducing.ROWS_PER_INDUCING_POINT * count)
+    return f[rows[inducing.spread_out(key, f[rows], labels.known[rows], count=count)]]
+
+
+def _conditioned(
+    families: dict[int, Family],
+    chosen: dict[int, Chosen],
+    features: tuple[Any, ...],
+    points: tuple[Any, ...] | None,
+    labels: Labels,
+    rows: Int[Any, " some"],
+    grouped: bool,
+) -> dict[int, Validated]:
+    """Each family's GP given the labels of these rows, whose features those are. Its `held_out` is for all the rows."""
+    models = [chosen[number].model for number in families]
+    views = tuple(family.view for family in families.values())
+    given = models, features, points, labels.select(rows)
+    results = for_each(_condition, len(models), *given, views=views, grouped=grouped)
+
+    def with_held_out(result: Validated, own: Any) -> Validated:
+        held_out = _at_rows(result.held_out, rows, len(labels.y))
+        if own is not None:
+            held_out = where_rows(is_held_out(held_out) & is_held_out(gp.Moments(*own)), gp.Moments(*own), held_out)
+        return result._replace(held_out=held_out)
+
+    return {n: with_held_out(result, chosen[n].held_out) for n, result in zip(families, results, strict=True)}
+
+
+@stage
+def _condition(
+    i: Any, models: Sequence[DeepKernel], features: Any, points: Any, labels: Labels, *, views: Any, grouped: bool
+) -> Validated:
+    """That of the i-th model. They are all one program, which is compiled once."""
+
+    def prior(model: DeepKernel, view: int) -> Any:
+        return model.likelihood, prior_at(model, features[view], None if points is None else points[view])
+
+    branches = [functools.partial(prior, model, view) for model, view in zip(models, views, strict=True)]
+    return validate(*jax.lax.switch(i, branches), labels, None, grouped=grouped)
+
+
+def _at_rows(moments: Any, rows: Int[Any, " some"], count: int) -> Any:
+    """The moments of some rows as those of all, with NaN for the others."""
+    if moments is None or len(rows) == count:
+        return moments
+    xp = namespace(moments, rows)
+    order = xp.argsort(rows)
+    place = order[xp.searchsorted(rows[order], xp.arange(count)).clip(max=len(rows) - 1)]
+    return where_rows(rows[place] == xp.arange(count), gp.Moments._make(part[place] for part in moments), np.nan)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from drbm_gp.deep_kernel.evaluation import each_member, resident
 from drbm_gp.deep_kernel.fitted import Fitted, Member
+from drbm_gp.deep_kernel.prediction.evaluation import each_member, resident
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
 from drbm_gp.engine.rows import Rows, thin
@@ -61,7 +61,7 @@ def _by_slopes(
     signs = rng.choice([-1.0, 1.0], (len(x), *fitted.y.shape[1:]))
     slopes = np.zeros(x.shape)
     for weight, member in zip(fitted.weights, fitted.members, strict=True):
-        own = _slopes(resident(member, x.shape[1]), padded((x + others) / 2), padded(signs))
+        own = _slopes(resident(member), padded((x + others) / 2), padded(signs))
         slopes += weight * np.asarray(own)[: len(x)]
     return np.mean((slopes * (others - x)) ** 2, axis=0)
 

@@ -1,4 +1,4 @@
-"""The maps from rows to features of which views are made."""
+"""The maps from rows to features of which views are made. Those that others are learnt from also run in NumPy."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from drbm_gp._pytrees import Module, static
+from drbm_gp._pytrees import Module, namespace, static
 from drbm_gp.deep_kernel.networks import Features, Inputs
 from drbm_gp.gp.distances import squared_distances
 from drbm_gp.gp.graphs import Projection, unit_length
@@ -25,8 +25,9 @@ class Rescale(Module):
 
     def __call__(self, x: Inputs) -> Features:
         if self.counts:
-            x = jnp.maximum(x, 0)
-            x = jnp.log1p(1000 * x / jnp.maximum(x.sum(axis=1, keepdims=True), 1))
+            xp = namespace(x)
+            x = xp.maximum(x, 0)
+            x = xp.log1p(1000 * x / xp.maximum(x.sum(axis=1, keepdims=True), 1))
         x = (x - self.shift) / self.scale
         return unit_length(x) if self.unit else x
 
@@ -48,7 +49,7 @@ class Logs(Module):
     knee: Columns
 
     def __call__(self, x: Inputs) -> Features:
-        return jnp.arcsinh(x / self.knee)
+        return namespace(x, self).arcsinh(x / self.knee)
 
 
 class Profiles(Module):
@@ -57,7 +58,7 @@ class Profiles(Module):
     used: Float[Array | np.ndarray, " columns"]
 
     def __call__(self, x: Inputs) -> Features:
-        return unit_length((x - jnp.sum(x * self.used, axis=1, keepdims=True) / self.used.sum()) * self.used)
+        return unit_length((x - (x * self.used).sum(axis=1, keepdims=True) / self.used.sum()) * self.used)
 
 
 class ByColumn(Module):

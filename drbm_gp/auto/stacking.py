@@ -1,40 +1,58 @@
 """Weighting models by their held-out predictions."""
 
-import numpy as np
-import scipy.optimize
-from jaxtyping import Float
+from typing import Any
 
-# The weights of a few labels are noisy. A mean over resamples steadies them.
-_RESAMPLES = 30
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from drbm_gp.engine.stages import stage
+from drbm_gp.gp.linalg import matmul
+
+Weights = Float[Any, " members"]
+
+# The weights of a few labels are noisy, so a ridge worth this many labels draws them to even.
+RIDGE = 30.0
 # A member with less weight than this is not worth its time in every prediction.
 _LEAST_WEIGHT = 0.02
 
 
+@stage
 def stack(
-    rng: np.random.Generator,
-    means: Float[np.ndarray, "members labels *outputs"],
-    y: Float[np.ndarray, "labels *outputs"],
-    ridges: float | Float[np.ndarray, " members"],
-) -> Float[np.ndarray, " members"]:
-    """The w ≥ 0 with Σw = 1 that minimises ‖y − Σ wᵢ mᵢ‖² + e Σ ridgeᵢ wᵢ², averaged over resamples of the labels.
+    means: Float[Any, "members labels *outputs"], y: Float[Any, "labels *outputs"], ridges: float | Weights = RIDGE
+) -> Weights:
+    """The w with Σw = 1 that minimises ‖y − Σ wᵢ mᵢ‖² + e Σ ridgeᵢ wᵢ², where e is the best mean squared error.
 
-    e is the best member's mean squared error on a label. Weights under 0.02 are dropped.
+    The lightest member is dropped until each has a weight of 0.02. A member whose means are all NaN gets none, and a
+    label counts only if all the others have a mean for it.
 
     >>> from drbm_gp.auto.stacking import stack
     >>> y = np.linspace(-1, 1, 2000)
-    >>> stack(np.random.default_rng(0), np.stack([y + 1, y - 3]), y, 30).round(2).tolist()
-    [0.75, 0.25]
+    >>> print(stack(np.stack([y + 1, y - 3]), y).round(2))
+    [0.75 0.25]
     """
-    members, labels = means.shape[:2]
-    errors = (means - y).reshape(members, labels, -1)
-    errors /= np.sqrt(np.sum(errors**2, axis=(1, 2)).min()) + 1e-150
-    # With a last row that asks for Σw = 1, the solution is that of the constrained problem up to a factor.
-    ridge_and_sum = np.vstack([np.sqrt(ridges / labels) * np.eye(members), np.ones(members)])
-    total = np.zeros(members)
-    for _ in range(_RESAMPLES):
-        resampled = errors[:, rng.integers(labels, size=labels)].reshape(members, -1)
-        A = np.vstack([resampled.T, ridge_and_sum])
-        w = scipy.optimize.nnls(A, np.arange(len(A)) == len(A) - 1, maxiter=100 * members)[0]
-        total += w / w.sum()
-    total[total < min(_LEAST_WEIGHT * _RESAMPLES, total.max())] = 0
-    return total / total.sum()
+    errors = (means - y).reshape(*means.shape[:2], -1)
+    has_mean = jnp.isfinite(errors).all(axis=2)
+    competes = has_mean.any(axis=1)
+    counts = has_mean.all(axis=0, where=competes[:, None])
+    errors = jnp.where(has_mean[..., None] & counts[:, None], errors, 0).reshape(len(means), -1)
+    products = matmul(errors, errors.T)
+    best = jnp.diag(products).min(where=competes, initial=jnp.inf)
+    # A member may be exact, as on a constant target.
+    best = jnp.maximum(best, jnp.finfo(best.dtype).eps * jnp.maximum(counts.sum(), 1))
+    penalised = products / best + jnp.eye(len(means)) * ridges / jnp.maximum(counts.sum(), 1)
+
+    def weights_of(kept: Bool[Array, " members"]) -> Weights:
+        w = jnp.linalg.solve(jnp.where(kept[:, None] & kept, penalised, jnp.eye(len(kept))), kept.astype(best.dtype))
+        return w / w.sum()
+
+    def without_lightest(state: tuple[Array, Weights]) -> tuple[Array, Weights]:
+        kept, w = state
+        kept = kept.at[jnp.where(kept, w, jnp.inf).argmin()].set(False)
+        return kept, weights_of(kept)
+
+    def has_light(state: tuple[Array, Weights]) -> Array:
+        kept, w = state
+        return jnp.any(kept & (w < _LEAST_WEIGHT))
+
+    return jax.lax.while_loop(has_light, without_lightest, (competes, weights_of(competes)))[1].astype(means.dtype)

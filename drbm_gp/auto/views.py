@@ -1,264 +1,117 @@
-"""Views of the inputs, learnt from all the rows and from no label."""
+"""What a fit needs of the unlabelled rows, as one pytree: the views that suit them, and the kernels to try on each."""
 
-import functools
-import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
-import sklearn
-from jaxtyping import Float
-from sklearn.utils.extmath import randomized_svd
+import scipy.sparse
 
-from drbm_gp.auto.maps import ByColumn, Clusters, Logs, Profiles, Ranks, Rescale, Topics
+from drbm_gp import gp
+from drbm_gp._pytrees import Module, static
+from drbm_gp.auto.candidates import Candidate, Effort, at_effort
+from drbm_gp.auto.learning import ViewLearner
+from drbm_gp.auto.maps import ByColumn
+from drbm_gp.data.columns import Columns
+from drbm_gp.data.rules import Rules
 from drbm_gp.data.scaling import Scaling
-from drbm_gp.data.survey import INDICATOR_SCALE
-from drbm_gp.deep_kernel.networks import Then
-from drbm_gp.engine.rows import Rows, call_on_rows, thin
-from drbm_gp.gp.graphs import Eigenmap, Projection
-from drbm_gp.graph import projecting, spectrum
+from drbm_gp.data.survey import survey, with_gaps_filled
+from drbm_gp.deep_kernel.fitting.recipes import Recipe
+from drbm_gp.deep_kernel.graphs import graphs_in, tabulated, with_eigenmap
+from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.deep_kernel.networks import as_network, width_of
 
-# The rows that views are learnt from, and the knots of a rank.
-_SAMPLE_ROWS, _QUANTILES = 5000, 33
-# The principal components that views keep: the most, the usual number, and the leading ones.
-_ALL_COMPONENTS, _COMPONENTS, _LEADING = 100, 30, 12
-# The sizes of the mixtures. Overlapping clusters need rows to be found, and more than the second number add little.
-_CLUSTERS, _FEWEST_TO_CLUSTER, _MOST_TO_CLUSTER = (2, 3, 5, 8), 200, 2000
-# A graph needs this many different rows to show clusters. Among more than the second number, a row's nearest are its
-# near copies, and the graph no longer joins what is alike. Images and words vary in so many ways that they use more.
-_FEWEST_NODES, _MOST_NODES = 100, 3000
+# Among more features than this, a few labels cannot give each a length scale.
+_MOST_ARD_FEATURES = 200
+# A `Table` takes time in proportion to its columns, and among more than this no single one matters.
+_MOST_TABLE_COLUMNS = 96
+# A view's features of the labelled rows are held whole, in float64: 800 MB.
+_MOST_VALUES = 10**8
 
 
-class Views:
-    """Our views of some rows, by name. Each is learnt when it is first asked for, and is None if it does not suit.
+class Family(Module):
+    """A `Candidate` that suits the rows: the GPs with this kernel on the view with this number."""
 
-    The rows are what `scaling` gives. Whoever has a pretrained `network` for them sets it. `most_nodes` bounds the
-    graph of images or words.
+    kernel: gp.Kernel
+    view: int = static()
+    name: str = static()
+    ard: bool = static()
+    fine_tune: bool = static()
+    needs_structure: bool = static()
+
+
+class Views(Module):
+    """What `fit` tries.
+
+    Attributes:
+      maps: the views, each from scaled rows to features. The first is for the pilot GP, which chooses the warp.
+      families: the candidates that suit the rows.
+      tuning: the recipe for those that are fine-tuned.
+      scaling: from rows to what the maps take; None takes them as they are.
     """
 
-    NAMES = (
-        "scaled", "half whitened", "whitened", "leading", "bits", "ranks", "logs", "shapes", "profiles", "directions",
-        "leading directions", "columns", "all whitened", "strongest", "clusters", "own units", "neighbourhood",
-        "topics", "network", "network directions",
-    )  # fmt: skip
-
-    def __init__(self, rows: Rows, kind: str, scaling: Scaling, most_nodes: int = 20_000) -> None:
-        self.rows = rows
-        self.sample = x = rows.spread(_SAMPLE_ROWS)
-        self.network: Any = None
-        self._most_nodes, self._units = most_nodes, np.where(np.isinf(scaling.scale), 1, scaling.scale)
-        self.kind = kind
-        # A measurement that varies only outside the sample has no scale. Words and pixels share theirs.
-        has_no_scale = (np.ptp(x, axis=0) == 0) & (kind not in ("words", "images"))
-        self._constant = constant = np.isinf(scaling.scale) | has_no_scale
-        self._blocks = () if scaling.coding is None else scaling.coding.blocks
-        # An indicator is a fraction where its category was missing.
-        self._bits = np.all((x == 0) | (x == 1), axis=0) | constant | scaling.is_indicator
-        self._counts = bool(kind == "words" and not self._bits.all() and x.min() >= 0 and not np.any(x % 1))
-        self._wide = np.sum(~constant) > 3
-
-    def __getitem__(self, view: str | Callable[[Any], Any]) -> Any:
-        return getattr(self, view.replace(" ", "_")) if isinstance(view, str) else view(self.sample)
-
-    def graph(self, view: Any, neighbours: int) -> Eigenmap | None:
-        """That of the rows' features under a view."""
-        rows = self._distinct
-        if len(rows) < _FEWEST_NODES:
-            return None
-        most = self._most_nodes if view is self.neighbourhood else _MOST_NODES
-        nodes = call_on_rows(view, rows.select(thin(np.arange(len(rows)), most))).astype(np.float32)
-        return spectrum.joined(projecting.centring(nodes), nodes, neighbours, spectrum.EIGENVECTORS)
-
-    def coordinates(self, graph: Eigenmap) -> Rows | None:
-        """Those of all the rows on a `graph` of these views, if each is one of its nodes."""
-        nodes, places = self._copies
-        has_all = len(graph.nodes) == len(nodes) and len(places) == len(self.rows)
-        return Rows((graph.eigenvectors,), subset=places, dtype=np.float64) if has_all else None
-
-    @functools.cached_property
-    def scaled(self) -> Rescale:
-        """Standardised columns. Words and pixels keep their sizes, and a rare category is no further than others."""
-        x = self._of(Rescale(0.0, 1.0, True)) if self._counts else self.sample
-        scale = np.where(self._bits, INDICATOR_SCALE, x.std(axis=0))
-        if self.kind in ("words", "images"):
-            scale = np.full_like(scale, np.sqrt(x.var(axis=0).mean()))
-        return Rescale(x.mean(axis=0), self._ignoring(scale), self._counts)
-
-    @functools.cached_property
-    def half_whitened(self) -> Then | None:
-        """The 30 leading principal components, each divided by the root of its standard deviation."""
-        return self._components(self.scaled, self._axes, _COMPONENTS, 0.5)
-
-    @functools.cached_property
-    def whitened(self) -> Then | None:
-        """The same at unit variance."""
-        return self._components(self.scaled, self._axes, _COMPONENTS, 1.0)
-
-    @functools.cached_property
-    def leading(self) -> Then | None:
-        """The first 12 of those."""
-        return self._components(self.scaled, self._axes, _LEADING, 1.0) if len(self._axes[1]) > _LEADING else None
-
-    @functools.cached_property
-    def all_whitened(self) -> Then | None:
-        """Up to 100 of them, for a target that lies in the weak ones."""
-        if self.kind in ("words", "images") or len(self._axes[1]) <= _COMPONENTS:
-            return None
-        return self._components(self.scaled, self._axes, _ALL_COMPONENTS, 1.0)
-
-    @functools.cached_property
-    def strongest(self) -> Then | None:
-        """For wide rows of low rank: the leading components as they are, up to the widest gap in their deviations."""
-        deviations = self._axes[1][: _LEADING + 1]
-        if self.leading is None:
-            return None
-        return self._components(self.scaled, self._axes, 1 + int(np.argmax(deviations[:-1] / deviations[1:])), 0.0)
-
-    @functools.cached_property
-    def clusters(self) -> Then | None:
-        """For clusters that overlap: their probabilities under mixtures of round Gaussians on 30 components."""
-        under = self._components(self.scaled, self._axes, _COMPONENTS, 0.0)
-        if under is None or len(self._distinct) < _FEWEST_TO_CLUSTER:
-            return None
-        x = self._of(under)[thin(np.arange(len(self.sample)), _MOST_TO_CLUSTER)]
-        mixture = functools.partial(sklearn.mixture.GaussianMixture, covariance_type="spherical", random_state=0)
-        with warnings.catch_warnings(action="ignore"):  # A rough mixture will do.
-            each = [mixture(size, reg_covar=x.var() / 100, max_iter=30).fit(x) for size in _CLUSTERS]
-        parts = zip(*((found.means_, found.covariances_, found.weights_) for found in each), strict=True)
-        means, variances, shares = map(np.concatenate, parts)
-        return Then(under, Clusters(means, variances, shares, _CLUSTERS))
-
-    @functools.cached_property
-    def own_units(self) -> Then | None:
-        """For many measurements of one kind: 15 components of the unscaled columns, where faint noise stays faint."""
-        if self.ranks is None or np.sum(~self._bits) <= _COMPONENTS:
-            return None
-        view = Rescale(self.sample.mean(axis=0), self._ignoring(1 / self._units))
-        return self._components(view, _principal(self._of(view), _COMPONENTS // 2), _COMPONENTS // 2, 0.0)
-
-    @functools.cached_property
-    def neighbourhood(self) -> Projection | None:
-        """For words and images, the space of `graph.eigenmap`."""
-        if self.directions is None or len(self._distinct) < _FEWEST_NODES:
-            return None
-        return projecting.projection(self._distinct, self.kind)
+    maps: tuple[Any, ...]
+    families: tuple[Family, ...]
+    tuning: Recipe = Recipe()
+    scaling: Scaling | None = None
 
     @property
-    def topics(self) -> Topics | None:
-        """For words: the rare ones, which a label or two may teach, beside the components, which all the rows do."""
-        return Topics(self.neighbourhood) if self.kind == "words" and self.neighbourhood is not None else None
-
-    @functools.cached_property
-    def network_directions(self) -> Then | None:
-        """The first 12 half-whitened components of the network's features, at unit length."""
-        if self.network is None:
-            return None
-        found = _principal(self._of(self.network), _LEADING)
-        return self._components(self.network, found, _LEADING, 0.5, unit=len(found[1]) == _LEADING)
-
-    @property
-    def bits(self) -> Rescale | None:
-        """The values as they are, if all are 0 or 1."""
-        return Rescale(0 * self._bits, self._ignoring(np.ones(len(self._bits)))) if self._bits.all() else None
-
-    @functools.cached_property
-    def ranks(self) -> Then | None:
-        """For measurements."""
-        if self._bits.all() or self.kind in ("words", "images"):
-            return None
-        return Then(self.scaled, Ranks(np.quantile(self._of(self.scaled), np.linspace(0, 1, _QUANTILES), axis=0)))
-
-    @functools.cached_property
-    def columns(self) -> ByColumn | None:
-        """For tables and signals."""
-        is_number = ~self._constant
-        for start, stop in self._blocks:
-            is_number[start:stop] = False
-        if self.kind in ("words", "images") or not (is_number.any() or self._blocks):
-            return None
-        x = self.sample[:, is_number]
-        quantiles = np.quantile(x, np.linspace(0, 1, _QUANTILES), axis=0)
-        # Ties take the middle of their ranks.
-        ranks = (np.mean(x[:, None] < quantiles, axis=0) + np.mean(x[:, None] <= quantiles, axis=0)) / 2
-        standard = Rescale(x.mean(axis=0), np.where(self._bits[is_number], INDICATOR_SCALE, x.std(axis=0)))
-        scores = np.where(
-            self._bits[is_number],
-            (quantiles - standard.shift) / standard.scale,
-            scipy.special.ndtri(ranks.clip(0.005, 0.995)),
-        )
-        return ByColumn(np.flatnonzero(is_number), standard, quantiles, scores, self._blocks)
-
-    @functools.cached_property
-    def logs(self) -> Then | None:
-        """For measurements: half-whitened components of their standardised logarithms."""
-        if self.ranks is None:
-            return None
-        logs = Logs(np.median(np.abs(self.sample), axis=0) / 10 + self.sample.std(axis=0) / 1000 + self._constant)
-        x = self._of(logs)
-        view = Then(logs, Rescale(x.mean(axis=0), self._ignoring(x.std(axis=0))))
-        return self._components(view, _principal(self._of(view)), _COMPONENTS, 0.5)
-
-    @functools.cached_property
-    def profiles(self) -> Then | None:
-        """For signals: half-whitened components of their `Profiles`."""
-        if self.kind != "signals":
-            return None
-        view = Profiles(1.0 * ~self._constant)
-        return self._components(view, _principal(self._of(view)), _COMPONENTS, 0.5)
-
-    @functools.cached_property
-    def shapes(self) -> Rescale | None:
-        """Each row at unit length, without centring: what is left of it apart from its strength. For words, tf-idf."""
-        if self.kind == "words":
-            scale = 1 / (1 + np.log((len(self.sample) + 1) / (np.count_nonzero(self.sample, axis=0) + 1)))
-        else:
-            scale = np.abs(self.sample).mean(axis=0)
-        return Rescale(0 * scale, self._ignoring(scale), self._counts, unit=True) if self._wide else None
-
-    @functools.cached_property
-    def directions(self) -> Then | None:
-        """For words and images, half-whitened components of their shapes, at unit length."""
-        if self.shapes is None or self.kind not in ("words", "images"):
-            return None
-        return self._components(self.shapes, _principal(self._of(self.shapes)), _COMPONENTS, 0.5, unit=True)
-
-    @functools.cached_property
-    def leading_directions(self) -> Then | None:
-        """The first 12 half-whitened components, where clusters show: at unit length, unless there are no more."""
-        if not self._wide:
-            return Then(self.scaled, None)
-        return self._components(self.scaled, self._axes, _LEADING, 0.5, unit=self.leading is not None)
-
-    @functools.cached_property
-    def _axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return _principal(self._of(self.scaled), _COMPONENTS if self.kind in ("words", "images") else _ALL_COMPONENTS)
-
-    @functools.cached_property
-    def _copies(self) -> tuple[Rows, np.ndarray]:
-        return spectrum.distinct(self.rows.select(thin(np.arange(len(self.rows)), spectrum.MOST_NODES)))
-
-    @property
-    def _distinct(self) -> Rows:
-        return self._copies[0]
-
-    def _components(self, under: Any, found: Any, count: int, power: float, unit: bool = False) -> Then | None:
-        mean, deviations, axes = found
-        if len(deviations) < 2:
-            return None
-        return Then(under, Projection(mean, axes[:, :count] / deviations[:count] ** power, unit=unit))
-
-    def _of(self, view: Any) -> np.ndarray:
-        return call_on_rows(view, Rows((self.sample,), dtype=np.float64))
-
-    def _ignoring(self, scale: np.ndarray) -> np.ndarray:
-        return np.where(self._constant, np.inf, np.where(scale > 0, scale, 1))
+    def names(self) -> list[str]:
+        """Those of the candidates, in the order in which a `Report` has them."""
+        return [family.name for family in self.families]
 
 
-def _principal(
-    x: Float[np.ndarray, "rows columns"], most: int = _COMPONENTS
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean, and the deviations and axes of the leading components that are more than rounding."""
-    _, values, axes = randomized_svd(x - x.mean(axis=0), min(most, *x.shape), random_state=0)
-    real = values > 1e-6 * values[0]
-    return x.mean(axis=0), values[real] / np.sqrt(len(x)), axes[real].T
+def learn_views(rows: Any, effort: Effort = "medium", candidates: Sequence[Candidate] | None = None) -> Views:
+    """Learns, on the host and from no label, the views of a matrix of numbers. It may be sparse, and NaN is a gap.
+
+    `effort` and `candidates` are as for `AutoGPRegressor`. No network is trained: give your own as a candidate's view.
+
+    >>> from drbm_gp import auto
+    >>> auto.learn_views(np.linspace(0, 6, 30)[:, None], "low").names
+    ['linear on scaled', 'gaussian on scaled']
+    """
+    rows = rows.tocsr() if scipy.sparse.issparse(rows) else np.asarray(rows)
+    if rows.ndim != 2 or not min(rows.shape) or rows.dtype.kind not in "biuf":
+        raise ValueError(f"the rows must be a matrix of numbers, not {rows.dtype}{rows.shape}: see `data.Columns`")
+    if np.isinf(rows.data if scipy.sparse.issparse(rows) else rows).any():
+        raise ValueError("the rows must be finite, or NaN where a value is missing")
+    scaling, kind = survey([rows], Columns({}, [], {}), Rules(), "raw")
+    scaling = with_gaps_filled(scaling, [rows]).replace(dtype="float64")
+    learner = ViewLearner(scaling.rows(rows), kind, scaling)
+    return views_for(learner, at_effort(effort, candidates), n_labels=1).replace(scaling=scaling)
+
+
+def views_for(learner: ViewLearner, candidates: Sequence[Candidate], n_labels: int) -> Views:
+    """Those that these candidates need. Raises a `ValueError` if none of them suits the rows."""
+    # Spectra are nearly linear in their weaker components, which a kernel sees only once they are whitened.
+    maps = [(learner.whitened if learner.kind == "signals" else None) or learner.scaled]
+    families = []
+    for candidate in candidates:
+        if (model := _model_of(candidate, learner, n_labels)) is None:
+            continue
+        if not any(model.network is view for view in maps):
+            maps.append(model.network)
+        number = [model.network is view for view in maps].index(True)
+        traits = candidate.name, candidate.ard, candidate.fine_tune, candidate.needs_structure
+        families.append(Family(model.kernel, number, *traits))
+    if not families:
+        raise ValueError("none of the candidates suits this data")
+    return Views(tuple(maps), tuple(families))
+
+
+def _model_of(candidate: Candidate, learner: ViewLearner, n_labels: int) -> DeepKernel | None:
+    """A candidate's view and kernel; None if it does not suit the rows."""
+    kernel = gp.kernels.named(candidate.kernel) if isinstance(candidate.kernel, str) else candidate.kernel
+    if (view := as_network(learner[candidate.view], candidate.fine_tune)) is None:
+        return None
+    width = width_of(view, learner.rows.shape[1])
+    is_table = isinstance(kernel, gp.kernels.Table)
+    if n_labels * width > _MOST_VALUES or (is_table and width > _MOST_TABLE_COLUMNS):
+        return None
+    if candidate.ard and not 1 < width <= _MOST_ARD_FEATURES:
+        return None
+    if is_table and isinstance(view, ByColumn):
+        kernel = kernel.replace(categorical=view.categorical)
+    if not graphs_in(kernel):
+        return DeepKernel(view, kernel)
+    eigenmap = learner.graph(view, candidate.neighbours)
+    return None if eigenmap is None else tabulated(DeepKernel(view, with_eigenmap(kernel, eigenmap)))

@@ -10,7 +10,8 @@ from drbm_gp.data.labels import Labels, join, number_groups
 Numbers = Int[np.ndarray, " rows"]
 
 # Folds are added until this many labels, and this many groups, have been held out, or all of them have.
-_ENOUGH_LABELS, _ENOUGH_GROUPS = 200, 20
+ENOUGH_LABELS = 200
+ENOUGH_GROUPS = 20
 # Fewer held-out errors than this say less than the evidence does.
 FEWEST_TO_HOLD_OUT = 10
 
@@ -25,6 +26,13 @@ class Folds(NamedTuple):
     def of(cls, fold: Numbers, grouped: bool) -> "Folds":
         """From the number of each label's fold."""
         return cls([np.flatnonzero(fold == number) for number in np.unique(fold)], grouped)
+
+    def numbers(self, labels: int) -> Numbers:
+        """The number of each label's fold; −1 if it is in none."""
+        fold = np.full(labels, -1)
+        for number, held in enumerate(self.held):
+            fold[held] = number
+        return fold
 
 
 def some_folds(
@@ -67,7 +75,7 @@ def folds(
     found: list[np.ndarray] = []
     for end in range(size, len(order) + 1, size):
         found.append(np.flatnonzero(np.isin(unit_of_row, order[end - size : end])))
-        if sum(map(len, found)) >= _ENOUGH_LABELS and end >= _ENOUGH_GROUPS:
+        if sum(map(len, found)) >= ENOUGH_LABELS and end >= ENOUGH_GROUPS:
             return found
     if cover:
         parts = np.array_split(order, max(round(len(order) / size), 2))

@@ -1,7 +1,6 @@
 """How far rows can move before their labels stop being true."""
 
 import numpy as np
-import sklearn
 from jaxtyping import Float
 from scipy.spatial.distance import cdist
 
@@ -15,7 +14,9 @@ def margins(x: Float[np.ndarray, "rows columns"], y: Float[np.ndarray, "rows tar
     are further apart than their root mean square distance from the mean, and alike within half of that.
     """
     probed = np.random.default_rng(0).permutation(len(x))[:_PROBED_ROWS]
-    d, gap = sklearn.metrics.euclidean_distances(x[probed], x, squared=True), cdist(y[probed], y)
+    centred = x - x[0].astype(float)
+    lengths = np.sum(centred**2, axis=1)
+    d, gap = lengths[probed, None] + lengths - 2 * centred[probed] @ centred.T, cdist(y[probed], y)
     spread, apart = np.sqrt(y.var(axis=0).sum()), d > 1e-5 * d.mean()
     like, unlike = (np.where(apart & chosen, d, np.inf) for chosen in (gap <= spread / 2, gap > spread))
     between = np.linalg.norm(x[unlike.argmin(axis=1)] - x[like.argmin(axis=1)], axis=1)

@@ -37,9 +37,6 @@ class Rules:
     `remember` is given a name and what was decided under it, and answers with what was decided first.
     """
 
-    # Whether a network is fine-tuned on the labels alone even where a student is sure to replace it.
-    always_tunes = False
-
     def __init__(self, remember: Callable[[str, dict], dict] = lambda name, decided: decided) -> None:
         self.remember = remember
         self._margins: dict[str, np.ndarray] = {}

@@ -1,24 +1,23 @@
 """A model given its labels. A plain GP, a deep kernel, a student and a mixture of any of them are one `Fitted`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from drbm_gp import gp
 from drbm_gp._pytrees import Module, namespace, static
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.deep_kernel.calibration import Calibration, half_width
-from drbm_gp.deep_kernel.doubt import Doubt
-from drbm_gp.deep_kernel.model import DeepKernel
-from drbm_gp.deep_kernel.networks import Inputs, Then
+from drbm_gp.deep_kernel.inference import Known, filled, infer, latent_moments, with_mean
+from drbm_gp.deep_kernel.model import DeepKernel, prior_at
+from drbm_gp.deep_kernel.networks import Inputs, Then, apply, as_given
+from drbm_gp.deep_kernel.out_of_distribution import OutOfDistribution
 from drbm_gp.gp.inference import Inference
 from drbm_gp.gp.warps import Warp
-
-Bounds = tuple[Any, Any]
 
 
 class Member(Module):
@@ -47,7 +46,7 @@ class Member(Module):
         f = self.model.features(x)
         kernel = self.model.kernel
         latent = latent_moments(self.model.likelihood, self.posterior, kernel(self.basis, f), kernel.diagonal(f))
-        return self.calibrated(latent)
+        return self.calibrated(with_mean(latent, self.model.mean_at(f)))
 
     def calibrated(self, latent: gp.Moments) -> gp.Moments:
         return latent if self.calibration is None else self.calibration.apply(latent)
@@ -58,16 +57,21 @@ class Member(Module):
         return self.replace(model=self.model._replace(network=network))
 
 
-class Slips(Module):
-    """Labels that were taken for slips. If one is right after all, the target is off by its `size` near its row x."""
+class Outliers(Module):
+    """Labels that were taken for outliers. If one is right after all, the target is off by its `size` near it.
 
-    x: Float[Any, "slips units"]
-    squared_reach: Float[Any, " slips"]
-    size: Float[Any, " slips"]
+    x holds their features under the `network`.
+    """
+
+    x: Float[Any, "outliers features"]
+    squared_reach: Float[Any, " outliers"]
+    size: Float[Any, " outliers"]
+    network: Any = None
 
     def __call__(self, x: Inputs) -> Float[Any, " rows"]:
-        """Σⱼ sizeⱼ · max(1 − ‖x − xⱼ‖² / reachⱼ², 0)², at scaled rows."""
-        d = jnp.stack([jnp.sum((x - own) ** 2, axis=1) for own in self.x], axis=1)
+        """Σⱼ sizeⱼ · max(1 − ‖F(x) − xⱼ‖² / reachⱼ², 0)², at scaled rows."""
+        f = apply(self.network, x)
+        d = jax.lax.map(lambda own: jnp.sum((f - own) ** 2, axis=1), self.x).T
         return jnp.sum(self.size * jnp.maximum(1 - d / self.squared_reach, 0) ** 2, axis=1)
 
 
@@ -79,13 +83,14 @@ class Fitted(Module):
       weights: theirs, which sum to 1.
       y: the labels, as (warp(y) − y_mean) / y_scale. None in files from before they were kept.
       calibration: of the mixture's standardised predictions.
-      bounds: on each member's standardised mean, in the automatic GPs of format 3; otherwise None.
+      mixing: how the members' moments are combined, if not as their likelihood does it.
       scaling: from rows to the members' inputs; None takes them as they are.
       residuals: held-out |errors| in standard deviations, if they are too far from normal for its quantiles.
       usual_error: the squared error of standardised labels, by which the members of a mixture give way.
       warp: from the targets to what the GPs model, with their bounds; None is the identity.
-      slips: the labels that are not among y, if any.
-      doubt: for a model that learnt from unlabelled rows, the chance that no label speaks for a row.
+      outliers: the labels that were set aside, if any.
+      doubt: for a model that learnt from unlabelled rows, the probability that a row is out of distribution.
+      known: which rows of y count, in a model that was fitted under a trace. None is all of them.
       precision: the dtype of the GP's algebra.
     """
 
@@ -95,13 +100,14 @@ class Fitted(Module):
     calibration: Calibration = Calibration()
     y_mean: Any = 0.0
     y_scale: Any = 1.0
-    bounds: Bounds | None = None
+    mixing: Callable[[Any, gp.Moments], gp.Moments] | None = None
     scaling: Scaling | None = None
     residuals: Float[Any, " held"] | None = None
     usual_error: Any = 1.0
     warp: Warp | None = None
-    slips: Slips | None = None
-    doubt: Doubt | None = None
+    outliers: Outliers | None = None
+    doubt: OutOfDistribution | None = None
+    known: Known | None = None
     precision: str = static(default="float32")
 
     @classmethod
@@ -134,19 +140,18 @@ class Fitted(Module):
 
     def mix(self, each: Sequence[gp.Moments]) -> gp.Moments:
         """The latent moments of the whole, given those of its members."""
-        if len(each) == 1 and self.bounds is None:
-            return each[0]
-        means, variances = side_by_side(each)
-        if self.bounds is None:
-            return self.likelihood.mix(self.weights, gp.Moments(means, variances), self.usual_error)
-        mean = (self.weights * means.clip(*self.bounds)).sum(axis=-1)
-        return gp.Moments(mean, (self.weights * (variances + (means - mean[..., None]) ** 2)).sum(axis=-1))
+        if self.mixing is not None:
+            return self.mixing(self.weights, side_by_side(each))
+        return each[0] if len(each) == 1 else self.likelihood.mix(self.weights, side_by_side(each), self.usual_error)
 
     def with_more_noise(self, variance: Any) -> "Fitted":
         """For labels that are means: a new one scatters by this much more, in the units and the layout of y."""
         if not np.any(variance):
             return self
         more = self.likelihood.values(np.asarray(variance)[None])[0] / self.y_scale**2
+        if self.warp is not None:
+            y = self.warp.inverse(self.y_mean + self.y_scale * self.likelihood.values(self.y))
+            more *= np.exp(2 * np.nanmean(self.warp.log_slope(y), axis=0))
         return self.replace(calibration=self.calibration._replace(noise=self.calibration.noise + more))
 
     def in_units(self, latent: gp.Moments, include_noise: bool = True) -> gp.Moments:
@@ -189,8 +194,10 @@ def side_by_side(results: Sequence[Any], axis: int = -1) -> Any:
     return jax.tree.map(lambda *parts: namespace(parts).stack(parts, axis), *results)
 
 
-def condition(model: DeepKernel, x: Inputs, y: Any, inducing: Inputs | None = None) -> tuple[Fitted, Inference]:
-    """p(f | x, y) at the model's own parameters, uncalibrated.
+def condition(
+    model: DeepKernel, x: Inputs, y: Any, inducing: Inputs | None = None, *, known: Known | None = None
+) -> tuple[Fitted, Inference]:
+    """p(f | x, y) at the model's own parameters, uncalibrated. Rows that are not `known` are ignored.
 
     >>> from drbm_gp.deep_kernel import DeepKernel, condition
     >>> from drbm_gp.deep_kernel import predict
@@ -199,22 +206,54 @@ def condition(model: DeepKernel, x: Inputs, y: Any, inducing: Inputs | None = No
     >>> print(f"{mean[0]:.3f} {variance[0]:.3f}")
     1.000 0.191
     """
-    posterior, inference = model.likelihood.condition(model.prior(x, inducing), y)
+    x, y = filled(x, known), filled(y, known)
+    posterior, inference = infer(model.likelihood, prior_at(model, x, inducing), y, known)
     basis = model.features(x if inducing is None else inducing)
     features = None if inducing is None else model.features(x)
     member = Member(model, basis, posterior, features, inference.jitter, inference.log_evidence)
-    return Fitted.of(member, y, calibration=Calibration(noise=model.likelihood.usual_noise(y))), inference
+    calibration = Calibration(noise=model.likelihood.usual_noise(y))
+    return Fitted.of(member, y, calibration=calibration, known=known), inference
 
 
-def latent_moments(
-    likelihood: gp.Likelihood, posterior: gp.Posterior, k_star: Float[Any, "n m"], prior: Float[Any, " m"]
-) -> gp.Moments:
-    """`gp.predict`, with a row for each input and a column for each of several latent functions."""
-    mean, variance = gp.predict(posterior, k_star, prior)
-    return gp.Moments(mean.T, jnp.broadcast_to(variance, mean.shape).T * likelihood.variances)
+def compact(fitted: Fitted) -> Fitted:
+    """On the host, the model without what only served to keep its shapes: unknown rows, and parts that do nothing."""
+    if fitted.known is None:
+        return fitted
+    fitted = jax.device_get(fitted)
+    rows, used = np.flatnonzero(fitted.known), np.flatnonzero(fitted.weights)
+
+    def of_known(member: Member) -> Member:
+        model = member.model._replace(network=as_given(member.model.network))
+        member = member.replace(model=model, jitter=float(member.jitter), log_evidence=float(member.log_evidence))
+        if member.features is not None:
+            return member.replace(features=member.features[rows])
+        if len(member.basis) != len(fitted.y):
+            return member
+        return member.replace(basis=member.basis[rows], posterior=posterior_of(rows, member.posterior))
+
+    warp, outliers = fitted.warp, fitted.outliers
+    if warp is not None and np.all((warp.power == 1) & np.isinf(warp.floor) & np.isinf(warp.ceiling)):
+        warp = None
+    if outliers is not None:
+        real = outliers.size != 0
+        kept = Outliers(outliers.x[real], outliers.squared_reach[real], outliers.size[real], outliers.network)
+        outliers = kept if real.any() else None
+    members = tuple(of_known(fitted.members[i]) for i in used)
+    return fitted.replace(
+        members=members, weights=fitted.weights[used], y=fitted.y[rows], known=None, warp=warp, outliers=outliers
+    )
 
 
-def log_units(likelihood: gp.Likelihood, y: Float[np.ndarray, "labels *columns"], scale: Any) -> float:
-    """What standardising added to the log density of the labels."""
-    known = np.sum(~np.isnan(likelihood.values(y)), axis=0)
-    return float(np.sum(known * np.log(scale))) if likelihood.additive else 0.0
+def posterior_of(rows: Int[np.ndarray, " known"], posterior: gp.Posterior) -> gp.Posterior:
+    """An exact posterior without the other rows, which must have been masked."""
+    weights, root = posterior
+    n = weights.shape[-1]
+    # Several targets have a row of the root for each target and label.
+    of_each_target = (np.arange(0, root.shape[-2], n)[:, None] + rows).ravel()
+    return gp.Posterior(weights[..., rows], root[..., of_each_target[:, None], rows])
+
+
+def log_units(likelihood: gp.Likelihood, y: Float[Any, "labels *columns"], scale: Any) -> Any:
+    """What standardising added to the log density of the labels, which may have NaN."""
+    xp = namespace(y, scale)
+    return xp.sum(xp.sum(~xp.isnan(likelihood.values(y)), axis=0) * xp.log(scale)) if likelihood.additive else 0.0

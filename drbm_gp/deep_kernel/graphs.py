@@ -45,7 +45,9 @@ def tabulated(model: DeepKernel) -> DeepKernel:
         return Columns(padded, stop=-count)
 
     kernel = _map_parts(model.kernel, lambda graph: graph.replace(eigenmap=table), widened)
-    return DeepKernel(Then(model.network, WithCoordinates(eigenmap)), kernel, model.likelihood)
+    if model.mean is not None:
+        raise ValueError("a mean function does not go with a graph kernel, which adds its coordinates to the features")
+    return model._replace(network=Then(model.network, WithCoordinates(eigenmap)), kernel=kernel)
 
 
 def _map_parts(kernel: gp.Kernel, graph: Callable[[Graph], gp.Kernel], other: Callable) -> gp.Kernel:

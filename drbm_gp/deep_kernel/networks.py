@@ -4,10 +4,12 @@ import math
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from drbm_gp import rbm
-from drbm_gp._pytrees import Module, Split, are_parameters
+from drbm_gp._pytrees import Module, Split, are_parameters, is_array
+from drbm_gp.engine.rows import Rows, call_on_rows
 
 Inputs: TypeAlias = Float[Array, "rows columns"]
 Features: TypeAlias = Float[Array, "rows features"]
@@ -21,6 +23,16 @@ class Then(Module):
 
     def __call__(self, x: Inputs) -> Features:
         return apply(self.head, apply(self.network, x))
+
+
+class Divided(Module):
+    """A network's output over a `scale`."""
+
+    network: Any
+    scale: Any
+
+    def __call__(self, x: Inputs) -> Features:
+        return apply(self.network, x) / self.scale
 
 
 class Wrapped(Split):
@@ -44,10 +56,10 @@ def apply(network: Any, x: Inputs) -> Features:
     return features.reshape(len(x), math.prod(features.shape[1:]))
 
 
-def as_network(network: Any, columns: int, trained: bool) -> Any:
+def as_network(network: Any, trained: bool = False) -> Any:
     """The network as a pytree of arrays that maps matrices. Raises a `ValueError` if it has no weights to be `trained`.
 
-    A user's is always `Wrapped`, whatever the `columns`, so that no caller can hand it several rows at once.
+    A user's is always `Wrapped`, so that no caller can hand it several rows at once.
     """
     if network is None:
         return None
@@ -57,7 +69,29 @@ def as_network(network: Any, columns: int, trained: bool) -> Any:
             f"no weights were found in the network, a {type(network).__name__}, so it cannot be fine-tuned: give the "
             "module itself and not a function that holds it, such as its jax.vmap; or set fine_tune=False"
         )
-    return network if _is_ours(network) and all(are_parameters(network)) else wrapped
+    leaves = zip(jax.tree.leaves(network), are_parameters(network), strict=True)
+    is_plain = all(is_parameter or (is_array(leaf) and not trained) for leaf, is_parameter in leaves)
+    return network if _is_ours(network) and is_plain else wrapped
+
+
+def as_given(network: Any) -> Any:
+    """A user's own module again, if its leaves are all weights, so that a transformation takes it as it is."""
+    is_all_weights = isinstance(network, Wrapped) and all(weight is not None for weight in network.weights)
+    return network.module if is_all_weights else network
+
+
+def embed(network: Any, x: Any, dtype: Any) -> Any:
+    """F(x | W) in this dtype. Those of `Rows` are computed a block at a time, and stay on the host."""
+    if not isinstance(x, Rows):
+        return apply(network, x).astype(dtype)
+    return (x.dense() if network is None else call_on_rows(network, x)).astype(dtype, copy=False)
+
+
+def width_of(network: Any, columns: int) -> int:
+    """The number of features that a network makes of this many columns."""
+    if network is None:
+        return columns
+    return jax.eval_shape(apply, network, jax.ShapeDtypeStruct((1, columns), jnp.float32)).shape[1]
 
 
 def _is_ours(network: Any) -> bool:

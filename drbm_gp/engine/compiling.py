@@ -11,10 +11,17 @@ from typing import Any, Literal
 
 import jax
 
+Effort = Literal["least", "little", "some", "full"]
+
 # XLA's options for each effort. A training step runs as fast after "some" as after "full", and compiles a third sooner.
 _OPTIONS: dict[str, dict[str, Any]] = {
     "least": {
         "xla_backend_optimization_level": 0,
+        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_cpu_use_fusion_emitters": False,
+    },
+    "little": {
+        "xla_backend_optimization_level": 1,
         "xla_cpu_parallel_codegen_split_count": 1,
         "xla_cpu_use_fusion_emitters": False,
     },
@@ -30,7 +37,7 @@ _programs = 0
 
 
 @functools.cache
-def compiled(function: Callable, effort: Literal["least", "some", "full"], **options: Any) -> Any:
+def compiled(function: Callable, effort: Effort, **options: Any) -> Any:
     """`jax.jit(function, **options)`, which on a CPU spends this effort on the program. Only "full" can be nested."""
     spare = _known_options(effort) if jax.default_backend() == "cpu" else None
 
@@ -53,7 +60,7 @@ def jit(function: Callable, **options: Any) -> Callable[..., Any]:
     """`jax.jit` for calls from the host, with positional arguments. Small arrays get the least effort."""
 
     def call(*arguments: Any) -> Any:
-        return compiled(function, "least" if is_small(arguments) else "full", **options)(*arguments)
+        return compiled(function, effort_for(arguments), **options)(*arguments)
 
     return call
 
@@ -66,28 +73,36 @@ def make_room() -> None:
         compiled.cache_clear()
 
 
-def is_small(tree: Any) -> bool:
-    """Whether a GP on these arrays would be. A part that works `by_element`, and not by matrix products, never is."""
-    if any(map(_works_by_element, jax.tree.leaves(tree, _works_by_element))):
-        return False
+def effort_for(tree: Any, runs_long: bool = False) -> Effort:
+    """That which a GP on these arrays repays. Even a small one needs some if it `runs_long`, or works `by_element`."""
     leaves = jax.tree.leaves(tree)
     shapes = [leaf.shape for leaf in leaves if len(getattr(leaf, "shape", ())) > 1]
-    sized = (math.prod(shape) <= _MOST_VALUES and shape[0] <= _MOST_ROWS for shape in shapes)
-    return all(sized) and not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    is_large = any(math.prod(shape) > _MOST_VALUES or shape[0] > _MOST_ROWS for shape in shapes)
+    if is_large or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        return "full"
+    return "little" if runs_long or any(map(_works_by_element, jax.tree.leaves(tree, _works_by_element))) else "least"
 
 
 def _works_by_element(node: Any) -> bool:
     return getattr(node, "by_element", False)
 
 
-@functools.cache
 def _known_options(effort: str) -> dict[str, Any] | None:
-    """XLA's options come and go between its releases, and it refuses one that it does not know. XLA_FLAGS wins."""
-    wanted = [option for option in _OPTIONS[effort].items() if option[0] not in os.environ.get("XLA_FLAGS", "")]
-    for count in range(len(wanted), 0, -1):
+    """Those of this effort that XLA has. XLA_FLAGS wins."""
+    names = [
+        name for name in _OPTIONS[effort] if name in _known_names() and name not in os.environ.get("XLA_FLAGS", "")
+    ]
+    return {name: _OPTIONS[effort][name] for name in names} or None
+
+
+@functools.cache
+def _known_names() -> list[str]:
+    """XLA's options come and go between its releases, and it refuses one that it does not know."""
+    options = dict(_OPTIONS["least"])
+    while options:
         try:
-            jax.jit(lambda: 0, compiler_options=dict(wanted[:count])).lower().compile()
+            jax.jit(lambda: 0, compiler_options=options).lower().compile()
+            break
         except jax.errors.JaxRuntimeError:
-            continue
-        return dict(wanted[:count])
-    return None
+            options.popitem()
+    return list(options)

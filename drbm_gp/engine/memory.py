@@ -10,8 +10,6 @@ import numpy as np
 
 # Up to this many rows, compiling a program takes longer than running it on a few rows more.
 _STEP, _LARGEST_PADDED = 64, 2048
-# Some kernels take time in proportion to their columns, so these widths are close. Wider rows are not padded.
-_WIDTHS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _MEMBERSHIP, _CGROUPS = pathlib.Path("/proc/self/cgroup"), pathlib.Path("/sys/fs/cgroup")
 # Its first number is the pages that this process has mapped. Only Linux has it.
 _PAGES = pathlib.Path("/proc/self/statm")
@@ -55,16 +53,6 @@ def bucket(rows: int) -> int:
     [64, 128, 128, 192, 5001]
     """
     return rows if rows > _LARGEST_PADDED else rows + -rows % _STEP
-
-
-def column_bucket(columns: int) -> int | None:
-    """The width to pad this many columns to, so that other tables share their programs; None for wide rows.
-
-    >>> from drbm_gp.engine.memory import column_bucket
-    >>> [column_bucket(n) for n in (1, 10, 100, 784)]
-    [4, 12, 128, None]
-    """
-    return next((width for width in _WIDTHS if width >= columns), None)
 
 
 def padded(array: Any, *axes: int, mode: Any = "edge") -> Any:

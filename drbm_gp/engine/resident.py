@@ -9,7 +9,7 @@ from jaxtyping import PyTree
 
 from drbm_gp.engine import placement as on
 from drbm_gp.engine.batches import Feed, Table, fits, layout, nbytes
-from drbm_gp.engine.compiling import compiled, is_small, jit
+from drbm_gp.engine.compiling import compiled, effort_for, jit
 from drbm_gp.engine.epoch import Best, Judge
 from drbm_gp.engine.fingerprints import Fingerprints
 from drbm_gp.engine.job import Job, Result, as_pytree, learner_of, shared_by
@@ -46,8 +46,9 @@ class Resident:
         self._state, self._best = on.init(where, self._learner, params, carry)
         steps, rows, *_ = layout(lead.sources, lead.batch_size, lead.steps, False)
         each = rows * nbytes(lead.params) + _PASSES * lead.execution.workspace
-        quickly = each * steps * sum(job.epochs for job in jobs) <= _LITTLE_WORK and is_small(
-            (lead.params, lead.validate)
+        quickly = (
+            each * steps * sum(job.epochs for job in jobs) <= _LITTLE_WORK
+            and effort_for((lead.params, lead.validate)) == "least"
         )
         self._program = compiled(
             on.epochs, "least" if quickly else "some", static_argnums=0, donate_argnames=("state", "best")

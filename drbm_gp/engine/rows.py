@@ -1,7 +1,6 @@
 """Lazy views of data on the host, so that nothing larger than a block is ever dense."""
 
 import dataclasses
-import functools
 import hashlib
 import operator
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int, PyTree, UInt
 
-from drbm_gp.engine.compiling import compiled, is_small
+from drbm_gp.engine.compiling import compiled, effort_for
 
 BLOCK_BYTES = 2**25
 # More rows repay the time that an optimised program takes to compile.
@@ -145,39 +144,24 @@ def materialize(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.dense() if isinstance(leaf, Rows) else leaf, tree)
 
 
-def map_rows(
-    function: Callable[[Any, Any], Any], given: PyTree, rows: Rows, block_rows: int = 512, before: Callable = np.asarray
-) -> Any:
-    """`function(given, before(block))`, compiled, for each block of rows, joined: memory grows only with the results.
+def map_rows(function: Callable[[Any, Any], Any], given: PyTree, rows: Rows, block_rows: int = 512) -> Any:
+    """`function(given, block)`, compiled, for each block of rows, joined: memory grows only with the results.
 
     Short blocks are padded to one of a few sizes, so that new numbers of rows seldom compile anything.
     """
     given, results = jax.device_put(given), []
-    program = _program(function, given, len(rows))
+    program = compiled(function, effort_for(given) if len(rows) <= _FEW_ROWS else "full")
     for block in rows.blocks(block_rows):
         size = next(size for size in (8, 512, 4096, block_rows) if size >= len(block))
         size = min(size, block_rows)
-        result = program(given, before(np.pad(block, ((0, size - len(block)), (0, 0)))))
+        result = program(given, np.pad(block, ((0, size - len(block)), (0, 0))))
         results.append(jax.tree.map(operator.itemgetter(slice(len(block))), jax.device_get(result)))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)
 
 
 def call_on_rows(function: Any, rows: Rows, block_rows: int = 512) -> Any:
     """`map_rows` for a pytree that is called on the rows."""
-    return map_rows(_call, function, rows, block_rows)
-
-
-def on_blocks(function: Any, rows: int) -> Callable[[Any], Any]:
-    """A pytree that is called on the blocks of this many rows, compiled. Its results stay on the device."""
-    return functools.partial(_program(_call, function, rows), function)
-
-
-def _program(function: Callable[[Any, Any], Any], given: PyTree, rows: int) -> Any:
-    return compiled(function, "least" if rows <= _FEW_ROWS and is_small(given) else "full")
-
-
-def _call(function: Any, x: Any) -> Any:
-    return function(x)
+    return map_rows(operator.call, function, rows, block_rows)
 
 
 def thin(rows: Int[np.ndarray, " rows"], most: int) -> Int[np.ndarray, " fewer"]:

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 
 import threadpoolctl
 
+# OpenBLAS's idle threads spin on XLA's cores, and on matrices up to this size cost more than they gain.
+_LARGEST_ON_ONE_THREAD = 3000
+
 _held = threading.Lock()
+
+
+def threads_for(rows: int) -> contextlib.AbstractContextManager:
+    """The context in which to factor matrices of this many rows."""
+    return one_blas_thread() if rows <= _LARGEST_ON_ONE_THREAD else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -1,13 +1,10 @@
 """scikit-learn estimators: they read a table, and call the pure functions."""
 
-from drbm_gp._imports import without_collecting
-
-with without_collecting():
-    from drbm_gp.estimators.automatic import AutoGPClassifier, AutoGPRegressor
-    from drbm_gp.estimators.dbn import DBN
-    from drbm_gp.estimators.gps import GPClassifier, GPRegressor
-    from drbm_gp.estimators.rbm_classifier import RBMClassifier
-    from drbm_gp.estimators.search import Sweep, sweep
+from drbm_gp.estimators.automatic import AutoGPClassifier, AutoGPRegressor
+from drbm_gp.estimators.dbn import DBN
+from drbm_gp.estimators.gps import GPClassifier, GPRegressor
+from drbm_gp.estimators.rbm_classifier import RBMClassifier
+from drbm_gp.estimators.search import Sweep, sweep
 
 __all__ = [
     "DBN",

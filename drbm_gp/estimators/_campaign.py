@@ -17,9 +17,9 @@ from drbm_gp.data.goals import Goals
 from drbm_gp.data.space import Rule, Space, Unit
 from drbm_gp.data.tables import as_table, stacked
 from drbm_gp.data.targets import are_runs
-from drbm_gp.deep_kernel import seeking
-from drbm_gp.deep_kernel.improvement import Aim
-from drbm_gp.deep_kernel.updating import at_labels
+from drbm_gp.deep_kernel.acquisition import batches
+from drbm_gp.deep_kernel.acquisition.improvement import Aim
+from drbm_gp.deep_kernel.prediction.updating import at_labels
 from drbm_gp.engine.rows import as_dense
 from drbm_gp.estimators._labelled import MOST_CELLS
 from drbm_gp.estimators._settings import random_rng
@@ -76,7 +76,7 @@ def propose(model: Any, given: Any, n: int, goal: Any, where: Rule | None, pendi
     if n and aim == "learn":
         points = points[deep_kernel.suggest(model.fitted_, encode(points), n, pending=running)]
     elif n:
-        points = seeking.from_space(model.fitted_, space, points, n, aim, encode, is_new, running)
+        points = batches.from_space(model.fitted_, space, points, n, aim, encode, is_new, running)
     table = space.table(points)[list(inputs)]
     return table.rename(columns=inputs) if hasattr(model, "feature_names_in_") else table
 

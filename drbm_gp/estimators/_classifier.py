@@ -14,9 +14,9 @@ from sklearn.utils.metaestimators import available_if
 from drbm_gp import deep_kernel, gp
 from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
-from drbm_gp.deep_kernel.predicting import log_probabilities_at
-from drbm_gp.deep_kernel.suggesting import sample_classes
-from drbm_gp.deep_kernel.updating import relabel
+from drbm_gp.deep_kernel.acquisition.pools import sample_classes
+from drbm_gp.deep_kernel.prediction.predicting import log_probabilities_at
+from drbm_gp.deep_kernel.prediction.updating import relabel
 from drbm_gp.estimators import _updating
 from drbm_gp.estimators._gp import GPEstimator
 from drbm_gp.estimators._regressor import by_target

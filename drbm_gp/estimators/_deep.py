@@ -16,18 +16,16 @@ from drbm_gp.data.kinds import Kind
 from drbm_gp.data.labels import Labels
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.survey import survey, with_gaps_filled
-from drbm_gp.deep_kernel.conditioning import embed
-from drbm_gp.deep_kernel.fitting import fitting
 from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
-from drbm_gp.deep_kernel.networks import as_network
-from drbm_gp.deep_kernel.sweeping import warn_of
-from drbm_gp.deep_kernel.targets import Adapted, adapt
+from drbm_gp.deep_kernel.networks import as_network, embed
+from drbm_gp.deep_kernel.running import host, long_runs
+from drbm_gp.deep_kernel.running.diagnostics import warn_of
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.plans import within
 from drbm_gp.engine.precision import computing_in, dtype_of
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.estimators._base import Network
-from drbm_gp.estimators._gp import Outcome, Task
+from drbm_gp.estimators._gp import Result, Task
 from drbm_gp.estimators._ranges import check_rows
 from drbm_gp.estimators._resolved import Settings
 from drbm_gp.estimators._run import Run, is_trained, unfrozen
@@ -36,8 +34,8 @@ from drbm_gp.estimators.dbn import DBN
 from drbm_gp.estimators.rbm_classifier import RBMClassifier
 from drbm_gp.graph.spectrum import MOST_NODES
 from drbm_gp.semi_supervised.fitting import ruled_out, with_unlabelled
+from drbm_gp.semi_supervised.report import Report
 from drbm_gp.semi_supervised.training_set import FOLDS, PartlyLabelled
-from drbm_gp.semi_supervised.verdict import Verdict
 
 # A few Gibbs steps vary an image or a document, and seldom change its class.
 _GIBBS_STEPS = 3
@@ -62,11 +60,17 @@ def check_arguments(estimator: Any) -> None:
         network._check_settings()
 
 
+def check_size(estimator: Any, likelihood: gp.Likelihood, y: np.ndarray) -> None:
+    """Raises a `MemoryError` if its GP would not fit."""
+    layout = likelihood.latent_layout(y).astype(dtype_of(estimator.precision))
+    host.check_gp_fits(kernel_of(estimator.kernel), layout, estimator.n_inducing)
+
+
 def kernel_of(kernel: str | gp.Kernel) -> gp.Kernel:
     return gp.kernels.named(kernel) if isinstance(kernel, str) else kernel
 
 
-def fit_deep(task: Task) -> Plan[Outcome]:
+def fit_deep(task: Task) -> Plan[Result]:
     """Separate targets share the DBN that was pretrained for the first."""
     run, data, labels, likelihood, first, which = task
     network = unfrozen(run.estimator.network)
@@ -87,13 +91,6 @@ def fit_deep(task: Task) -> Plan[Outcome]:
     recipe = recipe | {"kind_of_data": inputs.kind}
     if is_tuned:
         recipe = run.settled(recipe, _usual_tuning(run, inputs, data, labels, likelihood))
-    adapted = Adapted(labels)
-    if recipe.get("adapt_targets"):
-        with computing_in(dtype):
-            adapted = adapt(inputs.feature_map, labels.inputs(inputs.scaling.rows(data.X)), labels, likelihood)
-    if adapted.slips is not None:
-        folds = run.rules.folds(rng, adapted.labels, classes, recipe.validation_fraction)
-    labels = adapted.labels
     x = labels.inputs(inputs.scaling.rows(data.X))
     learns_graph = any(part.eigenmap is None for part in graphs_in(kernel))
     if learns_graph:
@@ -102,9 +99,11 @@ def fit_deep(task: Task) -> Plan[Outcome]:
     model = deep_kernel.DeepKernel(inputs.feature_map, kernel, likelihood)
     key = random_key(recipe.random_state)
     method = deep_kernel.Recipe(**{name: recipe[name] for name in deep_kernel.Recipe._fields if name in recipe})
+    with computing_in(dtype):
+        problem = host.posed(key, model, x, labels.y, method, folds)
     wants_student = network is not None and _wants_student(recipe, data)
-    verdict = ruled_out(likelihood, labels.y, folds, data.unlabelled.shape[0]) if wants_student else None
-    if wants_student and verdict is None:
+    taught = ruled_out(likelihood, labels.y, folds, data.unlabelled.shape[0]) if wants_student else None
+    if wants_student and taught is None:
         unlabelled = inputs.scaling.rows(data.unlabelled)
         weights = sum(map(np.size, jax.tree.leaves(inputs.feature_map)))
         steps = run.rules.student_steps(len(data.y) + len(unlabelled), weights)
@@ -113,27 +112,26 @@ def fit_deep(task: Task) -> Plan[Outcome]:
         fold_of_label = partition(rng, labels, classes, FOLDS)
         grouped = is_grouped(labels.together)
         both = PartlyLabelled(x, labels.y, fold_of_label, grouped, unlabelled, inputs.kind, inputs.scaling)
-        steps, always_tune = recipe.semi_supervised_steps, run.rules.always_tunes
-        plan = with_unlabelled(key, model, both, folds, method, steps, always_tune, verbose)
-        fit, verdict = yield from within(lambda: computing_in(dtype), plan)
+        plan = with_unlabelled(problem, both, recipe.semi_supervised_steps, verbose)
+        fitted, report, taught = yield from within(lambda: computing_in(dtype), plan)
     else:
-        fit = yield from within(lambda: computing_in(dtype), fitting(key, model, x, labels.y, method, folds, verbose))
-    if verdict is not None:
-        run.say(verdict.reason)
+        fitted, report = yield from within(lambda: computing_in(dtype), long_runs.solve(problem, len(x), verbose))
+    if taught is not None:
+        run.say(taught.reason)
 
-    warn_of(fit, adapted, ConvergenceWarning, which)
+    warn_of(fitted, report, method, labels.y, labels.first, ConvergenceWarning, which)
     if data.unlabelled is not None and data.target_names is None and not learns_graph:
-        _warn_if_unused(data.unlabelled.shape[0], network, verdict)
+        _warn_if_unused(data.unlabelled.shape[0], network, taught)
     attributes = {
         "network_": inputs.network,
         "kind_of_data_": inputs.kind,
         "recipe_": recipe,
-        "semi_supervised_": verdict,
-        "n_iter_": fit.report.evaluations,
-        "n_steps_": fit.report.steps,
-        "held_out_loss_": fit.report.held_out_loss,
+        "semi_supervised_": taught,
+        "n_iter_": report.evaluations,
+        "n_steps_": report.steps,
+        "held_out_loss_": report.held_out_loss,
     }
-    return Outcome(adapted.finish(fit.fitted).replace(scaling=inputs.scaling), labels, fit.held_out, attributes)
+    return Result(fitted.replace(scaling=inputs.scaling), report, attributes)
 
 
 def _possible(recipe: Settings, network: Any) -> Settings:
@@ -166,7 +164,7 @@ def _scale_and_pretrain(
         scaling = with_gaps_filled(scaling, data.matrices, mark=network is None)
         if network is None:
             return Inputs(scaling.replace(dtype=np.dtype(dtype_of(recipe.precision)).name), kind, None, None)
-        return Inputs(scaling, kind, network, as_network(network, len(scaling.shift), recipe.fine_tune))
+        return Inputs(scaling, kind, network, as_network(network, recipe.fine_tune))
 
     if is_trained(network):
         check_rows(run.estimator, network.scaling_, data.X, for_units=True)
@@ -207,7 +205,7 @@ def _usual_tuning(run: Run, inputs: Inputs, data: Data, labels: Labels, likeliho
     if likelihood.classes(labels.y) is not None:
         can_redraw = isinstance(inputs.network, DBN) and inputs.kind in ("images", "words")
         usual["fine_tune_gibbs_steps"] = _GIBBS_STEPS if can_redraw else 0
-    return usual | {"fine_tune_steps": deep_kernel.Recipe().steps(len(labels.y))}
+    return usual | {"fine_tune_steps": int(deep_kernel.Recipe().steps(len(labels.y)))}
 
 
 def _eigenmap(inputs: Inputs, x: Rows) -> gp.graphs.Eigenmap:
@@ -216,14 +214,14 @@ def _eigenmap(inputs: Inputs, x: Rows) -> gp.graphs.Eigenmap:
     return graph.eigenmap(embed(inputs.feature_map, x.select(thin(np.arange(len(x)), MOST_NODES)), np.float32))
 
 
-def _warn_if_unused(rows: int, network: Any, verdict: Verdict | None) -> None:
+def _warn_if_unused(rows: int, network: Any, taught: Report | None) -> None:
     is_pretrained_on_them = isinstance(network, Network) and not is_trained(network)
-    if is_pretrained_on_them or (verdict and verdict.used):
+    if is_pretrained_on_them or (taught and taught.used):
         return
     if network is None:
         why = "only set the scaling: give a network, or kernel='graph+gaussian'"
-    elif verdict is None:
+    elif taught is None:
         why = "are not used: the network is not pretrained on them, and semi-supervised fine-tuning is off"
     else:
-        why = f"are not used: {verdict.reason}"
+        why = f"are not used: {taught.reason}"
     warn(f"the {rows:,} unlabelled rows {why}")

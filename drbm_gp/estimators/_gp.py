@@ -20,36 +20,31 @@ from drbm_gp.data.rules import Rules
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.tables import as_table
 from drbm_gp.deep_kernel import Fitted, Separate
-from drbm_gp.deep_kernel.conditioning import check_gp_fits
-from drbm_gp.deep_kernel.evaluation import computing, on_scaled
 from drbm_gp.deep_kernel.fitted import parts_of
 from drbm_gp.deep_kernel.networks import Then, Wrapped
-from drbm_gp.deep_kernel.predicting import predict_warped
-from drbm_gp.deep_kernel.updating import labels_of, of_labels
+from drbm_gp.deep_kernel.prediction.evaluation import computing, on_scaled
+from drbm_gp.deep_kernel.prediction.predicting import predict_warped
+from drbm_gp.deep_kernel.prediction.updating import labels_of, of_labels
+from drbm_gp.deep_kernel.running.host import of_kept
 from drbm_gp.engine.job import Plan
-from drbm_gp.engine.precision import dtype_of
-from drbm_gp.engine.threads import one_blas_thread
+from drbm_gp.engine.threads import threads_for
 from drbm_gp.estimators import _campaign, _ranges, _reading
 from drbm_gp.estimators._base import Estimator
 from drbm_gp.estimators._hyperparameters import AnyHyperparameters, Hyperparameters, hyperparameters
 from drbm_gp.estimators._labelled import Labelled
 from drbm_gp.estimators._run import Run, is_trained, unfrozen
 
-# OpenBLAS's idle threads spin on XLA's cores, and on matrices up to this size cost more than they gain.
-_LARGEST_ON_ONE_THREAD = 3000
 
-
-class Outcome(NamedTuple):
-    """What a fit gives an estimator: the model, the labels that it used, their held-out moments, and its attributes."""
+class Result(NamedTuple):
+    """What a fit gives an estimator: the model, its report, and the attributes to set."""
 
     fitted: Fitted
-    labels: Labels
-    held_out: gp.Moments
+    report: Any
     attributes: dict[str, Any]
 
 
 class Task(NamedTuple):
-    """What one `Fitted` is to be fitted to. Of separate targets, all but the `first` get its outcome.
+    """What one `Fitted` is to be fitted to. Of separate targets, all but the `first` get its result.
 
     `which` ends its warnings, to name the target if there are others.
     """
@@ -58,7 +53,7 @@ class Task(NamedTuple):
     data: Data
     labels: Labels
     likelihood: Any
-    first: Outcome | None
+    first: Result | None
     which: str
 
 
@@ -78,7 +73,7 @@ class GPEstimator(Estimator):
 
     # What a subclass defines.
 
-    def _fit_target(self, task: Task) -> Plan[Outcome]:
+    def _fit_target(self, task: Task) -> Plan[Result]:
         """`_deep.fit_deep` or `automatic.fit_automatic`."""
         raise NotImplementedError
 
@@ -94,7 +89,7 @@ class GPEstimator(Estimator):
         """The data of an update, if its targets go with the model's."""
         raise NotImplementedError
 
-    def _may_hold_a_slip(self, new: Data) -> bool:
+    def _may_hold_an_outlier(self, new: Data) -> bool:
         """Whether a new target is so far from the others that only a fit can tell what it is."""
         return False
 
@@ -123,39 +118,37 @@ class GPEstimator(Estimator):
 
     def _plan(self, data: Data, rules: Rules) -> Plan[None]:
         likelihoods = self._learn_targets(data)
-        outcomes: list[Outcome] = []
+        results: list[Result] = []
         places = np.full((len(data.y), len(likelihoods)), -1)
         for part, y in enumerate(self._laid_out(data, len(likelihoods))):
             known = targets.has_target(likelihoods[part].values(y))
-            self._check_size(likelihoods[part].latent_layout(y))
+            self._check_size(likelihoods[part], y)
             own = data.labelled_where(known)
             labels = rules.labels(own.features, y[known], own.groups)
-            first = outcomes[0] if outcomes else None
+            first = results[0] if results else None
             which = f" (target {data.target_names[part]!r})" if data.target_names and len(likelihoods) > 1 else ""
             task = Task(Run(self, rules, part), own, labels, likelihoods[part], first, which)
-            outcome = yield from self._fit_target(task)
-            places[known, part] = outcome.labels.place
-            outcomes.append(outcome)
+            result = yield from self._fit_target(task)
+            places[known, part] = labels.only(~result.report.outliers).place
+            results.append(result._replace(fitted=result.fitted.with_more_noise(labels.scatter)))
 
-        self.__dict__.update(_merged([outcome.attributes for outcome in outcomes], data.target_names))
-        self._keep([outcome.fitted for outcome in outcomes])
+        self.__dict__.update(_merged([result.attributes for result in results], data.target_names))
+        self._keep([result.fitted for result in results])
         self.novelty_ = fit_novelty(self._complete(*data.matrices))
         can_refit = self.kind_of_data_ in ("table", "signals") and not _has_fixed_inputs(self.network)
         self.labelled_ = Labelled.of(data, self.scaling_, places, keep_rows=can_refit)
-        held_out = self._as_given([of_labels(part, o.held_out) for part, o in zip(self._parts, outcomes, strict=True)])
-        if len(slips := np.flatnonzero((places < 0).any(axis=1) & any(part.slips for part in self._parts))):
-            for values, found in zip(held_out, predict_warped(self.fitted_, data.X[slips]), strict=True):
-                values[slips] = np.where(np.isnan(values[slips]), found, values[slips])  # The model never saw them.
+        held_out = self._as_given([of_labels(fitted, of_kept(report)) for fitted, report, _ in results])
+        if len(unseen := np.flatnonzero((places < 0).any(axis=1) & any(part.outliers for part in self._parts))):
+            for values, found in zip(held_out, predict_warped(self.fitted_, data.X[unseen]), strict=True):
+                values[unseen] = np.where(np.isnan(values[unseen]), found, values[unseen])  # The model never saw them.
         self.held_out_ = self._table(data.y, held_out).set_axis(data.index.tolist())
 
-    def _check_size(self, y: np.ndarray) -> None:
-        """Refuses, before any work, a GP that would not fit in memory. The automatic GPs see to that themselves."""
-        if hasattr(self, "precision"):
-            check_gp_fits(y.astype(dtype_of(self.precision)), self.n_inducing)
+    def _check_size(self, likelihood: gp.Likelihood, y: np.ndarray) -> None:
+        """Refuses, before any work, a GP that would not fit in memory."""
+        raise NotImplementedError
 
     def _threads(self, rows: int) -> contextlib.AbstractContextManager:
-        small = min(rows, self.n_inducing or rows) <= _LARGEST_ON_ONE_THREAD
-        return one_blas_thread() if small else contextlib.nullcontext()
+        return threads_for(min(rows, self.n_inducing or rows))
 
     # After the fit.
 

@@ -14,8 +14,8 @@ from drbm_gp import deep_kernel, gp
 from drbm_gp._warnings import warn
 from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
-from drbm_gp.deep_kernel.targets import suspects
-from drbm_gp.deep_kernel.updating import relabel
+from drbm_gp.deep_kernel.fitting.targets import suspects
+from drbm_gp.deep_kernel.prediction.updating import relabel
 from drbm_gp.estimators import _campaign, _updating
 from drbm_gp.estimators._gp import GPEstimator
 from drbm_gp.estimators._reading import read_numbers
@@ -122,18 +122,19 @@ class Regressor(RegressorMixin, GPEstimator):
             raise ValueError("this model of several targets was fitted without noise: fit it again, with noise")
         return new._replace(y=targets.as_numbers(new.y))
 
-    def _may_hold_a_slip(self, new: Data) -> bool:
+    def _may_hold_an_outlier(self, new: Data) -> bool:
         if self._is_correlated or not getattr(self, "recipe_", None) or not self.recipe_.get("adapt_targets", True):
             return False
         for part, y in zip(self._parts, new.y.reshape(len(new.y), -1).T, strict=True):
             y = y[~np.isnan(y)]
             z = ((y if part.warp is None else part.warp(y)) - part.y_mean) / part.y_scale
-            if np.any(suspects(np.r_[z, part.likelihood.values(part.y)]) < len(z)):
+            both = np.r_[z, part.likelihood.values(part.y)]
+            if suspects(both, np.ones(len(both), bool))[: len(z)].any():
                 return True
         return False
 
     def _making_room(self, new: Data) -> Self:
-        if self._may_hold_a_slip(new):
+        if self._may_hold_an_outlier(new):
             warn("a new target is far beyond the others, and can spoil the model: fit it again")
         model = copy.copy(self)
         if new.noise is not None and not self._has_known_noise:

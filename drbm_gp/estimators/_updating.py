@@ -12,8 +12,8 @@ from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.tables import as_table, stacked
-from drbm_gp.deep_kernel.predicting import predict_warped
-from drbm_gp.deep_kernel.updating import labels_of
+from drbm_gp.deep_kernel.prediction.predicting import predict_warped
+from drbm_gp.deep_kernel.prediction.updating import labels_of
 from drbm_gp.engine import plans
 from drbm_gp.estimators import _campaign, _ranges, _reading
 
@@ -50,10 +50,10 @@ def _next_row(model: Any) -> int:
 
 
 def _cannot_express(model: Any, new: Data) -> bool:
-    """Whether these rows have a category or a varying column that is new to the kernel, or may hold a slip."""
+    """Whether these rows have a category or a varying column that is new to the kernel, or may hold an outlier."""
     if model._labelled.data is None:
         return False
-    if model._may_hold_a_slip(new):
+    if model._may_hold_an_outlier(new):
         return True
     return new.columns != model.columns_ or bool(_ranges.changed_constants(model, model.scaling_, new.X))
 

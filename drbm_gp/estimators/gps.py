@@ -9,8 +9,8 @@ from drbm_gp._arguments.gps import GPClassifierArguments, GPRegressorArguments
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.precision import computing_in
 from drbm_gp.estimators._classifier import Classifier
-from drbm_gp.estimators._deep import check_arguments, fit_deep
-from drbm_gp.estimators._gp import Outcome, Task
+from drbm_gp.estimators._deep import check_arguments, check_size, fit_deep
+from drbm_gp.estimators._gp import Result, Task
 from drbm_gp.estimators._regressor import Regressor
 from drbm_gp.gp.multitarget import Correlated, correlation
 from drbm_gp.gp.noise import KnownNoise, StudentT
@@ -46,7 +46,7 @@ class GPRegressor(Regressor, GPRegressorArguments):
         with computing_in(self.fitted_.precision):
             return np.asarray(correlation(self.fitted_.likelihood.B))
 
-    def _fit_target(self, task: Task) -> Plan[Outcome]:
+    def _fit_target(self, task: Task) -> Plan[Result]:
         return fit_deep(task)
 
     def _likelihoods(self, count: int, known_noise: bool) -> list[gp.Likelihood]:
@@ -59,6 +59,9 @@ class GPRegressor(Regressor, GPRegressorArguments):
             return [Correlated(None, *np.zeros((2, count, count)))]
         return [gp.likelihoods.Gaussian()] * count
 
+    def _check_size(self, likelihood: gp.Likelihood, y: np.ndarray) -> None:
+        check_size(self, likelihood, y)
+
     def _check_settings(self) -> None:
         super()._check_settings()
         check_arguments(self)
@@ -67,11 +70,14 @@ class GPRegressor(Regressor, GPRegressorArguments):
 class GPClassifier(Classifier, GPClassifierArguments):
     __doc__ = GPClassifierArguments.__doc__ or ""
 
-    def _fit_target(self, task: Task) -> Plan[Outcome]:
+    def _fit_target(self, task: Task) -> Plan[Result]:
         return fit_deep(task)
 
     def _likelihood(self) -> gp.Likelihood:
         return gp.likelihoods.Bernoulli(self.likelihood)
+
+    def _check_size(self, likelihood: gp.Likelihood, y: np.ndarray) -> None:
+        check_size(self, likelihood, y)
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -111,7 +111,7 @@ class RBMClassifier(
         if self.multilabel_:
             known = ~np.isnan(y)
             log_odds, y = np.column_stack([np.zeros(known.sum()), log_odds[known]]), y[known]
-        return temperature(log_odds, y[:, None] == np.arange(log_odds.shape[1]))
+        return float(temperature(log_odds.astype(float), y[:, None] == np.arange(log_odds.shape[1])))
 
     def _scaled(self, run: Run, data: Data) -> Scaled:
         self.multilabel_ = data.target_names is not None

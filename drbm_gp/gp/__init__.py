@@ -1,6 +1,17 @@
 """Gaussian processes, as pure functions over arrays."""
 
-from drbm_gp.gp import acquisition, graphs, improvement, kernels, likelihoods, multitarget, noise, sampling, warps
+from drbm_gp.gp import (
+    acquisition,
+    graphs,
+    improvement,
+    kernels,
+    likelihoods,
+    marginalising,
+    multitarget,
+    noise,
+    sampling,
+    warps,
+)
 from drbm_gp.gp.distances import kernel, squared_distances
 from drbm_gp.gp.inducing import LowRank, low_rank, sparse_condition, sparse_log_marginal
 from drbm_gp.gp.inference import Likelihood
@@ -40,6 +51,7 @@ __all__ = [
     "log_marginal",
     "log_predictive",
     "low_rank",
+    "marginalising",
     "multitarget",
     "noise",
     "predict",

@@ -52,20 +52,20 @@ def to_learn(
     allowed: Bool[Array, " pool"],
     n: int,
     reference: Int[Array, " m"],
-    doubt: Pool,
+    uncertainty: Pool,
     pending: int = 0,
 ) -> Batch:
     """Each choice maximises uᵢ³ Σⱼ uⱼ Cᵢⱼ² / (Cᵢᵢ + σ²) over the `reference` rows j, which stand for the whole pool.
 
-    With a `doubt` u of 1, that is the variance that its label would remove from them. For classes, u is 1 less the
-    margin between the two likeliest. After row i, C ← C − l lᵀ with l = Cᵢ / √(Cᵢᵢ + σ²). The first `pending` rows
+    With an `uncertainty` u of 1, that is the variance that its label would remove from them. For classes, u is 1 less
+    the margin between the two likeliest. After row i, C ← C − l lᵀ with l = Cᵢ / √(Cᵢᵢ + σ²). The first `pending` rows
     of the pool are chosen already, and there must be n `allowed` ones besides.
     """
 
     def choose(state: Any, step: Int[Array, ""]) -> tuple[Any, Int[Array, ""]]:
         variance, learnt, allowed = state
         remaining = cross - matmul(learnt.T, learnt[:, reference])
-        score = doubt**3 * matmul(remaining**2, doubt[reference]) / (variance + noise)
+        score = uncertainty**3 * matmul(remaining**2, uncertainty[reference]) / (variance + noise)
         i = jnp.where(step < pending, step, jnp.argmax(jnp.where(allowed, jnp.nan_to_num(score), -jnp.inf)))
         column = (C(i[None])[:, 0] - matmul(learnt[:, i], learnt)) / jnp.sqrt(variance[i] + noise)
         return (jnp.maximum(variance - column**2, 0), learnt.at[step].set(column), allowed.at[i].set(False)), i

@@ -4,9 +4,10 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from drbm_gp._pytrees import Module, static
+from drbm_gp._pytrees import Module, namespace, static
 from drbm_gp.gp.distances import Points, squared_distances
 from drbm_gp.gp.linalg import matmul
 from drbm_gp.rbm.checks import check_shapes
@@ -37,12 +38,14 @@ class Projection(Module):
 
     def __call__(self, x: Points) -> Points:
         check_shapes("n columns, columns dims", x=x, axes=self.axes)
-        z = matmul(self.prepared(x) - self.mean, self.axes)
+        centred = self.prepared(x) - self.mean
+        z = centred @ self.axes if namespace(centred, self) is np else matmul(centred, self.axes)
         return unit_length(z) if self.unit else z
 
     def prepared(self, x: Points) -> Points:
         """u(x). The root is 0 at and below 0, with a slope of 0."""
-        x = jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0) if self.root else x
+        xp = namespace(x)
+        x = xp.where(x > 0, xp.sqrt(xp.where(x > 0, x, 1)), 0) if self.root else x
         return x if self.weights is None else unit_length(x * self.weights)
 
 
@@ -56,9 +59,10 @@ def edge_weights(d: Edges, reach: Edges) -> Edges:
     >>> edge_weights(jnp.array([[0.0, 1.0]]), jnp.array([[1.0, 0.5]])).tolist()[0][0]
     1.0
     """
-    a, b = (jnp.exp(-_SHARPNESS * d / jnp.maximum(r, 1e-20)) for r in (d.max(axis=1, keepdims=True), reach))
-    b = jnp.where(d <= 1.0001 * reach, b, 0)
-    return (1 - 2 * _ONE_WAY) * jnp.minimum(a, b) + _ONE_WAY * (a + b)
+    xp = namespace(d, reach)
+    a, b = (xp.exp(-_SHARPNESS * d / xp.maximum(r, 1e-20)) for r in (d.max(axis=1, keepdims=True), reach))
+    b = xp.where(d <= 1.0001 * reach, b, 0)
+    return (1 - 2 * _ONE_WAY) * xp.minimum(a, b) + _ONE_WAY * (a + b)
 
 
 class Eigenmap(Module):
@@ -105,4 +109,4 @@ class Tabulated(Module):
 
 def unit_length(x: Points) -> Points:
     """x / ‖x‖ for each row, and 0 for an empty one."""
-    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=1, keepdims=True) + 1e-20)
+    return x * ((x**2).sum(axis=1, keepdims=True) + 1e-20) ** -0.5

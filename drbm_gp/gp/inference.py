@@ -14,19 +14,20 @@ from drbm_gp.gp.inducing import LowRank
 from drbm_gp.gp.linalg import Scalar, Square, Vector, matmul
 from drbm_gp.gp.links import Moments, Values
 from drbm_gp.gp.posterior import Posterior
-from drbm_gp.gp.propagation import Sites, cavity, ep
+from drbm_gp.gp.propagation import Sites, cavity, ep, ep_evidence
 
 Prior: TypeAlias = Square | LowRank
-# Labels on the host, laid out as their likelihood takes them.
-Targets: TypeAlias = Float[np.ndarray, "labels *columns"]
+# Labels, laid out as their likelihood takes them.
+Targets: TypeAlias = Float[Any, "labels *columns"]
 
 # What float32 can reach, and far less than the approximation's own error.
 _EP_TOLERANCE = 2e-3
 # The quadrature's grid reaches this many deviations, and closes in on the tilted density this many times.
 _NODES, _REACH, _ZOOMS = 65, 8.0, 6
-# A GP's doubt, or its distance from the others, halves its weight at this many times a usual squared error, or at this
-# share of the targets' variance if that is less.
-_ERRORS_TO_YIELD, _MOST_TO_YIELD = 10.0, 0.2
+# A GP's variance, or its squared distance from the others, halves its weight at ten times a usual squared error,
+# or at a fifth of the targets' variance if that is less.
+_ERRORS_TO_YIELD = 10.0
+_MOST_TO_YIELD = 0.2
 
 
 class Inference(NamedTuple):
@@ -42,16 +43,19 @@ class Likelihood(Module):
     """p(y | f), inferred by expectation propagation. A subclass defines `log_density`, which should be concave in f.
 
     Its fields are fitted beside the kernel's. It may replace any other method by a closed form. It also owns its
-    targets: their shape, their scaling and their noise. So no other code asks which likelihood it has.
+    targets: their shape, their scaling and their noise. So no other code asks which likelihood it has. A fit traces
+    those methods, apart from `check_targets`, and shows `location`, `plain` and the noises NaN in rows without a label.
 
     Attributes:
       additive: whether a label is f plus noise, so that predictions are of y and not of f.
       normal_errors: whether that noise is normal, so that the evidence of an exact GP calibrates it.
+      conjugate: whether each label's noise is also independent, so that `exact_noise` gives it and `extend` is exact.
       latent_scale: about how many times larger f is than the labels.
     """
 
     additive: ClassVar[bool] = False
     normal_errors: ClassVar[bool] = False
+    conjugate: ClassVar[bool] = False
     latent_scale: ClassVar[float] = 1.0
 
     # The density, and inference.
@@ -94,12 +98,11 @@ class Likelihood(Module):
 
     def cold_start(self, y: Array) -> Any:
         """The first `warm` of `log_evidence`: a state for each row, which speeds up the next call."""
-        return Sites(jnp.zeros_like(y), jnp.zeros_like(y))
+        return Sites(*[namespace(y).zeros_like(y)] * 2)
 
     def log_evidence(self, K: Prior, y: Array, warm: Any) -> tuple[Scalar, Any]:
         """log ∫ p(y | f) N(f | 0, K) df, differentiable, and the next `warm`."""
-        result = ep(K, y, self, sites=warm, tolerance=_EP_TOLERANCE)
-        return result.log_evidence, result.sites
+        return ep_evidence(K, y, self, sites=warm, tolerance=_EP_TOLERANCE)
 
     def condition(self, K: Prior, y: Array) -> tuple[Posterior, Inference]:
         """p(f | y) under the prior N(0, K)."""
@@ -123,23 +126,24 @@ class Likelihood(Module):
 
         A GP that is unsure at a row yields to the others there, wᵢ / (1 + vᵢ/τ), and in the mean so does one that is
         far from them all. So a trend continues while its GP is sure of it, and no line runs away on a stray row. The
-        variance is the mean of vᵢ + (mᵢ − m)²: disagreement is doubt too. τ follows the usual squared `error`.
+        variance is the mean of vᵢ + (mᵢ − m)²: disagreement is uncertainty too. τ follows the usual squared `error`.
         """
-        means, variances = each
-        tau = namespace(error).clip(_ERRORS_TO_YIELD * error, 1e-8, _MOST_TO_YIELD)
+        xp = namespace(weights, each, error)
+        means, variances = (xp.where(weights > 0, part, 0) for part in each)  # One that failed has no weight.
+        tau = xp.clip(_ERRORS_TO_YIELD * error, 1e-8, _MOST_TO_YIELD)
         sure = weights / (1 + variances / tau)
         consensus = _weighted_mean(sure, means)[..., None]
         mean = _weighted_mean(sure / (1 + (means - consensus) ** 2 / tau), means)
         return Moments(mean, _weighted_mean(sure, variances + (means - mean[..., None]) ** 2))
 
-    def variance_of_doubt(self, doubt: Float[Any, " rows"], latent: Moments) -> Any:
-        """What to add to the latent variance if, with probability d, no label speaks for a row.
+    def variance_if_foreign(self, probability: Float[Any, " rows"], latent: Moments) -> Any:
+        """What to add to the latent variance if a row is out of distribution with this probability d.
 
         A number is then any standardised target, which adds d (1 + m²). A class is any class, so the variance must be
         enough to leave each wrong one about d / C: m² / z², where z is the normal quantile of that.
         """
         mean, variance = latent
-        d = doubt.reshape(-1, *(1,) * (mean.ndim - 1)).astype(mean.dtype)
+        d = probability.reshape(-1, *(1,) * (mean.ndim - 1)).astype(mean.dtype)
         if self.additive:
             return d * (1 + mean**2)
         xp, classes = namespace(d, latent), max(mean[0].size, 2)
@@ -178,7 +182,7 @@ class Likelihood(Module):
         """Finite and tame stand-ins for the labels, for what is chosen by least squares."""
         return self.values(y)
 
-    def classes(self, y: Targets) -> np.ndarray | None:
+    def classes(self, y: Targets) -> Any:
         """The index of each label's class; None if the labels are no classes."""
         return None
 
@@ -193,8 +197,8 @@ class Likelihood(Module):
         return 0.0
 
     def exact_noise(self, y: Targets) -> Any:
-        """The variance of each label's noise, if it is independent and normal, so that `extend` is exact; or None."""
-        return None
+        """The variance of each label's noise, if the likelihood is `conjugate`."""
+        raise NotImplementedError
 
     def extra_noise(self, y: Targets) -> Any:
         """By how much each label's noise is known to exceed the `usual_noise`."""
@@ -202,7 +206,7 @@ class Likelihood(Module):
 
     def residuals(self, latent: Moments, y: Targets) -> Targets:
         """y − f as it would be for a usual label, and NaN for a label that should not size an interval."""
-        return y - np.asarray(latent.mean)
+        return y - latent.mean
 
     def noise_correlation(self, outputs: int) -> Any:
         """That between the noises of one row's targets."""

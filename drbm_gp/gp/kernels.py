@@ -38,6 +38,9 @@ class Kernel(Module):
     (3.0, [3.0, 3.0])
     """
 
+    # The N×N arrays that it holds while it is differentiated, by which a fit knows whether it has the memory.
+    square_arrays: ClassVar[int] = 2
+
     def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
         """Kᵢⱼ = k(xᵢ, zⱼ); z defaults to x."""
         raise NotImplementedError
@@ -136,6 +139,8 @@ class Matern32(Stationary):
 
 class Matern52(Stationary):
     """α (1 + r + r²/3) exp(−r) for r = √5d: functions with two derivatives."""
+
+    square_arrays: ClassVar[int] = 3
 
     def correlation(self, d: Gram) -> Gram:
         r = _root(5 * d)
@@ -276,6 +281,7 @@ class Table(Kernel):
     categorical: tuple[int, ...] = static(default=())
 
     by_element: ClassVar[bool] = True
+    square_arrays: ClassVar[int] = 11
 
     def __call__(self, x: Points, z: OtherPoints | None = None) -> Gram:
         check_shapes("n dims, m dims, dims", x=x, z=z, log_shares=self.log_shares)

@@ -48,11 +48,12 @@ class Gaussian(Likelihood):
 
     additive: ClassVar[bool] = True
     normal_errors: ClassVar[bool] = True
+    conjugate: ClassVar[bool] = True
 
     @property
     def noise(self) -> float | Scalar:
         """σ²."""
-        return 0.1 if self.log_noise is None else jnp.exp(self.log_noise)
+        return 0.1 if self.log_noise is None else namespace(self).exp(self.log_noise)
 
     def log_density(self, y: Values, f: Values) -> Values:
         return self.log_predictive(Moments(f, jnp.zeros(())), y)
@@ -85,14 +86,15 @@ class Gaussian(Likelihood):
         return posterior, Inference(regression.log_density(L, y), jitter, ~failed, left_out)
 
     def location(self, y: Targets) -> tuple[Any, Any]:
-        y = self.plain(y)
-        return float(y.mean()), float(y.std()) if np.ptp(y) else 1.0
+        xp, y = namespace(y), self.plain(y)
+        varies = xp.nanmax(y) > xp.nanmin(y)
+        return xp.where(varies, xp.nanmean(y), xp.nanmin(y)), xp.where(varies, xp.nanstd(y), 1)
 
     def usual_noise(self, y: Targets) -> Any:
         return self.noise
 
     def exact_noise(self, y: Targets) -> Any:
-        return np.full(len(y), float(self.noise), y.dtype)
+        return namespace(self, y).full(len(y), self.noise, y.dtype)
 
     def working_noise(self, y: Targets) -> Any:
         return self.usual_noise(y)
@@ -156,9 +158,9 @@ class LeastSquaresClasses(LeastSquares):
 
     def location(self, y: Targets) -> tuple[Any, Any]:
         """The standardised labels are the indicators of the classes, less their shares."""
-        return y.mean(axis=0), 2.0
+        return namespace(y).nanmean(y, axis=0), 2.0
 
-    def classes(self, y: Targets) -> np.ndarray:
+    def classes(self, y: Targets) -> Any:
         return _classes(y)
 
     def for_classes(self, count: int) -> "LeastSquaresClasses":
@@ -206,7 +208,7 @@ class Bernoulli(Likelihood):
         super().check_targets(y)
         links.check_signs(jnp.asarray(y))
 
-    def classes(self, y: Targets) -> np.ndarray:
+    def classes(self, y: Targets) -> Any:
         return _classes(y)
 
     def for_classes(self, count: int) -> "Bernoulli":

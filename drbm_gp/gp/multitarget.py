@@ -1,13 +1,13 @@
 """Regression on several targets that share a kernel, with NaN for those that were not measured."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.stats import norm
 from jaxtyping import Array, Bool, Float
 
+from drbm_gp._pytrees import namespace
 from drbm_gp.gp import regression
 from drbm_gp.gp.inference import Inference, Prior, Targets, require_targets
 from drbm_gp.gp.likelihoods import Gaussian
@@ -31,6 +31,8 @@ class Correlated(Gaussian):
 
     signal: Among | None = None
     errors: Among | None = None
+
+    conjugate: ClassVar[bool] = False
 
     @property
     def B(self) -> Among:
@@ -84,14 +86,15 @@ class Correlated(Gaussian):
         require_targets(y, "a column for each target", y.ndim == 2, gaps=True)
 
     def location(self, y: Targets) -> tuple[Any, Any]:
-        varies = np.nanmax(y, axis=0) > np.nanmin(y, axis=0)
-        return np.nanmean(y, axis=0), np.where(varies, np.nanstd(y, axis=0), 1)
+        xp = namespace(y)
+        varies = xp.nanmax(y, axis=0) > xp.nanmin(y, axis=0)
+        return xp.nanmean(y, axis=0), xp.where(varies, xp.nanstd(y, axis=0), 1)
 
     def latent_layout(self, y: Targets) -> Targets:
         return y.ravel()
 
     def plain(self, y: Targets) -> Targets:
-        return np.nan_to_num(self.standardized(y, *self.location(y))).astype(y.dtype)
+        return namespace(y).nan_to_num(self.standardized(y, *self.location(y))).astype(y.dtype)
 
     def silenced(self, y: Array, real: Bool[Array, " n"]) -> Array:
         """Targets can be singular within one row, and the jitter would then spoil the evidence of padding."""
@@ -102,9 +105,6 @@ class Correlated(Gaussian):
 
     def noise_correlation(self, outputs: int) -> Among:
         return correlation(self.Sigma)
-
-    def exact_noise(self, y: Targets) -> None:
-        return None
 
     def _flat(self, K: Prior, y: Table) -> tuple[Square, Vector, Scalar]:
         """K_y and y, target by target. A NaN becomes an independent 0, whose log density is given, to be taken off."""

@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from drbm_gp._pytrees import namespace, static
 from drbm_gp.gp.implicit import envelope, fixed_point
+from drbm_gp.gp.inducing import LowRank
 from drbm_gp.gp.inference import Inference, Likelihood, Prior, Targets, require_targets
 from drbm_gp.gp.likelihoods import Gaussian
 from drbm_gp.gp.linalg import Scalar, Vector
@@ -22,7 +23,7 @@ from drbm_gp.gp.posterior import Posterior
 __all__ = ["KnownNoise", "StudentT"]
 
 _MOST_ROUNDS, _TOLERANCE = 60, 1e-3
-# At the start, a label is doubted if its squared error is over this many variances.
+# At the start, a label is discounted if its squared error is over this many variances.
 _SURPRISING = 9.0
 # A normal sample's standard deviation is this many times the 80% quantile of its distances from the median.
 _ROBUST_SCALE = 0.78
@@ -33,6 +34,11 @@ _TAME = 4.0
 def split(y: Any) -> tuple[Any, Any]:
     """The labels, and their known variances."""
     return (y, 0 * y) if y.ndim == 1 else (y[:, 0], y[:, 1])
+
+
+def _joined(values: Any, known: Any, like: Targets) -> Targets:
+    """The inverse of `split`."""
+    return values if like.ndim == 1 else namespace(values, known).stack([values, known], axis=1)
 
 
 class KnownNoise(Gaussian):
@@ -62,33 +68,34 @@ class KnownNoise(Gaussian):
         require_targets(y, "a vector, or the labels beside their variances", y.shape[1:] in ((), (2,)))
 
     def standardized(self, y: Targets, mean: Any, scale: Any) -> Targets:
-        return (y - mean) / scale if y.ndim == 1 else (y - [mean, 0]) / [scale, scale**2]
+        values, known = split(y)
+        return _joined((values - mean) / scale, known / scale**2, like=y)
 
     def warped(self, y: Targets, warp: Any) -> Targets:
         values, known = split(y)
-        return warp(y) if y.ndim == 1 else np.column_stack([warp(values), known * np.exp(2 * warp.log_slope(values))])
+        return _joined(warp(values), known * namespace(y, warp).exp(2 * warp.log_slope(values)), like=y)
 
     def values(self, y: Targets) -> Targets:
         return split(y)[0]
 
     def usual_noise(self, y: Targets) -> Any:
         """A new label is taken to have the median known variance."""
-        return self.noise + namespace(y).median(split(y)[1])
+        return self.noise + namespace(y).nanmedian(split(y)[1])
 
     def exact_noise(self, y: Targets) -> Any:
-        return float(self.noise) + split(y)[1]
+        return self.noise + split(y)[1]
 
     def extra_noise(self, y: Targets) -> Any:
         known = split(y)[1]
-        return known - np.median(known)
+        return known - namespace(y).nanmedian(known)
 
     def residuals(self, latent: Moments, y: Targets) -> Targets:
-        usual = np.asarray(latent.variance) + float(self.usual_noise(y))
-        return super().residuals(latent, self.values(y)) * np.sqrt(usual / (usual + self.extra_noise(y)))
+        usual = latent.variance + self.usual_noise(y)
+        return super().residuals(latent, self.values(y)) * (usual / (usual + self.extra_noise(y))) ** 0.5
 
 
 class StudentT(KnownNoise):
-    """εᵢ ~ t_ν(0, sᵢ) with sᵢ = σ² + vᵢ, which gives a wild label next to no weight.
+    """εᵢ ~ t_ν(0, sᵢ) with sᵢ = σ² + vᵢ, which gives an outlier next to no weight.
 
     That is N(0, sᵢ/λᵢ) with λᵢ ~ Gamma(ν/2, ν/2). EP needs log-concavity, so λ is set by a variational bound instead:
     log N(y | 0, K + diag(s/λ)) + Σᵢ [ν (log λᵢ − λᵢ + 1) / 2 − c], with c = log φ(1) − log t_ν(1).
@@ -101,6 +108,7 @@ class StudentT(KnownNoise):
     degrees: float = static(default=4.0)
 
     normal_errors: ClassVar[bool] = False
+    conjugate: ClassVar[bool] = False
 
     def log_density(self, y: Values, f: Values) -> Values:
         return t.logpdf(y, self.degrees, f, jnp.sqrt(self.noise))
@@ -117,7 +125,7 @@ class StudentT(KnownNoise):
     def precisions(self, K: Prior, y: Array) -> Vector:
         """The fixed point of λᵢ = (ν + 1) / (ν + E[(yᵢ − fᵢ)²] / sᵢ), which is differentiated implicitly.
 
-        A flexible f could settle on a wild label. So the start doubts those that the prior, or the others, contradict.
+        A flexible f could settle on an outlier. So the start discounts labels that the prior or the others contradict.
         """
         nu, given = self.degrees, (K, split(y)[0], jnp.exp(jnp.log(self.noise)) + split(y)[1])
         K, values, s = constants = jax.lax.stop_gradient(given)
@@ -126,15 +134,17 @@ class StudentT(KnownNoise):
             mean, variance = Gaussian(jnp.log(noise)).condition(K, values)[1].left_out
             return (values - mean) ** 2, variance
 
-        def doubt(_: int, noise: Vector) -> Vector:
+        def discounted(_: int, noise: Vector) -> Vector:
             error, v = left_out(noise, K, values)
             return s + jnp.maximum(error - _SURPRISING * (v + s), 0)
 
         def update(noise: Vector, given: tuple[Prior, Vector, Vector]) -> Vector:
             K, values, s = given
             error, v = left_out(noise, K, values)
-            shrink = noise / (noise + v)
-            return (nu * s + shrink**2 * error + shrink * v) / (nu + 1)
+            # The sparse bound counts what the inducing points miss as noise, and not as part of f.
+            missed = K.residual if isinstance(K, LowRank) else 0.0
+            shrink = noise / (noise + v - missed)
+            return (nu * s + shrink**2 * error + shrink * (v - missed) + missed) / (nu + 1)
 
         def relative_update(precisions: Vector, given: tuple[Prior, Vector, Vector]) -> Vector:
             s = given[2]
@@ -146,15 +156,11 @@ class StudentT(KnownNoise):
         def moving(state: tuple[int, Vector, Vector]) -> Array:
             return (state[0] < _MOST_ROUNDS) & (jnp.abs(state[1] / state[2] - 1).max() > _TOLERANCE)
 
-        start = jax.lax.fori_loop(0, 2, doubt, s + jnp.maximum(values**2 - _SURPRISING, 0))
+        start = jax.lax.fori_loop(0, 2, discounted, s + jnp.maximum(values**2 - _SURPRISING, 0))
         return fixed_point(relative_update, s / jax.lax.while_loop(moving, step, (0, 0 * start, start))[2], given)
 
     def log_evidence(self, K: Prior, y: Array, warm: None) -> tuple[Scalar, None]:
-        """The bound is stationary in λ, so its gradient holds λ fixed.
-
-        Through inducing points it is only nearly so, because `precisions` counts the residual as part of f. The
-        gradient is then the bound's at this λ, and not the value's. The evidence from `condition` has the value's.
-        """
+        """The bound is stationary in λ, so its gradient holds λ fixed."""
 
         def bound(precisions: Vector, given: tuple[StudentT, Prior, Array]) -> Scalar:
             likelihood, K, y = given
@@ -169,18 +175,15 @@ class StudentT(KnownNoise):
         return posterior, inference._replace(log_evidence=inference.log_evidence + rest)
 
     def plain(self, y: Targets) -> Targets:
-        values = self.values(y)
-        return np.where(_far_from_the_bulk(values), np.median(values), values)
+        xp, values = namespace(y), self.values(y)
+        return xp.where(_far_from_the_bulk(values), xp.nanmedian(values), values)
 
     def usual_noise(self, y: Targets) -> Any:
         return super().usual_noise(y) * self.degrees / (self.degrees - 2)
 
-    def exact_noise(self, y: Targets) -> None:
-        return None
-
     def residuals(self, latent: Moments, y: Targets) -> Targets:
         errors = super().residuals(latent, y)
-        return np.where(_far_from_the_bulk(errors), np.nan, errors)
+        return namespace(errors).where(_far_from_the_bulk(errors), np.nan, errors)
 
     def _bound(self, K: Prior, y: Array, precisions: Vector) -> tuple[Gaussian, Scalar]:
         (values, known), one = split(y), jnp.ones((), y.dtype)
@@ -190,7 +193,8 @@ class StudentT(KnownNoise):
         return Gaussian(jnp.log(s / precisions)), rest.sum()
 
 
-def _far_from_the_bulk(values: Targets) -> np.ndarray:
-    distance = np.abs(values - np.median(values))
-    reach = _TAME * _ROBUST_SCALE * np.quantile(distance, 0.8)
+def _far_from_the_bulk(values: Targets) -> Any:
+    xp = namespace(values)
+    distance = xp.abs(values - xp.nanmedian(values))
+    reach = _TAME * _ROBUST_SCALE * xp.nanquantile(distance, 0.8)
     return (distance > reach) & (reach > 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp.gp.linalg import Scalar
 
@@ -32,13 +32,11 @@ def langevin(
     log_likelihood: Callable[[Float[Array, " dims"]], Scalar],
     start: Chains,
     steps: int,
-    used: Bool[Array, " dims"] | None = None,
 ) -> Float[Array, "steps chains dims"]:
     """Draws from p(u) ∝ N(u | 0, I) exp L(u), by Langevin dynamics with momentum, on all the chains at once.
 
     A step is p ← p + h ∇log p / √M, u ← u + h p / 2√M, p ← a p + √(1 − a²) ξ, u ← u + h p / 2√M, which leaves a
     normal posterior exact. `steps` steps first estimate its precision M as E[(∇log p)²], and as many are returned.
-    Coordinates that are not `used` are padding: L must ignore them, and the others move as if they were not there.
     """
     gradient = jax.vmap(jax.grad(lambda u: log_likelihood(u) - u @ u / 2))
 
@@ -57,9 +55,6 @@ def langevin(
     memory = jnp.where(time < steps, jnp.minimum(time / (time + 1), _MEMORY), 1).astype(start.dtype)
     stride = (_FIRST_STRIDE * jnp.maximum(1 - 2 * time / steps, 0)).astype(start.dtype)
     noise = jax.random.normal(key, (2 * steps, *start.shape), start.dtype)
-    if used is not None:  # A random number depends on its place in the flat array, and not on the array's shape.
-        first = used.sum() * jnp.arange(2 * steps * len(start)).reshape(2 * steps, -1, 1)
-        noise = used * noise.ravel()[first + jnp.cumsum(used) - 1]
     return jax.lax.scan(step, (start, 0 * start, 0 * start[0]), (noise, memory, stride))[1][steps:]
 
 

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.linalg
 import scipy.sparse
@@ -66,7 +65,7 @@ def joined(project: Projection, nodes: Float[np.ndarray, "n dims"], neighbours: 
     k = min(neighbours, max(round(n**0.5 / 2), 2))
     distances, nearest = sklearn.neighbors.NearestNeighbors(n_neighbors=k).fit(nodes).kneighbors()
     reach = distances[:, -1].astype(np.float32) ** 2
-    weights = np.asarray(jax.jit(edge_weights)(distances.astype(np.float32) ** 2, reach[nearest]), float)
+    weights = np.asarray(edge_weights(distances.astype(np.float32) ** 2, reach[nearest]), float)
     W = scipy.sparse.csr_array((weights.ravel(), nearest.ravel(), np.arange(0, nearest.size + 1, k)), (n, n))
     pieces = connected_components(W, directed=False)[0]
     count = max(min(eigenvectors, max(n // 3, 2)), min(pieces, _MOST_PIECES) + min(eigenvectors, n // 3) // 2)

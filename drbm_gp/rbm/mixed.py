@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp._pytrees import Module, static
 from drbm_gp.rbm.checks import check_shapes
-from drbm_gp.rbm.noise import uniform
 from drbm_gp.rbm.units import Bernoulli, Units, Visible, VisibleBias
 
 
@@ -47,7 +46,7 @@ class Categorical(Module):
         p = self._by_site(mean, 0.0)
         # As a product, this running sum is five times faster on a CPU than `cumsum`.
         below = jnp.matmul(p, jnp.tri(p.shape[-1], dtype=p.dtype).T, precision=jax.lax.Precision.HIGHEST)
-        state = jnp.sum(below <= uniform(key, p[..., :1]) * below[..., -1:], axis=-1)
+        state = jnp.sum(below <= jax.random.uniform(key, p[..., :1].shape, p.dtype) * below[..., -1:], axis=-1)
         return self._flat(jax.nn.one_hot(state, p.shape[-1], dtype=p.dtype)) + 0 * mean  # NaN stays NaN.
 
     def bias_for(self, mean: VisibleBias) -> VisibleBias:

@@ -8,7 +8,7 @@ import pandas as pd
 from drbm_gp import plots
 from drbm_gp.estimators.metrics import expected_error
 from drbm_gp.reports.page import Html, figures, shown, table, text
-from drbm_gp.reports.reading import repeats, slips, target_names
+from drbm_gp.reports.reading import outliers, repeats, target_names
 from drbm_gp.reports.training import Training, linear_predictions, without_unlabelled
 
 _SURPRISES, _MOST_CLASSES = 10, 30
@@ -23,10 +23,10 @@ class Target(NamedTuple):
 
     def error(self, y: Any, prediction: Any) -> str:
         """The RMSE or the error rate, with its standard error."""
-        error, doubt = expected_error(np.asarray(y), np.asarray(prediction), are_classes=self.p is not None)
+        error, standard_error = expected_error(np.asarray(y), np.asarray(prediction), are_classes=self.p is not None)
         if self.p is None:
-            return f"{shown(float(f'{error:.3g}'))} ± {shown(float(f'{doubt:.2g}'))}"
-        return f"{error:.1%} ± {doubt:.1%}"
+            return f"{shown(float(f'{error:.3g}'))} ± {shown(float(f'{standard_error:.2g}'))}"
+        return f"{error:.1%} ± {standard_error:.1%}"
 
     @property
     def own_error(self) -> str:
@@ -52,7 +52,7 @@ def targets_of(model: Any) -> list[Target]:
 
 
 def _counted(model: Any, j: int) -> np.ndarray:
-    return ~slips(model)[:, j] & ~repeats(model)
+    return ~outliers(model)[:, j] & ~repeats(model)
 
 
 def errors(model: Any, training: Training | None) -> list[Html]:
@@ -79,8 +79,8 @@ def errors(model: Any, training: Training | None) -> list[Html]:
         "far higher on novel ones."
     )
     lacking = " The model has not kept its rows: give them with --train to compare a linear model." * (training is None)
-    if count := slips(model).sum():
-        how += f" {count:,} more were taken for slips, and are not counted: see What was read."
+    if count := outliers(model).sum():
+        how += f" {count:,} more were taken for outliers, and are not counted: see What was read."
     return [*parts, text(how + lacking), *_unlabelled(model, alone is not None)]
 
 

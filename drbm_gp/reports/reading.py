@@ -78,8 +78,8 @@ def _roles(model: Any) -> list[tuple[str, str]]:
     ]
 
 
-def slips(model: Any) -> Bool[np.ndarray, "rows targets"]:
-    """Which targets in `held_out_` the model has left out, as slips of the pen."""
+def outliers(model: Any) -> Bool[np.ndarray, "rows targets"]:
+    """Which targets in `held_out_` the model has left out, as outliers."""
     held_out, labelled = model.held_out_, getattr(model, "labelled_", None)
     has_target = held_out[["y"] if "y" in held_out else [f"y_{name}" for name in target_names(model)]].notna()
     return has_target.to_numpy() & (labelled is not None and labelled.places < 0)
@@ -89,13 +89,13 @@ def repeats(model: Any) -> Bool[np.ndarray, " rows"]:
     """Which rows of `held_out_` count once with an earlier one."""
     if getattr(model, "labelled_", None) is None:
         return np.zeros(len(model.held_out_), bool)
-    return pd.DataFrame(model.labelled_.places).duplicated().to_numpy() & ~slips(model).any(axis=1)
+    return pd.DataFrame(model.labelled_.places).duplicated().to_numpy() & ~outliers(model).any(axis=1)
 
 
 def _rows_apart(model: Any) -> list[tuple[str, str]]:
     ids = {"left out: a feature is missing": getattr(model, "dropped_", [])}
     if getattr(model, "labelled_", None) is not None and model.held_out_ is not None:
-        names, is_slip = model.held_out_.index.astype(str), slips(model).any(axis=1)
-        ids["left out: the target is so far from the others that it was taken for a slip"] = names[is_slip]
+        names, is_outlier = model.held_out_.index.astype(str), outliers(model).any(axis=1)
+        ids["left out: the target is so far from the others that it was taken for an outlier"] = names[is_outlier]
         ids["counted once with an earlier row, as its copy or as another scan of its sample"] = names[repeats(model)]
     return [(", ".join(dict.fromkeys(names)), treatment) for treatment, names in ids.items() if len(names)]

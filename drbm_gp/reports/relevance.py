@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from drbm_gp import deep_kernel, gp, plots
 from drbm_gp.auto.importances import importances
 from drbm_gp.deep_kernel.calibration import half_width
-from drbm_gp.deep_kernel.evaluation import computing
-from drbm_gp.deep_kernel.predicting import interval_of_mean
+from drbm_gp.deep_kernel.prediction.evaluation import computing
+from drbm_gp.deep_kernel.prediction.predicting import interval_of_mean
 from drbm_gp.engine.rows import Rows, as_dense, thin
 from drbm_gp.io.spectra import as_numbers, is_ordered
 from drbm_gp.reports.page import Html, figures, table, text

@@ -21,9 +21,9 @@ from drbm_gp.engine import Batch, Job
 from drbm_gp.engine.batches import steps_per_epoch
 from drbm_gp.engine.job import Plan, Result
 from drbm_gp.gp.linalg import Scalar
+from drbm_gp.semi_supervised.report import Report, too_few
 from drbm_gp.semi_supervised.teacher import Classes
 from drbm_gp.semi_supervised.training_set import FOLDS, PartlyLabelled, TrainingSet, make_training_set
-from drbm_gp.semi_supervised.verdict import Verdict, too_few
 from drbm_gp.training.classification import Chains, ClassifierObjective
 from drbm_gp.training.soft_labels import SoftLabels
 
@@ -53,31 +53,31 @@ class WithSoftLabels(Module):
 
 def try_student(
     rng: np.random.Generator, job: Job, supervised: Result, kind: str, scaling: Scaling, validation_rows: int
-) -> Plan[tuple[Result, Verdict]]:
+) -> Plan[tuple[Result, Report]]:
     """Trains an `RBMClassifier`'s job again on soft labels, given its `supervised` result.
 
     The student is kept unless it has more validation errors than chance explains.
     """
     (x, y), unlabelled = job.sources
-    if verdict := too_few(len(y), len(unlabelled)):
-        return supervised, verdict
+    if report := too_few(len(y), len(unlabelled)):
+        return supervised, report
     fold = partition(rng, Labels.one_each(y), y, FOLDS)
     data = PartlyLabelled(x, y, fold, False, unlabelled, kind, scaling)
     training = make_training_set(job.key, data, Classes(np.eye(len(job.params.d))[y]))
-    verdict = Verdict(
+    report = Report(
         False, "the classes do not follow the shape of the rows", training.teacher.gain, training.teacher.shares
     )
     if not training.teacher.sound:
-        return supervised, verdict
+        return supervised, report
     student = yield _student_job(job, training)
     if student.diverged:
-        return supervised, verdict._replace(reason="the student diverged")
+        return supervised, report._replace(reason="the student diverged")
     if validation_rows:
         before, after = (result.validation[result.epoch] for result in (supervised, student))
-        verdict = verdict._replace(supervised_loss=before, student_loss=after)
+        report = report._replace(supervised_loss=before, student_loss=after)
         if after - before > math.sqrt(after / validation_rows):
-            return supervised, verdict._replace(reason="validation labels were predicted better without soft labels")
-    return student, verdict._replace(used=True, reason="the classes follow the shape of the rows")
+            return supervised, report._replace(reason="validation labels were predicted better without soft labels")
+    return student, report._replace(used=True, reason="the classes follow the shape of the rows")
 
 
 def _student_job(job: Job, training: TrainingSet) -> Job:

@@ -1,93 +1,98 @@
-"""What the unlabelled rows add to a GP on a network: a teacher, its student, and doubt."""
+"""What the unlabelled rows add to a GP on a network: a teacher, its student, and a sense of their distribution."""
 
 from typing import Any
 
 import numpy as np
-from jaxtyping import PRNGKeyArray
 
-from drbm_gp import gp, rbm
+from drbm_gp import deep_kernel, gp, rbm
 from drbm_gp.data.folds import Folds
-from drbm_gp.deep_kernel import diagnosis
-from drbm_gp.deep_kernel.doubt import Doubt
-from drbm_gp.deep_kernel.fitting import Fit, as_rng, fitting
-from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.deep_kernel import DeepKernel, Fitted, Recipe
+from drbm_gp.deep_kernel.calibration import with_padding
+from drbm_gp.deep_kernel.fitting.problem import Problem
+from drbm_gp.deep_kernel.fitting.validation import score
+from drbm_gp.deep_kernel.inference import is_held_out
 from drbm_gp.deep_kernel.networks import Then
-from drbm_gp.deep_kernel.recipes import Recipe
+from drbm_gp.deep_kernel.running import host, long_runs
 from drbm_gp.engine.job import Plan
+from drbm_gp.engine.memory import padded
 from drbm_gp.engine.rows import Rows, call_on_rows, thin
 from drbm_gp.gp.inference import Targets
 from drbm_gp.semi_supervised import mixing
-from drbm_gp.semi_supervised.doubting import fit_doubt
-from drbm_gp.semi_supervised.mixing import Part
+from drbm_gp.semi_supervised.mixing import Component
+from drbm_gp.semi_supervised.out_of_distribution import fit_out_of_distribution
+from drbm_gp.semi_supervised.report import Report, too_few
 from drbm_gp.semi_supervised.student import Head, student_job, summary, top_kernel
 from drbm_gp.semi_supervised.teacher import Classes, between_levels, from_own_heads
 from drbm_gp.semi_supervised.training_set import PartlyLabelled, TrainingSet, make_training_set
-from drbm_gp.semi_supervised.verdict import Verdict, too_few
 
 # A number with at most this many values is taught as those, and any other as this many quantiles.
-_MOST_VALUES, _QUANTILES = 16, 10
+_MOST_VALUES = 16
+_QUANTILES = 10
 # The teacher is several exact GPs. With more labels it only teaches.
 _MOST_LABELS_TO_MIX = 1000
 # The estimators show the first member's network as their own, so without a student the labels alone keep this weight.
 _LEAST_WEIGHT = 0.01
+# The rest of a `Fitted` is about the targets, which all its components share.
+_OF_THE_MIXTURE = "members", "weights", "calibration", "residuals", "usual_error"
 
 
-def ruled_out(likelihood: gp.Likelihood, y: Targets, folds: Folds, unlabelled: int) -> Verdict | None:
-    """The verdict, if no teacher can be tried."""
-    if verdict := too_few(len(y), unlabelled):
-        return verdict
+def ruled_out(likelihood: gp.Likelihood, y: Targets, folds: Folds, unlabelled: int) -> Report | None:
+    """The report, if no teacher can be tried."""
+    if report := too_few(len(y), unlabelled):
+        return report
     if likelihood.classes(y) is None and not (y.ndim == 1 and likelihood.normal_errors):
-        return Verdict(False, "a student learns one target, from labels of equal quality")
+        return Report(False, "a student learns one target, from labels of equal quality")
     if not np.ptp(y, axis=0).any():
-        return Verdict(False, "the labels are all alike")
-    return None if folds.held else Verdict(False, "no labels are held out to judge what they add")
+        return Report(False, "the labels are all alike")
+    return None if folds.held else Report(False, "no labels are held out to judge what they add")
 
 
 def with_unlabelled(
-    key: PRNGKeyArray,
-    model: DeepKernel,
-    data: PartlyLabelled,
-    folds: Folds,
-    recipe: Recipe,
-    steps: int,
-    always_tune: bool,
-    verbose: bool,
-) -> Plan[tuple[Fit, Verdict]]:
-    """The fit of `model` to the labels alone, with these folds, mixed with a teacher and with its student."""
+    problem: Problem, data: PartlyLabelled, steps: int, verbose: bool
+) -> Plan[tuple[Fitted, deep_kernel.Report, Report]]:
+    """The fit of the labels alone, mixed with a teacher and with its student, which take its standardised labels."""
+    key, model, rows, fold = problem.key, problem.model, len(data.y), data.fold
+    kept = problem.labels.known[:rows]
+    data = data._replace(x=data.x.select(np.flatnonzero(kept)), y=problem.labels.y[:rows][kept], fold=fold[kept])
     classes = as_classes(model.likelihood, data.y)
     training = make_training_set(key, data, classes, model.network)
     teacher = training.teacher
-    mixes_teacher = len(data.y) <= _MOST_LABELS_TO_MIX and not recipe.n_inducing
+    mixes_teacher = len(data.y) <= _MOST_LABELS_TO_MIX and problem.inducing is None
 
     # Where there are gaps between the classes, the student is far ahead of what fine-tuning on the labels could reach.
-    alone = recipe
-    if mixes_teacher and teacher.sound and training.trust and not always_tune:
-        alone, folds = recipe._replace(fine_tune=False), Folds.of(data.fold, grouped=True)
-    supervised = yield from fitting(key, model, data.x, data.y, alone, folds, verbose)
+    if mixes_teacher and teacher.sound and training.trust:
+        labels = problem.labels._replace(fold=np.where(problem.labels.known, padded(fold), -1))
+        recipe, targets = problem.recipe._replace(fine_tune=False), problem.targets._replace(labels=labels)
+        problem = problem._replace(recipe=recipe, targets=targets, grouped=True)
+    supervised, fit_report = yield from long_runs.solve(problem, rows, verbose)
 
-    parts = {"labels alone": Part(supervised.fitted, supervised.held_out)}
+    # The mixture is in standardised units until it is whole.
+    alone = supervised.replace(y_mean=0.0, y_scale=1.0, warp=None, outliers=None)
+    parts = {"labels alone": Component(alone, host.of_kept(fit_report))}
     if mixes_teacher:
-        parts["teacher"] = mixing.like(supervised.fitted, teacher.choice.fitted, Folds.of(data.fold, data.grouped))
+        parts["teacher"] = mixing.like(alone, teacher.fitted, data.fold if data.grouped else None)
     if teacher.sound:
-        student, steps = yield from _fit_on_student(key, model, data, training, classes, recipe, steps, verbose)
+        student, steps = yield from _fit_on_student(problem, data, training, classes, steps, verbose)
         parts = {"student": student} | parts
 
     # The labels that the teacher had, and that the supervised fit held out.
-    compared = np.intersect1d(training.labelled, mixing.held_rows(supervised.held_out))
-    weights = dict(zip(parts, mixing.weigh(as_rng(key), list(parts.values()), compared).tolist(), strict=True))
+    compared = training.labelled[is_held_out(parts["labels alone"].held_out)[training.labelled]]
+    weights = dict(zip(parts, mixing.weigh(list(parts.values()), compared).tolist(), strict=True))
     losses = {name: float(part.losses(compared).mean()) for name, part in parts.items()}
-    verdict = _verdict(weights, losses)._replace(graph_gain=teacher.gain, shares=teacher.shares)
-    if not verdict.used:
-        return supervised, verdict
+    report = _report(weights, losses)._replace(graph_gain=teacher.gain, shares=teacher.shares)
+    if not report.used:
+        return supervised, fit_report, report
 
     if not weights.get("student"):
         weights["labels alone"] = max(weights["labels alone"], _LEAST_WEIGHT)
-        steps = supervised.report.steps
-    kept = {name: weight for name, weight in weights.items() if weight}
-    whole = mixing.mixed([parts[name] for name in kept], np.array(list(kept.values())) / sum(kept.values()))
+        steps = fit_report.steps
+    used = {name: weight for name, weight in weights.items() if weight}
+    whole = mixing.mixed([parts[name] for name in used], np.array(list(used.values())) / sum(used.values()))
     if classes.levels is not None and not classes.continuous:
         whole = mixing.with_residuals(whole, _kept_from_student(training))
-    return _as_fit(whole, fit_doubt(training, classes.levels is None), supervised, steps), verdict
+    doubt = fit_out_of_distribution(training, classes.levels is None)
+    fitted = supervised.replace(doubt=doubt, **{name: getattr(whole.fitted, name) for name in _OF_THE_MIXTURE})
+    return fitted, _fit_report(whole, fit_report._replace(steps=steps), kept), report
 
 
 def as_classes(likelihood: gp.Likelihood, y: Targets) -> Classes:
@@ -108,34 +113,28 @@ def as_classes(likelihood: gp.Likelihood, y: Targets) -> Classes:
     return Classes(between_levels(y, levels), levels.astype(np.float32), continuous)
 
 
-def _verdict(weights: dict[str, float], losses: dict[str, float]) -> Verdict:
+def _report(weights: dict[str, float], losses: dict[str, float]) -> Report:
     names = "labels alone", "teacher", "student"
     shares = tuple(weights.get(name, 0.0) for name in names)
     reason = "held-out labels weigh " + ", ".join(f"the {n} {w:.0%}" for n, w in zip(names, shares, strict=True))
     alone, teacher, student = map(losses.get, names)
-    return Verdict(any(shares[1:]), reason, None, None, alone, teacher, student, shares)
+    return Report(any(shares[1:]), reason, None, None, alone, teacher, student, shares)
 
 
-def _as_fit(whole: Part, doubt: Doubt, supervised: Fit, steps: int) -> Fit:
-    """The concerns of the labels alone are about a model that this one has bettered."""
-    losses, rows = np.full(len(whole.fitted.y), np.nan), mixing.held_rows(whole.held_out)
-    losses[rows] = whole.losses(rows)
-    report = supervised.report._replace(steps=steps, loss=float(losses[rows].mean()))
-    concerns = diagnosis.no_skill(whole.fitted.likelihood, mixing.at(whole.held_out, rows), whole.fitted.y[rows])
-    return Fit(whole.fitted.replace(doubt=doubt), report, whole.held_out, losses, concerns, supervised.wild)
+def _fit_report(whole: Component, supervised: deep_kernel.Report, kept: np.ndarray) -> deep_kernel.Report:
+    """What was wrong with the labels alone is about a model that the mixture has bettered."""
+    latent = whole.fitted.calibration.apply(whole.held_out)
+    loss, has_skill = score(whole.fitted.likelihood, *with_padding(latent, whole.fitted.y))
+    bettered: Any = {"jitter": 0.0, "length_at_bound": False, "noise_at_bound": False}
+    report = supervised._replace(loss=float(loss), has_skill=bool(has_skill), held_out=whole.held_out, **bettered)
+    return host.at_rows(report, kept)._replace(outliers=supervised.outliers)
 
 
 def _fit_on_student(
-    key: PRNGKeyArray,
-    model: DeepKernel,
-    data: PartlyLabelled,
-    training: TrainingSet,
-    classes: Classes,
-    recipe: Recipe,
-    steps: int,
-    verbose: bool,
-) -> Plan[tuple[Part, int]]:
+    problem: Problem, data: PartlyLabelled, training: TrainingSet, classes: Classes, steps: int, verbose: bool
+) -> Plan[tuple[Component, int]]:
     """Trains the model's pretrained network as a student, and fits a GP to its output. Also gives the steps taken."""
+    key, model = problem.key, problem.model
     levels: Any = classes.levels
     shown = training if levels is None else _without_rows(training, data.x.select(_kept_from_student(training)))
     job = student_job(key, model.network, shown, steps, verbose)
@@ -151,15 +150,18 @@ def _fit_on_student(
     outputs = np.asarray(summary(np.exp(log_p), levels))
     top = DeepKernel(None, top_kernel(levels), model.likelihood)
     # The kernel of classes is linear and so has low rank: a few inducing points are exact.
-    top_recipe = Recipe(n_inducing=4 * outputs.shape[1] if levels is None else recipe.n_inducing, average=False)
-    fit = yield from fitting(key, top, Rows((outputs,)), data.y, top_recipe, Folds.of(data.fold, grouped=True), verbose)
+    n_inducing = 4 * outputs.shape[1] if levels is None else problem.recipe.n_inducing
+    recipe = Recipe(n_inducing=n_inducing, adapt_targets=False, average=False)
+    on_outputs = host.posed(key, top, Rows((outputs,)), data.y, recipe, Folds.of(data.fold, grouped=True))
+    fitted, report = yield from long_runs.solve(on_outputs, len(data.y))
 
     network: Any = student.network
     if isinstance(network, rbm.Stack):
         network = network._replace(units=model.network.units)
     head = Head(student.W[:, 0], student.b[0], levels)  # Head 0 knows all the labels.
-    fitted = fit.fitted.replace(members=(fit.fitted.member.preceded_by(Then(network, head)),))
-    return Part(fitted, fit.held_out, mixing.student_ridge(len(shown.x))), job.epochs * (job.steps or 0)
+    member = fitted.member.preceded_by(Then(network, head))
+    fitted = fitted.replace(members=(member.replace(log_evidence=member.log_evidence + problem.targets.log_jacobian),))
+    return Component(fitted, report.held_out, mixing.student_ridge(len(shown.x))), job.epochs * (job.steps or 0)
 
 
 def _kept_from_student(training: TrainingSet) -> np.ndarray:

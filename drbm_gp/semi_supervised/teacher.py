@@ -10,16 +10,20 @@ from scipy.special import log_softmax, ndtri
 
 from drbm_gp._pytrees import leaves_of_type
 from drbm_gp.auto.candidates import CANDIDATES
-from drbm_gp.auto.fitting import Choice, mixture, weights_of
-from drbm_gp.auto.trials import Contest
-from drbm_gp.auto.views import Views
+from drbm_gp.auto.entry import fit_on_host
+from drbm_gp.auto.fitting import Report
+from drbm_gp.auto.learning import ViewLearner
+from drbm_gp.auto.stacking import stack
+from drbm_gp.auto.views import Views, views_for
+from drbm_gp.data.folds import Folds
 from drbm_gp.deep_kernel.calibration import temperature
-from drbm_gp.deep_kernel.conditioning import gram, infer
 from drbm_gp.deep_kernel.fitted import Fitted, Member
-from drbm_gp.deep_kernel.fitting import as_rng
-from drbm_gp.deep_kernel.recipes import Recipe
-from drbm_gp.engine.precision import computing_in
+from drbm_gp.deep_kernel.inference import Prior, infer
+from drbm_gp.deep_kernel.prediction.updating import conditioned, prior_of
+from drbm_gp.engine.memory import padded
+from drbm_gp.engine.precision import computing_in, dtype_of
 from drbm_gp.engine.rows import map_rows
+from drbm_gp.engine.stages import stage
 from drbm_gp.gp.graphs import Eigenmap
 from drbm_gp.gp.likelihoods import LeastSquares, LeastSquaresClasses, signs
 from drbm_gp.gp.linalg import matmul
@@ -56,49 +60,54 @@ class Teacher(NamedTuple):
     """A mixture with several heads: head 0 knows all the labels, and head k + 1 all but fold k.
 
     Attributes:
-      choice: the mixture, and all that was tried for it.
+      fitted: the mixture.
       log_p: the log probabilities of the classes, for every row.
       shares: the estimated shares of the classes among the rows.
       gain: the nats that graphs, clusters and low rank added to the log density of held-out labels.
+      has_skill: whether it predicts those better than a constant does.
+      graph: its heaviest member on a graph, if any, and that member's variance of each label without it.
     """
 
-    choice: Choice
+    fitted: Fitted
     log_p: Scores
     shares: Float[np.ndarray, " classes"]
     gain: float
+    has_skill: bool = True
+    graph: tuple[Member, np.ndarray] | None = None
 
     @property
     def sound(self) -> bool:
         """Whether the targets follow the shape of the rows, so that a student has something to learn from those."""
-        return self.gain > _LEAST_GAIN and not self.choice.concerns
+        return self.gain > _LEAST_GAIN and self.has_skill
 
 
 def fit_teacher(
-    key: PRNGKeyArray, views: Views, classes: Classes, fold: Int[np.ndarray, " labels"], grouped: bool
+    key: PRNGKeyArray, learner: ViewLearner, classes: Classes, fold: Int[np.ndarray, " labels"], grouped: bool
 ) -> Teacher:
-    """The views' rows start with the labelled ones."""
+    """The learner's rows start with the labelled ones."""
     p, levels, continuous = classes
     y = p @ levels if continuous else signs(p.argmax(axis=1), p.shape[1])
     likelihood = LeastSquares() if continuous else LeastSquaresClasses()
-    contest = Contest(views.rows.select(np.arange(len(y))), y, likelihood, fold, grouped)
-    candidates = _FOR_WORDS if views.topics is not None else _CANDIDATES
-    with computing_in(np.float64):
-        choice = mixture(key, candidates, views, contest, Recipe(), verbose=False)
-        means, variances = _by_head(choice.fitted, views, fold)
-    gain = _gain(as_rng(key), choice)
+    x, dtype = learner.rows.select(np.arange(len(y))), dtype_of("auto")
+    with computing_in(dtype):
+        views = views_for(learner, _FOR_WORDS if learner.topics is not None else _CANDIDATES, len(y))
+        fitted, report = fit_on_host(key, views, x, y, likelihood, Folds.of(fold, grouped), adapt_targets=False)
+        means, variances = _by_head(fitted, learner, fold)
+        graph = _heaviest_graph(fitted, fold if grouped else None)
+        rest = _gain(views, report, fitted.y), bool(report.has_skill), graph
     if continuous:
         # A graph says nothing of a piece without a label, and a student would learn its guess there as a certainty.
         spread = sum(between_levels(means + u * np.sqrt(variances), levels) for u in _QUANTILES) / len(_QUANTILES)
-        return Teacher(choice, np.log(spread + 1e-9, dtype=np.float32), p.mean(axis=0).astype(np.float32), gain)
+        return Teacher(fitted, np.log(spread + 1e-9, dtype=np.float32), p.mean(axis=0).astype(np.float32), *rest)
 
     means = means.reshape(len(means), fold.max() + 2, -1)
     loss, log_p = _calibrated(_SHARPNESS / 2 * (np.dstack([-means, means]) if y.ndim == 1 else means), p, fold)
     shares = estimate_shares(log_p[len(y) :, 0], from_own_heads(log_p, fold), p)
-    if views.topics is not None and views.topics.project.root:  # Naive Bayes takes no negative values.
-        words = prepared(views.topics.project, views.rows)
+    if learner.topics is not None and learner.topics.project.root:  # Naive Bayes takes no negative values.
+        words = prepared(learner.topics.project, learner.rows)
         refined_loss, refined_log_p = _calibrated(refined(log_p, words, p, fold, shares), p, fold)
         log_p = refined_log_p if refined_loss < loss else log_p
-    return Teacher(choice, log_p, shares, gain)
+    return Teacher(fitted, log_p, shares, *rest)
 
 
 def between_levels(y: Float[np.ndarray, "*shape"], levels: Any) -> Float[np.ndarray, "*shape classes"]:
@@ -116,20 +125,20 @@ def from_own_heads(values: Float[np.ndarray, "rows heads outputs"], fold: Int[np
     return values[np.arange(len(fold)), fold + 1]
 
 
-def _by_head(fitted: Fitted, views: Views, fold: Int[np.ndarray, " labels"]) -> tuple[np.ndarray, Any]:
+def _by_head(fitted: Fitted, learner: ViewLearner, fold: Int[np.ndarray, " labels"]) -> tuple[np.ndarray, Any]:
     """The mixture's mean at every row, in the units of its targets, with a column for each head and output.
 
     A number has its variance too, given all the labels. Classes do without, since it costs far more.
     """
-    left_out = [None] + [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
+    heads = padded(fold != np.arange(-1, fold.max() + 1)[:, None], 1, mode="constant")
 
     def of_member(function: Any, member: Member) -> Any:
-        K = gram(member.model.kernel, member.basis)
-        weights: Any = np.vstack([infer(member.model.likelihood, K, fitted.y, held)[0].weights for held in left_out])
-        model, rows = member.model, views.rows
+        each = _weights(member.model.likelihood, prior_of(member, fitted.y), padded(fitted.y), heads)
+        weights: Any = each.reshape(-1, each.shape[-1])[:, : len(fold)]
+        model, rows = member.model, learner.rows
         # To place the rows on a graph anew would take as long as to learn it.
         graphs = leaves_of_type(model.network, Eigenmap)
-        if graphs and (coordinates := views.coordinates(graphs[0])) is not None:
+        if graphs and (coordinates := learner.coordinates(graphs[0])) is not None:
             model, rows = model._replace(network=None), coordinates
         return map_rows(function, Member(model, member.basis, member.posterior._replace(weights=weights)), rows)
 
@@ -138,21 +147,33 @@ def _by_head(fitted: Fitted, views: Views, fold: Int[np.ndarray, " labels"]) -> 
         mean, variance = fitted.in_units(fitted.mix(each), include_noise=False)
         return np.asarray(mean), variance
     total: Any = sum(w * of_member(_mean, member) for w, member in zip(fitted.weights, fitted.members, strict=True))
-    return np.tile(fitted.y_mean, len(left_out)) + fitted.y_scale * total, None
+    return np.tile(fitted.y_mean, len(heads)) + fitted.y_scale * total, None
 
 
 def _mean(member: Member, x: jax.Array) -> jax.Array:
     return matmul(member.posterior.weights, member.model.kernel(member.basis, member.model.features(x))).T
 
 
-def _gain(rng: np.random.Generator, choice: Choice) -> float:
+@stage
+def _weights(likelihood: Any, prior: Prior, y: Any, heads: Any) -> Any:
+    return jax.lax.map(lambda known: infer(likelihood, prior, y, known)[0].weights, heads)
+
+
+def _heaviest_graph(fitted: Fitted, fold: Int[np.ndarray, " labels"] | None) -> tuple[Member, np.ndarray] | None:
+    for i in np.argsort(-fitted.weights):
+        if leaves_of_type((member := fitted.members[i]).model.network, Eigenmap):
+            return member, conditioned(member, fitted.y, fold)[1].variance
+    return None
+
+
+def _gain(views: Views, report: Report, y: np.ndarray) -> float:
     """N/2 log(e₀ / e) for N targets, whose held-out squared error is e, and e₀ under the other candidates alone."""
-    y = choice.fitted.y
-    plain = [(c, fit) for c, fit in choice.tried if not c.needs_structure and len(fit.fitted.y) == len(y)]
-    if not plain:
+    plain = np.moveaxis(report.each.mean, -1, 0)[[not family.needs_structure for family in views.families]]
+    plain = plain[np.isfinite(plain).reshape(len(plain), -1).all(axis=1)] if len(plain) else plain
+    if not len(plain):
         return np.inf
-    without = np.tensordot(weights_of(rng, plain), [fit.held_out.mean for _, fit in plain], 1)
-    errors = [np.mean((mean - y) ** 2) + 1e-12 for mean in (without, choice.held_out.mean)]
+    without = np.tensordot(stack(plain, y), plain, 1)
+    errors = [np.mean((mean - y) ** 2) + 1e-12 for mean in (without, report.held_out.mean)]
     return float(y.size / 2 * np.log(errors[0] / errors[1]))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import sklearn
 from jaxtyping import Int, PRNGKeyArray
 
-from drbm_gp.auto.views import Views
+from drbm_gp.auto.learning import ViewLearner
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.gp.inference import Targets
@@ -79,15 +79,15 @@ def make_training_set(key: PRNGKeyArray, data: PartlyLabelled, classes: Classes,
     others = thin(np.arange(len(data.unlabelled)), MOST_NODES - len(labelled))
     rows = data.x.select(labelled).followed_by(data.unlabelled.select(others))
     classes, fold = classes._replace(p=classes.p[labelled]), data.fold[labelled]
-    views = Views(rows, data.kind, data.scaling, MOST_NODES)
-    views.network = network
-    teacher = fit_teacher(key, views, classes, fold, data.grouped)
+    learner = ViewLearner(rows, data.kind, data.scaling, MOST_NODES)
+    learner.network = network
+    teacher = fit_teacher(key, learner, classes, fold, data.grouped)
     if data.kind == "words":
         return TrainingSet(rows, labelled, teacher, _DROPOUT, None, 0.0)
 
     error = np.mean(from_own_heads(teacher.log_p, fold).argmax(axis=1) != classes.p.argmax(axis=1))
     clearness = 0.0 if classes.continuous else float(np.interp(error, (_CLEAR, _BLURRED), (1, 0)))
-    deformation = learn_deformation(views.sample) if data.kind != "table" and network is not None else None
+    deformation = learn_deformation(learner.sample) if data.kind != "table" and network is not None else None
     step = max(clearness * (1 if deformation is None else _STEP_IF_DEFORMED), _LEAST_STEP) * _step_length(rows)
     dropout = _DROPOUT if classes.continuous and data.kind == "signals" else None
     return TrainingSet(rows, labelled, teacher, dropout, step, _MOST_TRUST * clearness, deformation)

@@ -3,7 +3,7 @@
 Numeric arrays are tensors named by their place in the content, such as `layers/0/W`. Everything else is one
 JSON document, under the metadata key `drbm_gp`:
 
-    {"version": 4, "kind": "model", "sha256": "...", "content": NODE}
+    {"version": 5, "kind": "model", "sha256": "...", "content": NODE}
 
 A node is a JSON scalar, a list of nodes, or an object whose only key is its type:
 
@@ -31,7 +31,7 @@ from drbm_gp.storage.atomic import atomic_write
 
 __all__ = ["FORMAT_VERSION", "read", "read_versioned", "write"]
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # safetensors writes metadata keys in an arbitrary order, so a second key would make the bytes vary.
 _METADATA_KEY = "drbm_gp"

@@ -130,6 +130,9 @@ def _differences(manifest: pathlib.Path, settings: Mapping[str, str], data: Mapp
         }
         if (then.get("fine_tune_dropout"), settings.get("fine_tune_dropout")) == ("0.25", "None"):
             del then["fine_tune_dropout"]  # Its default.
+    if version < 5:  # `deep_kernel.sweep` knew its models by a structure, and a setting, that they no longer have.
+        then = {name: value for name, value in then.items() if not name.startswith("quick of trial")}
+        data = {**data} | {name: value for name, value in saved["data"].items() if name == "models"}
     changed = [f"{name} was {a}, and is now {b}" for name, a in then.items() if (b := settings.get(name)) != a]
     return changed + [
         f"{name} differs" for name in sorted({*data, *saved["data"]}) if data.get(name) != saved["data"].get(name)

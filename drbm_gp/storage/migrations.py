@@ -1,4 +1,4 @@
-"""Turning what a model file of format 1, 2 or 3 holds into today's objects, which predict as it did.
+"""Turning what a model file of an earlier format holds into today's objects, which predict as it did.
 
 `upgrade` is given each object's name and fields, from the innermost outwards.
 """
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from drbm_gp import gp
+from drbm_gp._pytrees import Module
 from drbm_gp.data.coding import Coding
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.gaps import Gaps
 from drbm_gp.data.scaling import Scaling, uniform
 from drbm_gp.deep_kernel import Calibration, DeepKernel, Fitted, Member
+from drbm_gp.deep_kernel.fitted import Outliers
 from drbm_gp.deep_kernel.networks import Then
 from drbm_gp.estimators._labelled import Labelled
 from drbm_gp.gp.likelihoods import Bernoulli, Gaussian, LeastSquares, LeastSquaresClasses
@@ -36,8 +38,31 @@ _MISSING: dict[str, Fields] = {
 }
 
 
-def upgrade(name: str, fields: Fields, classes: dict[str, Any]) -> Any:
+class BoundedMean(Module):
+    """How the automatic GPs of format 3 mix their members, each of whose standardised means is held within bounds."""
+
+    lower: Any
+    upper: Any
+
+    def __call__(self, weights: Any, each: gp.Moments) -> gp.Moments:
+        means, variances = each
+        mean = (weights * means.clip(self.lower, self.upper)).sum(axis=-1)
+        return gp.Moments(mean, (weights * (variances + (means - mean[..., None]) ** 2)).sum(axis=-1))
+
+
+def upgrade(version: int, name: str, fields: Fields, classes: dict[str, Any]) -> Any:
     """Today's fields for the class of this name; or, if it is no longer what it was, the object that replaces it."""
+    if version < 4:
+        return _from_format_3(name, fields, classes)
+    if version == 4 and name == "Slips":
+        return Outliers(**fields)
+    if version == 4 and name == "Fitted":
+        bounds, outliers = fields.pop("bounds"), fields.pop("slips")
+        return fields | {"mixing": bounds and BoundedMean(*bounds), "outliers": outliers}
+    return fields
+
+
+def _from_format_3(name: str, fields: Fields, classes: dict[str, Any]) -> Any:
     if name in _PARTS:
         return SimpleNamespace(**fields)
     if name == "Coding":
@@ -121,7 +146,7 @@ def _gather_automatic(fields: Fields) -> None:
         calibration=fields.pop("calibration_"),
         y_mean=fields.pop("y_mean_"),
         y_scale=fields.pop("y_scale_"),
-        bounds=ensemble.bounds,
+        mixing=BoundedMean(*ensemble.bounds),
         scaling=scaling.replace(gaps=Gaps(factors), dtype="float64"),
         precision="float64",
     )

@@ -17,15 +17,15 @@ from drbm_gp.data.dataset import Data
 from drbm_gp.data.gaps import Factors, Gaps
 from drbm_gp.data.novelty import Novelty, Typical
 from drbm_gp.data.scaling import Scaling
-from drbm_gp.deep_kernel.doubt import Doubt, Unreached
-from drbm_gp.deep_kernel.fitted import Slips
+from drbm_gp.deep_kernel.fitted import Outliers
 from drbm_gp.deep_kernel.graphs import WithCoordinates
 from drbm_gp.deep_kernel.networks import Then
+from drbm_gp.deep_kernel.out_of_distribution import OutOfDistribution, Unreached
 from drbm_gp.estimators._labelled import Labelled
 from drbm_gp.estimators._resolved import Settings
 from drbm_gp.estimators._run import unfrozen
+from drbm_gp.semi_supervised.report import Report
 from drbm_gp.semi_supervised.student import Head, OwnVariance
-from drbm_gp.semi_supervised.verdict import Verdict
 from drbm_gp.storage import archive, migrations
 from drbm_gp.training.imputing import Imputer, Normal
 
@@ -37,15 +37,17 @@ _BY_OWN_NAME: tuple[type, ...] = (
     *(deep_kernel.Calibration, deep_kernel.DeepKernel, deep_kernel.Fitted, deep_kernel.Member, deep_kernel.Separate),
     *(gp.Posterior, gp.graphs.Eigenmap, gp.graphs.Projection, gp.graphs.Tabulated, WithCoordinates, Then),
     *(gp.likelihoods.OneAgainstRest, gp.likelihoods.LeastSquares, gp.likelihoods.LeastSquaresClasses),
-    *(gp.noise.KnownNoise, gp.noise.StudentT, gp.multitarget.Correlated, gp.warps.Warp, Slips, Novelty, Typical),
+    *(gp.noise.KnownNoise, gp.noise.StudentT, gp.multitarget.Correlated, gp.warps.Warp, Outliers, Novelty, Typical),
     *(Candidate, maps.Logs, maps.Profiles, maps.Ranks, maps.Rescale, maps.ByColumn, maps.Clusters),
-    *(maps.Topics, Head, Verdict, Doubt, Unreached, Imputer, Normal),
+    *(maps.Topics, Head, Unreached, Imputer, Normal, migrations.BoundedMean),
 )
 _CLASSES: dict[str, Any] = (
     {cls.__name__: cls for cls in _BY_OWN_NAME}
     | {f"{name}Kernel": getattr(gp.kernels, name) for name in gp.kernels.__all__ if name[0].isupper()}
     | {
         "Recipe": Settings,
+        "Verdict": Report,
+        "Doubt": OutOfDistribution,
         "RBM": rbm.Params,
         "ClassRBM": classrbm.Params,
         "DoubtKernel": OwnVariance,
@@ -69,7 +71,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     version, content = archive.read_versioned(path, "model")
     try:
-        model = _decode(content, is_old=version < 4)
+        model = _decode(content, version)
         if not isinstance(model, _PYTREES):
             check_is_fitted(model)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -107,17 +109,17 @@ def _fields(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else value._asdict()
 
 
-def _decode(node: Any, is_old: bool) -> Any:
+def _decode(node: Any, version: int) -> Any:
     if type(node) in (list, tuple):
-        return type(node)(_decode(item, is_old) for item in node)
+        return type(node)(_decode(item, version) for item in node)
     if not (isinstance(node, dict) and _TAG in node):
         return node
     if node[_TAG] == _BY_POSITION:
         return dict(node["items"])
-    fields = {name: _decode(field, is_old) for name, field in node.items() if name != _TAG}
+    fields = {name: _decode(field, version) for name, field in node.items() if name != _TAG}
     if fields.get("network_") == _SAME_NETWORK:
         fields["network_"] = fields["network"]
-    if is_old and not isinstance(fields := migrations.upgrade(node[_TAG], fields, _CLASSES), dict):
+    if not isinstance(fields := migrations.upgrade(version, node[_TAG], fields, _CLASSES), dict):
         return fields
     value = _CLASSES[node[_TAG]](**{name: field for name, field in fields.items() if not _is_fitted_name(name)})
     for name in filter(_is_fitted_name, fields):

@@ -9,6 +9,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from drbm_gp.data import targets
@@ -31,10 +32,17 @@ def rules_of(folder: str | os.PathLike[str] | None) -> Rules:
     return Rules(functools.partial(checkpoints.remember, folder)) if old is None else old()
 
 
+def as_begun(folder: Any, key: Any, recipe: Any, y: np.ndarray, classes: Any, groups: Any) -> tuple[Any, Folds | None]:
+    """The recipe and the folds of a run of `deep_kernel.sweep`. Before format 5 the host drew those."""
+    if folder is None or checkpoints.format_version(folder) >= 5:
+        return recipe, None
+    rules, rng = rules_of(folder), np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    folds = rules.folds(rng, Labels.one_each(y, groups), classes, recipe.validation_fraction)
+    return recipe._replace(**rules.settings(recipe._asdict())), folds
+
+
 class ThirdRules(Rules):
     """Every row that was given had a label, and every column was a feature. The command coded text itself."""
-
-    always_tunes = True
 
     def settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return {**given} | {name: False for name in ("adapt_targets", "average") if name in given}

@@ -17,9 +17,7 @@ from experiments.common.program import FLAGS, Record
 
 
 def define_flags() -> None:
-    program.define_subset(
-        "suites", ("peers", "small", "sweep", "streaming", "growth", "bits", "reading"), "The benchmarks."
-    )
+    program.define_subset("suites", ("peers", "small", "sweep", "streaming", "growth", "reading"), "The benchmarks.")
     program.define_subset("races", tuple(races.RACES), "The races against peers.")
     flags.DEFINE_string("peer_python", ".peers/bin/python", "The Python that has the peers installed.")
     flags.DEFINE_string("against", None, "A git revision to race whole default fits against, in place of the suites.")
@@ -44,10 +42,6 @@ def main() -> None:
     if "sweep" in FLAGS.suites:
         for way in ("loop", "grid", "halving"):
             print(" ", record.cell(f"sweep/{way}", None, functools.partial(_alone, "scaling.trials", 1, way=way)))
-    if "bits" in FLAGS.suites:
-        generators = {name: ("ours.sampled_cd", {"own_bits": name == "ours"}) for name in ("ours", "jax.random")}
-        bits = races.Race(races.RACES["cd"].data, generators)
-        print(" ", record.cell("bits", generators, functools.partial(races.run, bits, sys.executable, FLAGS.repeats)))
     if "streaming" in FLAGS.suites:
         for rows in (80_000, 800_000):
             record.cell(f"streaming/{rows}", None, functools.partial(_alone, "scaling.stream", 1, rows=rows))

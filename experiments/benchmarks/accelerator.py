@@ -23,7 +23,7 @@ from experiments.benchmarks.worker import Work
 from experiments.common import program
 from experiments.common.program import FLAGS, Record
 
-JOBS = ("automatic", "student", "propose", "sweep")
+JOBS = ("automatic", "student", "propose", "sweep", "learning_curve")
 RACES = ("evidence", "cd", "cd_bfloat16", "hdrbm", "student_steps", "ep", "classes")
 # The runs of a race after its first. A whole job is run only once, as its user waits for the first.
 _REPEATS = 3

@@ -5,11 +5,12 @@ A `tiny` one is as small as can still be checked. The bounds on the errors are s
 
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from drbm_gp import estimators
+from drbm_gp import auto, deep_kernel, estimators
 from drbm_gp.auto import Candidate
 from drbm_gp.estimators import DBN, AutoGPRegressor, GPClassifier, GPRegressor, RBMClassifier
 from experiments.benchmarks.worker import Work
@@ -28,6 +29,40 @@ def automatic(tiny: bool = False) -> Work:
         model = AutoGPRegressor(candidates=few if tiny else None)
         model.fit(x[:LABELS], y[:LABELS], X_unlabeled=x[LABELS:500])
         return _at_most(0.25, np.sqrt(np.mean((model.predict(x[500:]) - f[500:]) ** 2)))
+
+    return work
+
+
+def learning_curve(tiny: bool = False) -> Work:
+    """64 draws of the labels at each of four sizes, in one `vmap` that is sharded over the devices, in float32.
+
+    The error is the mean RMSE with the most labels. It must also fall with each size.
+    """
+    x = np.random.default_rng(0).normal(size=(1000, 8))
+    f = np.sin(x[:, 0]) + x[:, 1] / 2
+    y = f + 0.1 * np.random.default_rng(1).normal(size=len(f))
+    sizes, draws = np.array([16, 128] if tiny else [16, 32, 64, 128]), 4 if tiny else 64
+    views = auto.learn_views(x[:500], "low" if tiny else "medium")
+    devices = jax.devices()[: np.gcd(draws, jax.device_count())]
+    by_draw = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), "draws"), jax.P("draws"))
+
+    def errors(key: jax.Array) -> jax.Array:
+        rows = jax.random.choice(key, 500, (sizes[-1],), replace=False)
+        labelled = jax.numpy.asarray(x)[rows], jax.numpy.asarray(y)[rows]
+
+        def error(size: jax.Array) -> jax.Array:
+            fitted, _ = auto.fit(key, views, *labelled, known=np.arange(sizes[-1]) < size)
+            return ((deep_kernel.predict(fitted, x[500:]).mean - f[500:]) ** 2).mean() ** 0.5
+
+        return jax.lax.map(error, sizes)
+
+    def work() -> dict[str, Any]:
+        keys = jax.device_put(jax.random.split(jax.random.key(0), draws), by_draw)
+        each = jax.jit(jax.vmap(errors), out_shardings=by_draw)(keys)
+        curve = np.asarray(each).mean(axis=0)
+        if not np.all(np.diff(curve) < 0):
+            raise ValueError(f"the errors do not fall with more labels: {curve}")
+        return _at_most(0.5 if tiny else 0.25, curve[-1]) | {"devices": len(each.sharding.device_set)}
 
     return work
 

@@ -17,7 +17,6 @@ from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier
 from drbm_gp.gp.linalg import add_diagonal
 from drbm_gp.graph import eigenmap, spectrum
-from drbm_gp.rbm import noise
 from drbm_gp.semi_supervised.student import Consistency, student_job
 from drbm_gp.semi_supervised.teacher import Teacher
 from drbm_gp.semi_supervised.training_set import TrainingSet
@@ -62,14 +61,6 @@ def cd(x: np.ndarray, epochs: int, defaults: bool = False, bfloat16: bool = Fals
         **({} if defaults else _PLAIN_SGD | {"sparsity": 0.0})
     )
     return lambda: {"unexplained": model.fit(x).history_[0][-1]}
-
-
-def sampled_cd(x: np.ndarray, own_bits: bool) -> Work:
-    """CD-1 with both layers sampled, from the generator that `rbm.noise` writes out or from JAX's."""
-    if not own_bits:
-        noise.uniform = lambda key, like: jax.random.uniform(key, like.shape, like.dtype)
-    model = DBN((1000,), "bernoulli", 2, mean_field=False, sparsity=0.0, **_PLAIN_SGD)
-    return lambda: {"check": float(model.fit(x).history_[0][-1])}
 
 
 def classifier(

@@ -151,17 +151,6 @@ def growth() -> str:
     return table(["Estimator", "Grown to", "Seconds", "Factor", "The mathematics", "Peak GiB"], rows)
 
 
-def random_bits() -> str:
-    found = cells("benchmarks").get("bits", {})
-    rows = [
-        [who, _seconds(found[who]["seconds"]), "–".join(map(_seconds, found[who]["range"]))]
-        for who in found
-        if isinstance(found[who], dict)
-    ]
-    return table(["Generator", "Seconds", "Range"], rows)
-
-
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make
-    for make in (peers, contestants, stages, small, accelerator, sweep, streaming, reading, growth, random_bits)
+    make.__name__: make for make in (peers, contestants, stages, small, accelerator, sweep, streaming, reading, growth)
 }

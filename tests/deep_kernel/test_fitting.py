@@ -6,7 +6,6 @@ from jax.tree_util import Partial
 
 from drbm_gp import deep_kernel, gp, load, rbm, save
 from drbm_gp.deep_kernel import DeepKernel, Recipe
-from drbm_gp.deep_kernel.scanning import started
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics
 from tests import tiny
 
@@ -88,7 +87,7 @@ def test_a_trend_with_a_season_is_extrapolated():
 
 def test_a_week_is_found_in_years_of_days():
     t = np.arange(2100.0)[:, None]
-    start = started(DeepKernel(kernel=gp.kernels.Periodic()), t, 1.0 * (t[:, 0] % 7 > 4))
+    start = deep_kernel.init(DeepKernel(kernel=gp.kernels.Periodic()), t, 1.0 * (t[:, 0] % 7 > 4))
     np.testing.assert_allclose(np.exp(start.kernel.log_period), 7, rtol=3e-4)
 
 

@@ -86,7 +86,7 @@ def only_matrices(W, x):
 )
 def test_the_features_of_a_row_depend_on_that_row_alone(network, expected):
     def features(network):
-        return as_network(network, 4, trained=True)(X[:5])
+        return as_network(network, trained=True)(X[:5])
 
     for found in (apply(network, X[:5]), features(network), jax.jit(features)(network)):
         np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -117,7 +117,7 @@ def normalising():
 
 def test_weight_decay_moves_the_parameters_and_not_the_running_statistics():
     given, optimizer = normalising(), optax.adamw(0.1, weight_decay=0.5)
-    network = as_network(given, 4, trained=True)
+    network = as_network(given, trained=True)
     np.testing.assert_allclose(apply(network, X[:5]), given(X[:5]), atol=1e-5)
     gradient = jax.grad(lambda network: apply(network, X[:5]).sum())(network)
     updates, _ = optimizer.update(gradient, optimizer.init(network), network)
@@ -128,7 +128,7 @@ def test_weight_decay_moves_the_parameters_and_not_the_running_statistics():
 
 def test_traced_statistics_have_no_gradient():
     def total(network):
-        return apply(as_network(network, 4, trained=True), X[:5]).sum()
+        return apply(as_network(network, trained=True), X[:5]).sum()
 
     norm = jax.grad(total, allow_int=True)(normalising()).layers[1]
     np.testing.assert_allclose([norm.bias[...], norm.mean[...], norm.var[...]], [[5] * 3, [0] * 3, [0] * 3])
@@ -136,7 +136,7 @@ def test_traced_statistics_have_no_gradient():
 
 def test_a_compiled_function_may_close_over_a_network_with_a_key():
     given = normalising()
-    found = jax.jit(lambda x: apply(as_network(given, 4, trained=True), x))(X[:5])
+    found = jax.jit(lambda x: apply(as_network(given, trained=True), x))(X[:5])
     np.testing.assert_allclose(found, given(X[:5]), atol=1e-5)
 
 
@@ -145,23 +145,23 @@ def test_integers_and_keys_pass_through_jit_and_vmap():
         return (x @ W)[order] + jax.random.normal(key)
 
     orders, keys = np.array([[2, 0, 1], [1, 1, 0]]), jax.random.split(KEY)
-    wrap = jax.jit(jax.vmap(lambda network: as_network(network, 4, trained=True)))
+    wrap = jax.jit(jax.vmap(lambda network: as_network(network, trained=True)))
     found = jax.vmap(apply, (0, None))(wrap(Partial(shuffled, np.stack([W, W]), orders, keys)), X[:5])
     expected = [H[:, order] + jax.random.normal(key) for order, key in zip(orders, keys, strict=True)]
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_the_leaves_are_the_weights_in_their_order_and_equal_constants_share_a_structure():
-    leaves = jax.tree.leaves(as_network(MLP, 4, trained=True))
+    leaves = jax.tree.leaves(as_network(MLP, trained=True))
     assert list(map(id, leaves)) == [id(array) for layer in MLP.layers for array in (layer.weight, layer.bias)]
-    first, second = (jax.tree.structure(as_network(normalising(), 4, trained=True)) for _ in range(2))
+    first, second = (jax.tree.structure(as_network(normalising(), trained=True)) for _ in range(2))
     other = normalising()
     other.layers[1].mean[...] = jnp.ones(3)
-    assert first == second != jax.tree.structure(as_network(other, 4, trained=True))
+    assert first == second != jax.tree.structure(as_network(other, trained=True))
 
 
 def test_a_function_without_weights_is_a_network_that_is_not_trained():
-    found = jax.jit(apply)(as_network(lambda x: x @ W, 4, trained=False), X[:5])
+    found = jax.jit(apply)(as_network(lambda x: x @ W, trained=False), X[:5])
     np.testing.assert_allclose(found, H, atol=1e-5)
 
 
@@ -169,7 +169,7 @@ def test_batch_normalisation_in_training_mode_is_refused():
     network = normalising()
     network.train()
     with pytest.raises(ValueError, match="Cannot mutate"):
-        apply(as_network(network, 4, trained=True), X[:5])
+        apply(as_network(network, trained=True), X[:5])
 
 
 @pytest.mark.slow
@@ -182,7 +182,7 @@ def test_a_flax_network_is_fine_tuned_with_its_statistics_as_they_were():
 
 def model_of(network):
     kernel, likelihood = gp.kernels.Gaussian(0.0, np.zeros(2)), gp.likelihoods.Gaussian(0.0)
-    return DeepKernel(as_network(network, 4, trained=True), kernel, likelihood)
+    return DeepKernel(as_network(network, trained=True), kernel, likelihood)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def model_of(network):
         (Partial(lambda W, b, x: x @ W + b, W, W[0]), ["network.args[0]"], "01 11 1"),
         (Partial(lambda p, x, b: p["W"].T @ x + b, {"W": W}, b=W[0]), ['network.args[0]["W"]'], "01 11 1"),
         (Partial(lambda W, x, b: W.T @ x + b, W, b=W[0]), ["network.keywords['b']"], "10 11 1"),
-        (Then(as_network(MLP, 4, trained=True), None), ["network.network.layers[1]"], "1100 11 1"),
+        (Then(as_network(MLP, trained=True), None), ["network.network.layers[1]"], "1100 11 1"),
         (normalising(), ["network.layers[0].kernel", "network.layers[1].mean"], "1011 11 1"),
     ],
 )
@@ -206,7 +206,7 @@ def test_what_is_at_or_under_a_fixed_name_is_not_trainable(network, fixed, expec
     mask = trainable(model, fixed)
     assert jax.tree.structure(mask) == jax.tree.structure(model)
     assert {type(flag) for flag in jax.tree.leaves(mask)} == {bool}
-    assert " ".join("".join(str(int(flag)) for flag in jax.tree.leaves(part)) for part in mask) == expected
+    assert " ".join("".join(str(int(flag)) for flag in jax.tree.leaves(part)) for part in mask[:3]) == expected
 
 
 def test_traced_statistics_counters_and_keys_are_not_trainable():

@@ -6,9 +6,8 @@ import pytest
 
 from drbm_gp import gp, rbm
 from drbm_gp.deep_kernel import DeepKernel, calibrate, condition, log_evidence, predict
-from drbm_gp.deep_kernel.fine_tuning import optimizer
-from drbm_gp.deep_kernel.hyperparameters import box
-from drbm_gp.deep_kernel.objectives import Evidence
+from drbm_gp.deep_kernel.fitting.fine_tuning import usual_optimizer
+from drbm_gp.deep_kernel.fitting.objectives import MiniBatch
 from drbm_gp.engine import Batch
 from drbm_gp.gp.likelihoods import Bernoulli, Gaussian
 from tests import tiny
@@ -36,7 +35,7 @@ def test_fine_tuning_follows_the_evidence_and_padding_adds_nothing(model):
         Batch((X, y, rows.at[7].set(0)), (rows < 7) / 7),
         jax.jit(jax.grad(written_out))(model, X[:7], y[:7]),
     )
-    gradient, warm, _ = jax.jit(Evidence())(KEY, model, model.likelihood.cold_start(y), batch)
+    gradient, warm, _ = jax.jit(MiniBatch())(KEY, model, model.likelihood.cold_start(y), batch)
     tiny.assert_trees_close(gradient, expected, atol=1e-7 if warm is None else 1e-3)
     tiny.assert_trees_close(jax.jit(jax.grad(log_evidence))(model, X[:7], y[:7]), optax.tree.scale(-7, expected))
     if warm is not None:
@@ -48,7 +47,7 @@ def test_adversarial_fine_tuning_follows_the_evidence_where_it_falls_fastest():
     slope = jax.grad(written_out, 1)(MODEL, X, 1.0 * Y)
     moved = X + 0.1 * np.linalg.norm(X, axis=1, keepdims=True) * slope / np.linalg.norm(slope, axis=1, keepdims=True)
     batch = Batch((X, 1.0 * Y, jnp.arange(8)), jnp.full(8, 1 / 8))
-    gradient = jax.jit(Evidence(adversarial=0.1))(KEY, MODEL, None, batch)[0]
+    gradient = jax.jit(MiniBatch(adversarial=0.1))(KEY, MODEL, None, batch)[0]
     tiny.assert_trees_close(gradient, jax.grad(written_out)(MODEL, moved, 1.0 * Y), atol=1e-7)
 
 
@@ -70,7 +69,7 @@ def test_left_out_predictions_are_those_of_conditioning_on_the_others(inducing):
 
 
 def test_one_huge_gradient_does_not_stall_fine_tuning():
-    adam = optimizer(0.01, 0.0, 100.0, *box(MODEL, np.float64))
+    adam = usual_optimizer(0.01, 1e6)
     state, update = adam.init(MODEL), jax.jit(adam.update)
     for size in [1e6] + [1.0] * 50:
         updates, state = update(optax.tree.full_like(MODEL, size), state, MODEL)

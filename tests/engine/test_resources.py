@@ -1,6 +1,9 @@
 """What fits share with the rest of a process: its memory, its compiled programs, its threads and its back ends."""
 
+import os
 import re
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -11,7 +14,9 @@ import numpy as np
 import pytest
 import threadpoolctl
 
+from drbm_gp import deep_kernel, gp
 from drbm_gp.auto import Candidate
+from drbm_gp.deep_kernel.running.host import gp_bytes
 from drbm_gp.engine import compiling, memory
 from drbm_gp.estimators import AutoGPRegressor, GPRegressor
 from tests import tiny
@@ -60,6 +65,36 @@ def test_a_need_for_more_memory_than_there_is_gives_both_figures(needed, availab
     memory.require_bytes(int(available * 2**30), "a GP", "use fewer labels")
     with pytest.raises(MemoryError, match=re.escape(f"a GP needs about {figures}: use fewer labels")):
         memory.require_bytes(int(needed * 2**30), "a GP", "use fewer labels")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gaussian", "matern52", "tanimoto", "additive", "table", "linear+periodic*matern52"])
+def test_the_guard_allows_for_what_xla_needs_for_each_kernel(name, x64):
+    x, y, kernel = np.zeros((2048, 20)), np.zeros(2048), gp.kernels.named(name)
+    model = jax.eval_shape(lambda: deep_kernel.init(deep_kernel.DeepKernel(kernel=kernel), x, y))
+    program = jax.jit(jax.value_and_grad(deep_kernel.log_evidence)).lower(model, x, y, known=y == 0).compile()
+    assert 0.5 < program.memory_analysis().temp_size_in_bytes / gp_bytes(kernel, y) < 1
+
+
+LIMITED = """
+import resource, numpy as np, pytest
+from drbm_gp.estimators import GPRegressor
+x = np.random.default_rng(0).normal(size=(50_000, 2))
+model = GPRegressor(max_iter=0).fit(x[:60], x[:60, 0])
+mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**31, resource.RLIM_INFINITY))
+with pytest.raises(MemoryError, match="50,000 rows"):
+    model.sample_y(x)
+with pytest.raises(MemoryError, match="12,000 labels.*n_inducing"):
+    GPRegressor().fit(x[:12_000], x[:12_000, 0])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="only Linux says what a process has mapped")
+def test_under_a_limit_on_the_address_space_large_jobs_are_refused():
+    done = subprocess.run([sys.executable, "-c", LIMITED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_float64_model_predicts_where_jax_has_a_tpu_and_no_cpu(monkeypatch):

@@ -8,10 +8,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.linear_model import RidgeCV
 
 from drbm_gp import auto, gp, load, plots, save
-from drbm_gp.auto import trials
 from drbm_gp.auto.stacking import stack
 from drbm_gp.data.gaps import Factors
-from drbm_gp.deep_kernel import conditioning
+from drbm_gp.deep_kernel import inference
 from drbm_gp.estimators import AutoGPClassifier, AutoGPRegressor, metrics
 
 RNG = np.random.default_rng(0)
@@ -51,17 +50,18 @@ def test_the_file_and_the_figure_hold_the_choice(model, tmp_path):
 def test_held_out_predictions_are_those_of_a_peer_that_never_saw_the_labels(x64):
     x, y, held = X[:20], np.column_stack([Y[:20], X[:20, 2]]), np.arange(1, 20, 4)
     likelihood = gp.likelihoods.LeastSquares(np.log(0.2))
-    K = conditioning.gram(gp.kernels.Amplified(gp.kernels.Gaussian(0.0, np.log(4.0)), np.log(2.0)), x)
+    K = inference.Prior(gp.kernels.Amplified(gp.kernels.Gaussian(0.0, np.log(4.0)), np.log(2.0))(x))
     peer = GaussianProcessRegressor(2 * kernels.RBF(2.0), alpha=0.2, optimizer=None)
     mean, std = peer.fit(np.delete(x, held, 0), np.delete(y, held, 0)).predict(x[held], return_std=True)
-    np.testing.assert_allclose(conditioning.predict_held(likelihood, K, y, held)[0], [mean, std**2], atol=1e-6)
-    evidence = conditioning.infer(likelihood, K, y)[1].log_evidence
+    found = inference.predict_labels(likelihood, K, y, ~np.isin(np.arange(20), held))
+    np.testing.assert_allclose(np.array(found)[:, held], [mean, std**2], atol=1e-6)
+    evidence = inference.infer(likelihood, K, y, None)[1].log_evidence
     assert evidence == pytest.approx(peer.fit(x, y).log_marginal_likelihood_value_)
 
 
 def test_independent_errors_are_weighted_by_their_precision():
     means = RNG.normal(size=(2, 4000, 1)) * np.array([1, 2])[:, None, None]
-    np.testing.assert_allclose(stack(RNG, means, np.zeros((4000, 1)), 30), [0.8, 0.2], atol=0.03)
+    np.testing.assert_allclose(stack(means, np.zeros((4000, 1)), 30), [0.8, 0.2], atol=0.03)
 
 
 def test_imputation_is_the_conditional_of_the_dense_normal():
@@ -139,8 +139,8 @@ def test_a_view_of_the_users_own_wins_where_it_is_right(tmp_path):
 
 def test_many_labels_are_screened_and_then_all_used(monkeypatch):
     monkeypatch.setattr("drbm_gp.auto.fitting._LABELS_TO_SCREEN_ON", 80)
-    monkeypatch.setattr(trials, "_MOST_EXACT", 100)
-    monkeypatch.setattr(trials, "_INDUCING", 150)
+    monkeypatch.setattr("drbm_gp.auto.fitting._MOST_EXACT", 100)
+    monkeypatch.setattr("drbm_gp.auto.fitting._INDUCING", 150)
     model = AutoGPRegressor(candidates=CHEAP).fit(X[:400, :2], Y[:400])
     assert model.candidates_.labels[0] == 400 and model.score(X[400:, :2], Y[400:]) > 0.97
     assert all(len(member.basis) <= 150 for member in model.fitted_.members)

@@ -7,7 +7,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from drbm_gp import gp, rbm
 from drbm_gp.data.folds import folds
 from drbm_gp.deep_kernel.calibration import Calibration
-from drbm_gp.deep_kernel.fine_tuning import choose_round
+from drbm_gp.deep_kernel.fitting.fine_tuning import choose_round
 from drbm_gp.engine.lbfgs import minimize
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics
 from tests import tiny
@@ -33,9 +33,9 @@ def test_ard_finds_the_relevant_column_in_either_precision():
 
 
 def test_ard_does_not_stop_at_a_first_step_that_is_tiny():
-    start = np.zeros(1000, np.float32)
-    found = minimize(lambda x: (1e-4 * np.sum((x - 1) ** 2) / 2, 1e-4 * (x - 1)), start, -5, 5, 50, tolerance=1e-4)
-    np.testing.assert_allclose(found, 1, atol=0.01)
+    start = np.zeros((1, 1000), np.float32)
+    found = minimize(lambda x, _: (1e-4 * ((x - 1) ** 2).sum() / 2, None), start, -5, 5, 50, tolerance=1e-4)
+    np.testing.assert_allclose(found.parameters, 1, atol=0.01)
 
 
 def test_inducing_points_at_the_data_equal_the_exact_gp_and_fewer_come_close():

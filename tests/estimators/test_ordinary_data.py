@@ -9,13 +9,10 @@ import pytest
 import scipy.sparse
 import scipy.stats
 
-from drbm_gp import gp, load, save
+from drbm_gp import load, save
 from drbm_gp.data.folds import folds, split
 from drbm_gp.data.labels import copies, equal_rows, numbered
-from drbm_gp.deep_kernel import DeepKernel, Member
-from drbm_gp.deep_kernel.diagnosis import limiting_bounds
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics, sweep
-from drbm_gp.gp.profile import profile_evidence
 from tests import tiny
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
@@ -43,17 +40,6 @@ def clean():
 
 def wave(x, cycles, noise=0.0):
     return np.sin(2 * np.pi * cycles * x[:, 0]) + noise * np.random.default_rng(1).normal(size=len(x))
-
-
-def test_one_eigendecomposition_prices_every_noise_level(x64):
-    R, y, ratios = gp.kernel(U[:9]), np.column_stack([F[:9], Y[9:18]]), np.array([0.01, 1.0])
-
-    def evidence(alpha, ratio):
-        return scipy.stats.multivariate_normal(cov=alpha * (R + ratio * np.eye(9))).logpdf(y.T).sum()
-
-    for found, alpha, ratio in zip(*profile_evidence(R, y, ratios), ratios, strict=True):
-        assert found == pytest.approx(evidence(alpha, ratio))
-        assert found > max(evidence(0.99 * alpha, ratio), evidence(1.01 * alpha, ratio))
 
 
 @pytest.mark.parametrize("settings", [{}, {"n_inducing": 60}, {"precision": "float32"}], ids=str)
@@ -96,11 +82,10 @@ def test_a_bound_draws_a_warning_only_where_it_limits_the_fit():
     GPRegressor().fit(U[:200], F[:200])
     with pytest.warns(UserWarning, match="noise ended on its bound.*float64"):
         GPRegressor(precision="float32").fit(U[:200], F[:200])
-    x, y = np.array([[-1.0, 0], [1, 0]], np.float32), np.array([-1, 1], np.float32)
-    for log_beta, is_limiting in [(-14.0, True), (np.array([0, 14.0]), False)]:
-        member = Member(DeepKernel(kernel=gp.kernels.Gaussian(0.0, log_beta)), x, None)
-        concerns = limiting_bounds(DeepKernel(), member, y, 1.0)
-        assert any("length scale ended on its bound" in concern for concern in concerns) == is_limiting
+    x = np.r_[1e-7 * LINE[:-1], [[1.0]]]  # Beside the last row, the others are too close to tell apart.
+    with pytest.warns(UserWarning, match="length scale ended on its bound"):
+        warnings.filterwarnings("ignore", "on held-out labels")
+        GPRegressor().fit(1e3 * x**0.5, wave(LINE, 3, 0.1))
 
 
 def test_one_far_input_does_not_hide_the_others():

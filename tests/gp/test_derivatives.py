@@ -233,9 +233,7 @@ def test_a_likelihoods_posterior_has_its_second_derivative(case):
     ("case", "rank"),
     [
         (student, None),
-        pytest.param(
-            student, 5, marks=pytest.mark.xfail(strict=True, reason="the sparse bound is not stationary in λ")
-        ),
+        (student, 5),
         (against_rest, None),
         (against_rest, 5),
     ],

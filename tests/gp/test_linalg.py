@@ -9,8 +9,8 @@ from jax.test_util import check_grads
 from drbm_gp import gp
 from drbm_gp.data.gaps import Factors
 from drbm_gp.gp.linalg import eigh, factor, inverse, solve_lower
+from drbm_gp.gp.marginalising import at_each_noise
 from drbm_gp.gp.multitarget import Correlated
-from drbm_gp.gp.profile import profile_evidence
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -68,11 +68,11 @@ def filled(x):
     [
         filled,
         lambda K: Correlated(np.zeros(2), *np.zeros((2, 2, 2))).condition(K, YS.T),
-        lambda K: profile_evidence(K, YS.T, np.ones(2)),
+        lambda K: at_each_noise(K, YS.T, np.ones(len(K), bool)),
         lambda K: gp.sample(jax.random.key(0), YS[0], K, 2),
     ],
 )
-def test_nor_does_it_from_gaps_several_targets_scans_or_draws(function):
+def test_nor_does_it_from_gaps_several_targets_grids_or_draws(function):
     program = jax.jit(jax.vmap(function)).lower(KS).as_text()
     matrices = re.findall(r"custom_call @lapack.*: \(tensor<(\w+)>", program)
     assert matrices and all(matrix.count("x") == 2 for matrix in matrices)

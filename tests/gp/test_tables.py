@@ -10,7 +10,7 @@ import scipy.stats
 
 from drbm_gp import deep_kernel, gp
 from drbm_gp.deep_kernel import DeepKernel
-from drbm_gp.deep_kernel.averaging import left_out_over
+from drbm_gp.deep_kernel.fitting.sampling import left_out_over
 from drbm_gp.estimators import GPRegressor
 from drbm_gp.gp import kernels
 from drbm_gp.gp.warps import Warp

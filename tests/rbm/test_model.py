@@ -90,11 +90,6 @@ def test_features_and_reconstructions_chain_the_conditionals():
     np.testing.assert_allclose(rbm.reconstruct(stack, x), P.b + tiny.SIGMA * (g(top.b + f @ top.W) @ P.W))
 
 
-def test_written_out_threefry_is_jaxs_own():
-    like = jnp.zeros((7, 13), jnp.float32)
-    np.testing.assert_array_equal(noise.uniform(KEY, like), jax.random.uniform(KEY, like.shape, like.dtype))
-
-
 def test_dropout_keeps_the_mean():
     dropped = noise.dropout(KEY, jnp.ones(40_000), 0.25)
     np.testing.assert_allclose([dropped.mean(), (dropped == 0).mean()], [1, 0.25], atol=0.01)

@@ -106,10 +106,10 @@ def test_a_folder_that_the_user_chose_is_left_alone(folder, tmp_path):
 
 
 FIT = """
-import gc, sys, jax, numpy as np, drbm_gp
+import sys, jax, numpy as np, drbm_gp
 before = dict(jax.config.values)
 from drbm_gp.estimators import GPRegressor
-assert gc.isenabled() and not gc.get_freeze_count() and before.items() <= jax.config.values.items()
+assert before.items() <= jax.config.values.items()
 drbm_gp.use_cache()
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))

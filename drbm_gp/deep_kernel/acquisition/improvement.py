@@ -1,0 +1,181 @@
+"""What measuring a row is expected to gain, under a `Fitted` and beside the runs that are still pending."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jaxtyping import Array, Bool, Float
+
+from drbm_gp import gp
+from drbm_gp._pytrees import Module, namespace, static
+from drbm_gp.data.goals import Goals
+from drbm_gp.deep_kernel.calibration import Calibration
+from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, parts_of, side_by_side
+from drbm_gp.deep_kernel.inference import latent_moments, with_mean
+from drbm_gp.deep_kernel.prediction.evaluation import as_rows, computing, outlier_sizes, resident
+from drbm_gp.deep_kernel.prediction.predicting import own_variance
+from drbm_gp.deep_kernel.prediction.updating import at_labels
+from drbm_gp.engine.rows import as_dense, thin
+from drbm_gp.engine.stages import stage
+from drbm_gp.gp import improvement
+from drbm_gp.gp.linalg import matmul
+from drbm_gp.gp.warps import Warp
+
+# Joint draws of the pending runs. They are Sobol points, so these few give the mean to a few per cent.
+_DRAWS = 64
+# Pending runs and fronts are padded to these sizes, so that a longer one seldom compiles anything.
+_PENDING_SIZES, _FRONT_SIZES = (8, 32, 128), (16, 48, 128)
+# In one draw, no more of the pending runs than this are likely to join the front.
+_JOINING = 8
+# The reference lies this share of the labels' range below the worst, so that the ends of the front have a volume.
+_MARGIN = 0.1
+
+
+class Aim(Module):
+    """`Goals`, with the `front` to beat and the `reference` from which its volume is measured, in the units of y."""
+
+    targets: tuple[int, ...] = static()
+    signs: Float[Any, " objectives"]
+    lower: Float[Any, " bounded"]
+    upper: Float[Any, " bounded"]
+    front: Float[Any, "points objectives"]
+    reference: Float[Any, " objectives"]
+
+
+class Target(NamedTuple):
+    """One target at some rows: its warped value without noise, the correlation with the first rows, and the warp."""
+
+    z: gp.Moments
+    correlation: Float[Any, "rows first"]
+    warp: Warp
+
+
+def aim(fitted: Fitted | Separate, goal: Any, values: Float[np.ndarray, "labels targets"] | None = None) -> Aim:
+    """For "maximize", "minimize", or a dict from the positions of targets to those or to bounds such as ("<", 2).
+
+    The front is that of the `values`. By default they are the model's means at its labels, so that a label that was
+    lucky with its noise is not the one to beat.
+    """
+    if values is None:
+        each = [at_labels(part) for part in parts_of(fitted)]
+        if len(set(map(len, each))) > 1:
+            raise ValueError("the targets were measured on different rows: give their `values`, with NaN for the gaps")
+        values = np.column_stack(each)
+    count = values.shape[1]
+    goals = goal if isinstance(goal, Goals) else Goals.of(goal, None if count == 1 else range(count))
+    objectives = goals.objectives(values)
+    low, high = np.nanmin(objectives, axis=0), np.nanmax(objectives, axis=0)
+    reference = np.where(goals.signs > 0, low, high) - goals.signs * _MARGIN * (high - low)
+    front = objectives[thin(goals.front(values), 1 if len(reference) == 1 else _FRONT_SIZES[-1])]
+    size = 1 if len(reference) == 1 else _size(len(front), _FRONT_SIZES)
+    front = np.vstack([front, np.tile(reference, (size - len(front), 1))])
+    return Aim(*goals, front, reference)
+
+
+def log_improvement(fitted: Fitted | Separate, rows: Any, aim: Aim, pending: Any = None) -> Float[Any, " rows"]:
+    """log E[what a row adds to the front, if it keeps the bounds], once the `pending` rows have added theirs.
+
+    That is exact given the values of the pending rows, and is averaged over joint draws of those. The improvement of a
+    batch is the sum of each row's, with those before it pending. Different targets are taken to be independent.
+
+    >>> from drbm_gp import deep_kernel
+    >>> fitted, _ = deep_kernel.condition(deep_kernel.DeepKernel(), jnp.zeros((1, 1)), jnp.zeros(1))
+    >>> gain = jnp.exp(deep_kernel.log_improvement(fitted, jnp.array([[9.0]]), deep_kernel.aim(fitted, "maximize")))
+    >>> print(f"{gain[0]:.2f}")  # The mean of max(f, 0) under the prior is 1 / √2π.
+    0.40
+    """
+    parts = parts_of(fitted)
+    with computing(parts[0], (rows, aim, pending)):
+        rows = as_rows(parts[0], as_dense(rows) if scipy.sparse.issparse(rows) else rows)
+        pending = rows[:0] if pending is None else as_rows(parts[0], pending)
+        pending = pending[thin(np.arange(len(pending)), _PENDING_SIZES[-1])]
+        first = _size(len(pending), _PENDING_SIZES)
+        padding = rows[np.zeros(first - len(pending), int)]
+        both = namespace(rows, pending).concatenate([pending, padding, rows])
+
+        signs = [*aim.signs, *[0.0] * len(aim.lower)]
+        places = [(parts[j], 0) if len(parts) > 1 else (parts[0], j) for j in aim.targets]
+        outcomes = side_by_side([_outcome(*place, both, first, s) for place, s in zip(places, signs, strict=True)])
+        normals = _normals(first, len(places)) if len(pending) else np.zeros((1, first, len(places)))
+        given = jax.tree.map(lambda leaf: leaf.astype(parts[0].precision), (outcomes, aim, normals))
+        return _log_improvement(*given, np.arange(first) < len(pending))
+
+
+@stage
+def _log_improvement(
+    outcomes: Target, aim: Aim, normals: Float[Array, "draws first targets"], real: Bool[Array, " first"]
+) -> Float[Array, " rows"]:
+    first, objectives = len(real), len(aim.signs)
+    is_real = jnp.pad(real, (0, len(outcomes.correlation) - first), constant_values=True)
+    correlation = outcomes.correlation * (is_real[:, None] & real)[..., None]
+    means, variance = jax.vmap(improvement.given_draws, -1, -1)(outcomes.z, correlation, normals)
+    sought, bounded = slice(objectives), slice(objectives, None)
+
+    def of_draw(mean: Float[Array, "rows targets"]) -> Float[Array, " rows"]:
+        def columns(which: slice) -> Any:
+            return jax.tree.map(lambda a: a[..., which], (gp.Moments(mean[first:], variance[first:]), outcomes.warp))
+
+        y = outcomes.warp.targets(mean[:first], outcomes.z.mean[:first])
+        counts = real & jnp.all((aim.lower <= y[:, bounded]) & (y[:, bounded] <= aim.upper), axis=1)
+        points = jnp.vstack([aim.front, jnp.where(counts[:, None], y[:, sought], aim.reference)])
+        front = points[jnp.argsort(~improvement.undominated(aim.signs * points))[: len(aim.front) + _JOINING]]
+        z, warp = columns(sought)
+        gain = improvement.log_hypervolume_improvement(z, front, aim.reference, aim.signs, warp)
+        z, warp = columns(bounded)
+        return gain + improvement.log_chance(z, aim.lower, aim.upper, warp).sum(axis=1)
+
+    return jax.nn.logsumexp(jax.lax.map(of_draw, means), axis=0) - np.log(len(means))
+
+
+def _outcome(fitted: Fitted, column: int, rows: Any, first: int, sign: Any) -> Target:
+    """The correlations are those of `predict_joint`. An outlier in the direction of the `sign` may be a hit."""
+    x = rows if fitted.scaling is None else fitted.scaling(rows)
+    latents, covariances = zip(*(_look(resident(member), x, first=first) for member in fitted.members), strict=True)
+    xp = namespace(latents)
+
+    def own(values: Any) -> Any:
+        return values.reshape(len(rows), -1)[:, column]
+
+    mixture = fitted.mix(latents)
+    covariance, variance = 0.0, 1e-30
+    for weight, latent, C in zip(fitted.weights, latents, covariances, strict=True):
+        deviation = own(latent.mean - mixture.mean)
+        covariance += weight * (C[column] + xp.outer(deviation, deviation[:first]))
+        variance += weight * (own(latent.variance) + deviation**2)
+
+    latent = fitted.calibration.apply(mixture)
+    whole = latent._replace(variance=latent.variance + own_variance(fitted, rows, latent))
+    z = jax.tree.map(own, fitted.in_units(whole, include_noise=False))
+    shared = jax.tree.map(own, fitted.in_units(latent, include_noise=False))
+    warp = jax.tree.map(lambda leaf: xp.ravel(leaf)[min(column, np.size(leaf) - 1)], fitted.warp or Warp())
+    if fitted.outliers is not None:
+        hit = warp(warp.inverse(z.mean) + outlier_sizes(fitted, rows)) - z.mean
+        z = z._replace(variance=z.variance + xp.maximum(sign * hit / 2, 0) ** 2)
+    factor = shared.deviation / z.deviation / xp.sqrt(variance)
+    return Target(z, factor[:, None] * covariance * factor[:first], warp)
+
+
+@stage
+def _look(member: Member, x: Any, *, first: int) -> tuple[gp.Moments, Float[Array, "targets rows first"]]:
+    """A member's latent moments, and the covariances of each target with its values at the first rows."""
+    kernel, likelihood = member.model.kernel, member.model.likelihood
+    f = member.model.features(x)
+    k_star = kernel(member.basis, f)
+    latent = latent_moments(likelihood, member.posterior, k_star, kernel.diagonal(f))
+    explained = matmul(member.posterior.root, k_star)
+    C = kernel(f, f[:first]) - matmul(explained.mT, explained[..., :first])
+    scale = likelihood.variances * (member.calibration or Calibration()).variance_scale
+    return member.calibrated(with_mean(latent, member.model.mean_at(f))), jnp.reshape(scale, (-1, 1, 1)) * C
+
+
+@functools.cache
+def _normals(first: int, targets: int) -> Float[np.ndarray, "draws first targets"]:
+    points = scipy.stats.qmc.Sobol(first * targets, rng=0).random(_DRAWS)
+    return scipy.special.ndtri(points).reshape(_DRAWS, first, targets)
+
+
+def _size(count: int, sizes: tuple[int, ...]) -> int:
+    return next(size for size in sizes if size >= count)

@@ -1,0 +1,1 @@
+"""What a `Fitted` says of new rows, and of its own labels."""
