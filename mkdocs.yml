@@ -43,6 +43,7 @@ nav:
       - tutorials/deep-kernel.md
       - tutorials/gradient.md
       - tutorials/sweep.md
+      - tutorials/learning-curve.md
   - Guide:
       - own-data.md
       - tables.md

@@ -31,7 +31,7 @@ def test_every_example_runs(page, tmp_path, monkeypatch):
 
 def test_each_extension_is_short_and_uses_only_public_names():
     examples = [code for _, code in EXAMPLE.findall(TEXTS[ROOT / "docs/extending.md"])]
-    assert len(examples) == 4 and max(code.count("\n") for code in examples) <= 25
+    assert len(examples) == 5 and max(code.count("\n") for code in examples) <= 25
     for package, names in re.findall(r"from (drbm_gp\.\S+) import (.+)", "".join(examples)):
         assert set(names.split(", ")) - {"metrics"} <= set(importlib.import_module(package).__all__)
     assert not re.search(r"\b_[a-z]", "".join(examples))

@@ -99,7 +99,7 @@ def test_a_warped_model_agrees_with_its_own_draws_its_file_and_its_trace(tmp_pat
     np.testing.assert_allclose(traced, model.predict_interval(X_NEW[:5]))
 
 
-@pytest.mark.parametrize("y", [Y, SKEWED, np.where(np.arange(100) == 7, 100, Y)], ids=["plain", "skewed", "a outlier"])
+@pytest.mark.parametrize("y", [Y, SKEWED, np.where(np.arange(100) == 7, 100, Y)], ids=["plain", "skewed", "an outlier"])
 def test_the_density_is_that_of_the_draws(y, x64):
     model, grid = GPRegressor().fit(X, y), np.linspace(-300, 300, 60_001)
     density = np.exp(jax.jit(deep_kernel.log_density)(model.fitted_, np.tile(X[7], (len(grid), 1)), grid))

@@ -11,8 +11,8 @@ _SHARED = """
     of its own, and an entry in the attributes.
 
     Args:
-      effort: "low" tries a dozen cheap GPs. "medium" adds more views, the graph, ARD, and for many wide signals a
-        DBN's features. "high" always adds those, fine-tuned too, and takes minutes.
+      effort: "low" tries a few cheap GPs. "medium" adds more views, the table and graph kernels, and for many wide
+        signals a DBN's features. "high" always adds those, fine-tuned too, and takes minutes.
       candidates: The `auto.Candidate`s to try, in place of `auto.CANDIDATES`.
       random_state: The seed for folds and weights.
       verbose: Show progress on stderr.

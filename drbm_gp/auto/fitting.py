@@ -36,6 +36,8 @@ FOLDS = 5
 FOLDS_OF_GROUPS = 10
 # A `Table` averages over many kernels already, and is held back less than the others.
 _TABLE_RIDGE = 10.0
+# A line gives way to the labels' mean once its own deviation is over twenty times theirs.
+_PRIOR_WEIGHT = 0.002
 
 
 class Report(NamedTuple):
@@ -119,6 +121,7 @@ def solve(
     members = tuple(member(number, family) for number, family in families.items())
     fitted = Fitted.of(members[0], labels.y, calibration=weighed.calibration, usual_error=weighed.usual_error)
     fitted = fitted.replace(members=members, weights=weighed.weights[np.array(list(families))], scaling=views.scaling)
+    fitted = fitted.replace(prior_weight=_PRIOR_WEIGHT if likelihood.additive else None)
     report = Report(
         weights=weighed.weights,
         log_evidence=log_evidence,

@@ -87,6 +87,7 @@ class Fitted(Module):
       scaling: from rows to the members' inputs; None takes them as they are.
       residuals: held-out |errors| in standard deviations, if they are too far from normal for its quantiles.
       usual_error: the squared error of standardised labels, by which the members of a mixture give way.
+      prior_weight: that of the labels' own distribution, N(0, 1), to which they give way at a stray row.
       warp: from the targets to what the GPs model, with their bounds; None is the identity.
       outliers: the labels that were set aside, if any.
       doubt: for a model that learnt from unlabelled rows, the probability that a row is out of distribution.
@@ -104,6 +105,7 @@ class Fitted(Module):
     scaling: Scaling | None = None
     residuals: Float[Any, " held"] | None = None
     usual_error: Any = 1.0
+    prior_weight: Any = None
     warp: Warp | None = None
     outliers: Outliers | None = None
     doubt: OutOfDistribution | None = None
@@ -142,7 +144,11 @@ class Fitted(Module):
         """The latent moments of the whole, given those of its members."""
         if self.mixing is not None:
             return self.mixing(self.weights, side_by_side(each))
-        return each[0] if len(each) == 1 else self.likelihood.mix(self.weights, side_by_side(each), self.usual_error)
+        weights, xp = self.weights, namespace(self.weights, each)
+        if self.prior_weight is not None:
+            weights = xp.append(weights, xp.asarray(self.prior_weight, weights.dtype))
+            each = [*each, gp.Moments(xp.zeros_like(each[0].mean), xp.ones_like(each[0].variance))]
+        return each[0] if len(each) == 1 else self.likelihood.mix(weights, side_by_side(each), self.usual_error)
 
     def with_more_noise(self, variance: Any) -> "Fitted":
         """For labels that are means: a new one scatters by this much more, in the units and the layout of y."""

@@ -153,7 +153,7 @@ class GPEstimator(Estimator):
     # After the fit.
 
     def novelty(self, X: Any) -> np.ndarray:
-        """How unlike the rows of training each row is, from 0 to 1: the share of rows like those that are less strange.
+        """How unlike the rows of training each row is, from 0 to 1: the share of those with a lower novelty score.
 
         About 5% of ordinary rows exceed 0.95. If the unlabelled rows have shown classes that no label reaches, a row
         gets at least the chance that it is of those.

@@ -23,7 +23,7 @@ def automatic(tiny: bool = False) -> Work:
     x = np.random.default_rng(0).normal(size=(1000, 8))
     f = np.sin(x[:, 0]) + x[:, 1] / 2
     y = f + 0.1 * np.random.default_rng(1).normal(size=len(f))
-    few = [Candidate("scaled", "linear"), Candidate("scaled", "matern52", ard=True)]
+    few = [Candidate("scaled", "linear"), Candidate("columns", "table")]
 
     def work() -> dict[str, Any]:
         model = AutoGPRegressor(candidates=few if tiny else None)

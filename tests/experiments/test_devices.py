@@ -17,15 +17,16 @@ COUNT = """
 import json, sys, jax
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_default_device", jax.devices()[1])
-from drbm_gp.auto import trials
-from drbm_gp.deep_kernel import seeking
+from drbm_gp.deep_kernel.acquisition import batches
+from drbm_gp.deep_kernel.fitting import sampling
 from experiments.benchmarks import jobs, transfers
 job = sys.argv[1]
 for steps in map(int, sys.argv[2:]):
     if job == "automatic":
-        trials._ARD_ITERATIONS = steps
+        sampling._STEPS_FOR_MEAN = steps
+        jax.clear_caches()
     if job == "propose":
-        seeking._STEPS = steps
+        batches._STEPS = steps
     with transfers.recording() as found:
         getattr(jobs, job)(True, *[steps] * (job == "student"))()
     print(json.dumps(found))
@@ -47,11 +48,11 @@ def with_rows(shapes, *counts):
     return Counter(tuple(shape) for shape in shapes if shape[:1] and shape[0] in counts)
 
 
-@pytest.mark.parametrize(("job", "steps"), [("automatic", (3, 40)), ("propose", (1, 5))])
+@pytest.mark.parametrize(("job", "steps"), [("automatic", (25, 100)), ("propose", (1, 5))])
 def test_more_steps_send_no_more_of_the_labels_and_all_goes_to_the_default_device(job, steps):
-    """100 labels are padded to 128. A step sends what it tries: a few hyperparameters, or a block of conditions."""
+    """100 labels are padded to 128. A sampler's step sends nothing, and a climb's a block of conditions."""
     (short, _, _), (long, moved, targets) = short_and_long(job, *steps)
-    assert len(long) > len(short)
+    assert (len(long) > len(short)) == (job == "propose")
     assert Counter() < with_rows(long, 128) <= with_rows(short, 128)  # A longer fit may keep fewer members.
     assert not moved and targets == [1]
 
