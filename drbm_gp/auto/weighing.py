@@ -61,12 +61,13 @@ def weigh(
 
 
 def _link(likelihood: Any, held_out: gp.Moments, y: Float[Array, "labels *classes"], mean: Any) -> dict[str, Any]:
-    """The sharpness and the usual variance of `LeastSquaresClasses`."""
+    """The fields of `LeastSquaresClasses` that turn its latent moments into probabilities."""
     held, scale = is_held_out(held_out), likelihood.location(y)[1]
     latent = gp.Moments(mean + scale * held_out.mean, scale**2 * held_out.variance)
     variance = latent.variance.reshape(len(y), -1).mean(axis=1)
     usual_variance = jnp.nanquantile(variance, _USUAL_SHARE) + 4e-6
-    log_odds = likelihood.replace(sharpness=_SHARPNESS, usual_variance=usual_variance).log_odds(latent)
+    link = {"usual_variance": usual_variance, "prior_means": mean if y.ndim == 2 else None}
+    log_odds = likelihood.replace(sharpness=_SHARPNESS, **link).log_odds(latent)
     truth = jax.nn.one_hot(likelihood.classes(mean + scale * y), log_odds.shape[1], dtype=y.dtype)
     sharpness = _SHARPNESS / temperature(*where_rows(held, (log_odds, truth), 0))
-    return {"sharpness": sharpness, "usual_variance": usual_variance}
+    return link | {"sharpness": sharpness}

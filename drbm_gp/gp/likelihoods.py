@@ -22,6 +22,9 @@ __all__ = [
     "Bernoulli", "Gaussian", "Inference", "LeastSquares", "LeastSquaresClasses", "Likelihood", "OneAgainstRest", "signs"
 ]  # fmt: skip
 
+# A class without a label is taken to have this share.
+_LEAST_SHARE = 1e-3
+
 
 def signs(classes: Int[np.ndarray, " labels"], count: int) -> Targets:
     """Class indices as a classifier's likelihood takes them: ±1, with a column for each of more than two classes.
@@ -133,11 +136,13 @@ class LeastSquaresClasses(LeastSquares):
 
     log p(y = k | x) = s mₖ / √max(v / 2v₀, 1) + const, for latent means mₖ and their mean variance v. So the odds
     fade for a row whose variance is far above the `usual_variance` v₀. That and the `sharpness` s are set on held-out
-    labels, after the fit.
+    labels, after the fit. Least squares gives a rare class too little of any row. So, given the `prior_means` of C > 2
+    classes, the mₖ of one with the share πₖ is first moved away from its prior mean by a factor of 1 / √(C πₖ).
     """
 
     sharpness: float | Scalar | None = None
     usual_variance: float | Scalar | None = None
+    prior_means: Float[Any, " classes"] | None = None
 
     additive: ClassVar[bool] = False
     normal_errors: ClassVar[bool] = False
@@ -152,6 +157,9 @@ class LeastSquaresClasses(LeastSquares):
         if self.sharpness is None or self.usual_variance is None:
             raise ValueError("least squares gives probabilities only once its sharpness and usual_variance are set")
         mean = latent.mean if latent.mean.ndim == 2 else xp.stack([-latent.mean, latent.mean], axis=1)
+        if self.prior_means is not None:
+            shares = xp.maximum((self.prior_means + 1) / 2, _LEAST_SHARE)
+            mean = self.prior_means + (mean - self.prior_means) / xp.sqrt(len(shares) * shares)
         variance = latent.variance.reshape(len(mean), -1).mean(axis=1, keepdims=True)
         fading = xp.maximum(variance / (2 * self.usual_variance), 1) ** -0.5
         return self.sharpness * mean * fading
@@ -164,8 +172,8 @@ class LeastSquaresClasses(LeastSquares):
         return _classes(y)
 
     def for_classes(self, count: int) -> "LeastSquaresClasses":
-        """The same likelihood, for this many classes."""
-        return self
+        """The same likelihood, for this many classes, whose shares are not known."""
+        return self.replace(prior_means=None)
 
     def usual_noise(self, y: Targets) -> Any:
         return 0.0
