@@ -1,4 +1,4 @@
-"""The automatic GPs against six tuned rivals, on 25 tables with 20, 100 and 1,000 labels."""
+"""The automatic GPs against six tuned rivals, on 25 tables with 20, 100 and 1,000 labels, and under shift."""
 
 import functools
 import itertools
@@ -19,24 +19,32 @@ def define_flags() -> None:
     program.define_subset("tasks", suite.TABLES, "The tables.")
     program.define_subset("methods", ("ours", *RIVALS), "The methods. CatBoost needs the extra `rivals`.")
     flags.DEFINE_list("labels", ["20", "100", "1000"], "The numbers of labels.")
+    program.define_subset("shifts", suite.SHIFTS, "The regressions are also split by these, with 100 labels.")
     flags.DEFINE_integer("splits", 3, "How many splits, from --seed on. With 1,000 labels, one.", lower_bound=1)
 
 
 def main() -> None:
     record = Record("suite")
-    for labels, task in itertools.product(map(int, FLAGS.labels), FLAGS.tasks):
+    for setting, task in itertools.product([*FLAGS.labels, *FLAGS.shifts], FLAGS.tasks):
         x, y = suite.read(task)
         classes = task in suite.CLASSIFICATIONS
         possible = (0.0, 0.0) if classes else scores.possible_range(y)
-        for seed, method in itertools.product(range(FLAGS.splits if labels < 1000 else 1), FLAGS.methods):
-            if (data := suite.split(x, y, labels, FLAGS.seed + seed)) is None:
+        for seed, method in itertools.product(range(FLAGS.splits), FLAGS.methods):
+            if (data := _split(x, y, classes, setting, seed)) is None:
                 continue
-            name = f"{task}/{labels}/{method}/{seed}"
+            name = f"{task}/{setting}/{method}/{seed}"
             if method == "ours":
                 model = (AutoGPClassifier if classes else AutoGPRegressor)(**overrides(AutoGPRegressor))
                 record.cell(name, model, functools.partial(ours, model, data, possible))
             else:
                 record.cell(name, None, functools.partial(rival, method, data, classes, possible))
+
+
+def _split(x: Any, y: np.ndarray, classes: bool, setting: str, repeat: int) -> suite.Split | None:
+    """For a number of labels, or for a shift."""
+    if setting in suite.SHIFTS:
+        return None if classes else suite.shifted(x, y, setting, 100, FLAGS.seed + repeat)
+    return None if repeat and int(setting) >= 1000 else suite.split(x, y, int(setting), FLAGS.seed + repeat)
 
 
 def ours(model: Any, data: suite.Split, possible: tuple[float, float]) -> dict[str, Any]:

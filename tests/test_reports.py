@@ -100,7 +100,7 @@ def test_two_commands_lead_from_an_export_to_a_report(tmp_path, monkeypatch):
     assert page.error("The same without the unlabelled rows") < page.error("A constant") / 10
     assert all(words in page.text for words in ("'lost'", "'S59'", "drbm-gp fit", "--labels=reference.xlsx"))
     assert load("m").candidates_.candidate[0] in page.text
-    assert any(row[0] == "S44" and "slip" in row[1] for row in page.rows)
+    assert any(row[0] == "S44" and "outlier" in row[1] for row in page.rows)
 
 
 DIGITS, LABELS = (part[:300] for part in load_digits(return_X_y=True))

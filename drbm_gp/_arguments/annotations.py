@@ -1,5 +1,6 @@
 """An estimator's arguments, read from their annotations: what each accepts, in words, from Python and from text."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -39,6 +40,8 @@ Positive: TypeAlias = Annotated[float, Range("a number > 0", math.ulp(0))]
 Weight: TypeAlias = Annotated[float, Range("a number ≥ 0", 0)]
 Fraction: TypeAlias = Annotated[float, Range("a number in [0, 1)", 0, 1)]
 Share: TypeAlias = Annotated[float, Range("a number in (0, 1]", math.ulp(0), math.nextafter(1, 2))]
+# The lowest and the highest value of a target, or such a pair for each.
+Bounds: TypeAlias = Sequence[float | None] | Sequence[Sequence[float | None]] | None
 # An argument whose value is left to `recipe`.
 Auto: TypeAlias = Literal["auto"]
 KindOfData: TypeAlias = Literal["auto", "table", "words", "images", "signals"]
@@ -67,7 +70,8 @@ def options(hint: Any) -> list[Option]:
         return [_word(repr(word), word, word) for word in parts]
     if origin is Sequence:
         item = _any_of(options(parts[0]))
-        parse = item.parse and functools.partial(_each, item)
+        is_flat = item.parse and typing.get_origin(parts[0]) is not Sequence
+        parse = functools.partial(_each, item) if is_flat else None
         return [Option(f"a list with each item {item.words}", functools.partial(_all, item), parse)]
     if origin is Annotated and isinstance(parts[1], Instance):
         return [Option(f"a {kind.path.rpartition('.')[2]}", kind.accepts) for kind in parts[1:]]
@@ -114,11 +118,18 @@ def _word(words: str, value: Any, *spellings: str) -> Option:
 
 
 def _any_of(found: list[Option]) -> Option:
-    """One option, or several words as one."""
+    """Several options as one."""
     if len(found) == 1:
         return found[0]
-    words = {option.words.strip("'"): option for option in found}
-    return Option(describe(found), lambda v: any(o.accepts(v) for o in found), lambda t: words[t.lower()].parse(t))  # type: ignore[misc]
+    parsers = [option.parse for option in found if option.parse]
+    return Option(describe(found), lambda v: any(o.accepts(v) for o in found), functools.partial(_first, parsers))
+
+
+def _first(parsers: list[Callable[[str], Any]], text: str) -> Any:
+    for parse in parsers[:-1]:
+        with contextlib.suppress(ValueError, KeyError):
+            return parse(text)
+    return parsers[-1](text)
 
 
 def _all(item: Option, value: Any) -> bool:

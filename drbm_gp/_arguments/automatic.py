@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from drbm_gp._arguments.annotations import Instance
+from drbm_gp._arguments.annotations import Bounds, Instance
 
-_SHARED = """
+_TABLES = """
     X may be an array, a sparse matrix or a data frame, with gaps, text and dates. Each of several targets gets a model
     of its own, and an entry in the attributes.
 
-    Args:
+    Args:"""
+_SHARED = """
       effort: "low" tries a few cheap GPs. "medium" adds more views, the table and graph kernels, and for many wide
         signals a DBN's features. "high" always adds those, fine-tuned too, and takes minutes.
       candidates: The `auto.Candidate`s to try, in place of `auto.CANDIDATES`.
@@ -44,11 +45,16 @@ class AutoArguments:
     verbose: bool = False
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class AutoGPRegressorArguments(AutoArguments):
     __doc__ = f"""Regression that chooses and combines GPs on views of the inputs, with calibrated intervals.
-    {_SHARED}"""
+    {_TABLES}
+      bounds: The lowest and the highest value that the target can have, such as 0,100; None is an open end. In Python
+        it may be a list of such pairs, one for each target. Without it, a bound is only a guess.{_SHARED}"""
+
+    bounds: Bounds = None
 
 
 class AutoGPClassifierArguments(AutoArguments):
     __doc__ = f"""Classification that chooses and combines GPs on views of the inputs, with calibrated probabilities.
-    {_SHARED}"""
+    {_TABLES}{_SHARED}"""

@@ -3,7 +3,17 @@
 import dataclasses
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
-from drbm_gp._arguments.annotations import Auto, Count, Fraction, Instance, KindOfData, Natural, Positive, Weight
+from drbm_gp._arguments.annotations import (
+    Auto,
+    Bounds,
+    Count,
+    Fraction,
+    Instance,
+    KindOfData,
+    Natural,
+    Positive,
+    Weight,
+)
 
 _Network: TypeAlias = Annotated[
     Any,
@@ -139,15 +149,18 @@ class GPRegressorArguments(GPArguments):
     __doc__ = f"""GP regression, on raw inputs or on the fine-tuned features of a network.
 
     Args:
-      likelihood: "gaussian", or "student_t", whose heavy tail suits many outliers.
-      adapt_targets: Warp a skewed target, keep within its bounds, and tell outliers from hits, all by the evidence.
-        "auto" does so, unless the recipe is the paper's.
+      likelihood: "gaussian", or "student_t", which also discounts errors that are large but not far out.
+      adapt_targets: Warp a skewed target, guess its bounds, tell outliers from hits, let the noise vary, and let the
+        function bend beyond the labels. "auto" does so, unless the recipe is the paper's.
+      bounds: The lowest and the highest value that the target can have, such as 0,100; None is an open end. In Python
+        it may be a list of such pairs, one for each target. Without it, a bound is only a guess.
       average: With fewer than 50 labels, average over the hyperparameters. "auto" does so, unless the recipe is the
         paper's.{_SHARED}"""
 
     likelihood: Literal["gaussian", "student_t"] = "gaussian"
     adapt_targets: bool | Auto = "auto"
     average: bool | Auto = "auto"
+    bounds: Bounds = None
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)

@@ -14,6 +14,8 @@ from drbm_gp.auto.views import Views
 from drbm_gp.data.folds import Folds
 from drbm_gp.deep_kernel.entry import traced_arguments
 from drbm_gp.deep_kernel.fitted import Fitted, compact
+from drbm_gp.deep_kernel.fitting.bounds import check_within
+from drbm_gp.deep_kernel.fitting.recipes import Recipe
 from drbm_gp.deep_kernel.inference import Targets, where_rows
 from drbm_gp.deep_kernel.running import host
 from drbm_gp.deep_kernel.running.diagnostics import of_labels
@@ -33,9 +35,11 @@ def fit(
     *,
     known: Any = None,
     groups: Any = None,
+    censored: Any = None,
     classes: int | None = None,
     n_inducing: int | None = None,
     adapt_targets: bool = True,
+    bounds: tuple | None = None,
 ) -> tuple[Fitted, Report]:
     """Fits a GP for each candidate in `views`, and mixes them by their held-out predictions.
 
@@ -47,10 +51,10 @@ def fit(
       views: from `learn_views`.
       x: rows like those that the views were learnt from.
       y: a number for each row, or a row of several; with `classes`, the number of its class, from 0.
-      known, groups: as for `deep_kernel.fit`.
+      known, groups, censored: as for `deep_kernel.fit`.
       classes: how many there are, if y holds classes.
       n_inducing: by default the GPs are exact up to 4,000 rows, and then have 1,000 inducing points.
-      adapt_targets: whether to seek a warp, bounds and outliers of the targets.
+      adapt_targets, bounds: as for `GPRegressor`.
 
     >>> from drbm_gp import auto, deep_kernel
     >>> x = np.linspace(0, 6, 30)[:, None]
@@ -63,20 +67,22 @@ def fit(
     views = views.replace(scaling=scaling)
     if scaling is not None and np.shape(x)[1:] != (columns := len(scaling.families),):
         raise ValueError(f"the views were learnt from {columns} columns, and x has shape {np.shape(x)}")
+    recipe = Recipe(n_inducing=n_inducing, adapt_targets=adapt_targets, bounds=bounds)
     if is_tracing():
-        x, y, masks = traced_arguments(x, y, known, groups, dtype)
-        x, count = x if scaling is None else scaling(x), inducing_for(len(y), n_inducing)
-        return solve(key, views, likelihood, x, _laid_out(y, classes), masks, count, adapt_targets)
+        x, y, masks = traced_arguments(x, y, known, groups, censored, dtype)
+        x, recipe = x if scaling is None else scaling(x), recipe._replace(n_inducing=inducing_for(len(y), n_inducing))
+        return solve(key, views, likelihood, x, _laid_out(y, classes), masks, recipe)
 
-    data = host.checked(x, y, known, groups, has_gaps=scaling is not None and scaling.gaps is not None)
+    data = host.checked(x, y, known, groups, censored, has_gaps=scaling is not None and scaling.gaps is not None)
     if classes is not None and not np.isin(data.y, range(classes)).all():
         raise ValueError(f"with classes={classes}, y must hold whole numbers from 0 to {classes - 1}")
     rows = Rows((data.x,), dtype=dtype) if scaling is None else scaling.rows(data.x)
     y = _laid_out(data.y, classes)
     likelihood.check_targets(y)
+    check_within(y, bounds)
     check_size(y, n_inducing)
     with threads_for(min(len(y), inducing_for(len(y), n_inducing) or len(y))):
-        fitted, report = fit_on_host(key, views, rows, y, likelihood, None, data.groups, n_inducing, adapt_targets)
+        fitted, report = fit_on_host(key, views, rows, y, likelihood, None, recipe, data.groups, data.censored)
     for message in of_labels(report, y, np.flatnonzero(data.known)):
         warn(message)
     return fitted, _at_rows(report, data.known)
@@ -89,14 +95,15 @@ def fit_on_host(
     y: Targets,
     likelihood: LeastSquares,
     folds: Folds | None,
+    recipe: Recipe,
     groups: Any = None,
-    n_inducing: int | None = None,
-    adapt_targets: bool = True,
+    censored: Any = None,
 ) -> tuple[Fitted, Report]:
     """`fit` for scaled rows that all have a label. Without `folds` they are drawn, from whole `groups`."""
     make_room()
-    padded = host.with_masks(likelihood, x, y, folds, groups)
-    fitted, report = solve(key, views, likelihood, *padded, inducing_for(len(y), n_inducing), adapt_targets)
+    padded = host.with_masks(likelihood, x, y, folds, groups, censored)
+    recipe = recipe._replace(n_inducing=inducing_for(len(y), recipe.n_inducing))
+    fitted, report = solve(key, views, likelihood, *padded, recipe)
     if not np.isfinite(report.weights).all():
         raise ValueError("none of the candidates suits this data")
     return compact(fitted), _at_rows(report, np.ones(len(y), bool))

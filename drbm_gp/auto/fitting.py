@@ -16,14 +16,15 @@ from drbm_gp.auto.views import Family, Views
 from drbm_gp.auto.weighing import weigh
 from drbm_gp.deep_kernel.fitted import Fitted, Member
 from drbm_gp.deep_kernel.fitting import inducing
-from drbm_gp.deep_kernel.fitting.finishing import MOST_KEPT, in_own_units
+from drbm_gp.deep_kernel.fitting.finishing import MOST_KEPT
 from drbm_gp.deep_kernel.fitting.labels import Labels
+from drbm_gp.deep_kernel.fitting.recipes import Recipe
 from drbm_gp.deep_kernel.fitting.standardising import Masks, standardise
+from drbm_gp.deep_kernel.fitting.surroundings import in_own_units, view_of
 from drbm_gp.deep_kernel.fitting.validation import Validated, validate
 from drbm_gp.deep_kernel.inference import Targets, is_held_out, where_rows
 from drbm_gp.deep_kernel.model import DeepKernel, prior_at
 from drbm_gp.deep_kernel.networks import Features, Inputs, apply
-from drbm_gp.engine.rows import materialize
 from drbm_gp.engine.stages import for_each, over_rows, possibly, stage, take
 
 # With more labels, these many choose the candidates that are then given all.
@@ -75,17 +76,17 @@ def solve(
     x: Any,
     y: Targets,
     masks: Masks,
-    n_inducing: int | None,
-    adapt_targets: bool,
+    recipe: Recipe,
 ) -> tuple[Fitted, Report]:
-    """The fit to the scaled rows x: an array, or on the host `Rows`."""
-    grouped = masks.groups is not None
-    fraction = 1 / (FOLDS_OF_GROUPS if grouped else FOLDS)
+    """The fit to the scaled rows x: an array, or on the host `Rows`.
 
-    def pilot(rows: Any) -> Features:
-        return apply(views.maps[0], materialize(take(x, rows)))
-
-    targets = standardise(key, DeepKernel(likelihood=likelihood), pilot, y, masks, fraction, adapt_targets)
+    Of the recipe, only `n_inducing`, `adapt_targets` and `bounds` count.
+    """
+    grouped, n_inducing, first = masks.groups is not None, recipe.n_inducing, views.maps[0]
+    recipe = recipe._replace(validation_fraction=1 / (FOLDS_OF_GROUPS if grouped else FOLDS))
+    targets = standardise(
+        key, DeepKernel(likelihood=likelihood), functools.partial(view_of, first, x), y, masks, recipe
+    )
     views, chosen = with_tuned(key, views, likelihood, x, targets, grouped)
     labels, families = targets.labels, dict(enumerate(views.families))
     ridges = np.array([_TABLE_RIDGE if isinstance(f.kernel, gp.kernels.Table) else RIDGE for f in views.families])
@@ -126,12 +127,12 @@ def solve(
         weights=weighed.weights,
         log_evidence=log_evidence,
         each=gp.Moments._make(namespace(part).moveaxis(part, 0, -1) for part in each),
-        held_out=weighed.held_out,
+        held_out=targets.of_measured(weighed.held_out),
         loss=weighed.score.loss,
         has_skill=weighed.score.has_skill,
         outliers=targets.outlier_sizes != 0,
     )
-    return in_own_units(fitted, targets, views.maps[0], x), report
+    return in_own_units(fitted, targets, weighed.held_out, x, first, first), report
 
 
 def _features(views: Views, families: dict[int, Family], x: Any, dtype: Any) -> tuple[Any, ...]:
@@ -185,7 +186,8 @@ def _condition(
         return model.likelihood, prior_at(model, features[view], None if points is None else points[view])
 
     branches = [functools.partial(prior, model, view) for model, view in zip(models, views, strict=True)]
-    return validate(*jax.lax.switch(i, branches), labels, None, grouped=grouped)
+    likelihood, chosen = jax.lax.switch(i, branches)
+    return validate(likelihood, chosen, labels, None, grouped=grouped)
 
 
 def _at_rows(moments: Any, rows: Int[Any, " some"], count: int) -> Any:

@@ -76,7 +76,7 @@ def choose(
         family = families[number]
         model, recipe = DeepKernel(None, family.kernel, likelihood), Recipe(ard=family.ard)
         trained = fit_kernel(problem_of(key, model, features[family.view], targets, grouped, recipe, Custom()))
-        kernel = trained.model.kernel + Constant(np.zeros((), targets.labels.y.dtype))
+        kernel = trained.model.kernel + Constant(targets.labels.y.dtype.type(0))
         held_out = trained.by_folds if grouped or trained.left_out is None else trained.left_out
         chosen[number] = Chosen(trained.model._replace(kernel=kernel), held_out)
     return chosen

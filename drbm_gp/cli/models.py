@@ -117,7 +117,7 @@ class Task:
             noise=values.noise,
         )
         if numeric is None:
-            numeric = examples.y.dtype.kind == "f" if examples.y.ndim == 1 else not _are_bits(examples.y)
+            numeric = examples.are_numbers
             estimator, other = (AutoGPRegressor, "classifier") if numeric else (AutoGPClassifier, "regressor")
             taken = "numbers" if numeric else "labels" if values.targets else f"{len(np.unique(examples.y)):,} classes"
             console.say(f"took the target for {taken}; if that is wrong, give --model=auto_{other}")
@@ -206,10 +206,6 @@ class Task:
 def build_dbn(texts: dict[str, str], schema: Schema) -> DBN:
     """An unfitted DBN from those of the settings that it takes."""
     return DBN(**_with_families(DEFAULTS | parse_settings(DBN, texts), schema))
-
-
-def _are_bits(y: Any) -> bool:
-    return bool((y.isna() | y.isin([0, 1])).all(axis=None))
 
 
 def _takes_network(estimator: type) -> bool:

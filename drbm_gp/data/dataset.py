@@ -15,13 +15,15 @@ class Data(NamedTuple):
     Attributes:
       columns: how the table was read.
       X: the labelled rows, or all the rows if there are no targets.
-      y: their targets as they were given, with a column for each of several.
+      y: their targets, with a column for each of several: numbers as floats, and classes as they were given.
       unlabelled: the rows without a target; None if there are none.
       target_names: those of several targets.
       index: what the user calls each row of X.
       groups, noise, sample_weight: one for each row of X. `noise` may also be one for all.
       X_val, y_val: validation rows, and their targets.
       positions: where each row of X was in the user's table.
+      censored: for a regression, −1 for a target that is below its y and 1 for one above; None if there are none.
+      given_y: a regression's targets before they were read, by which a checkpoint knows them.
     """
 
     columns: Columns
@@ -36,6 +38,8 @@ class Data(NamedTuple):
     X_val: Any = None
     y_val: Any = None
     positions: Any = None
+    censored: Any = None
+    given_y: Any = None
 
     @property
     def matrices(self) -> tuple[Any, ...]:
@@ -67,5 +71,5 @@ class Data(NamedTuple):
         return self.select(np.flatnonzero(known))._replace(unlabelled=unlabelled)
 
     def _per_row(self) -> dict[str, Any]:
-        names = "y", "index", "positions", "groups", "noise", "sample_weight"
+        names = "y", "index", "positions", "groups", "noise", "sample_weight", "censored", "given_y"
         return {name: getattr(self, name) for name in names if np.ndim(getattr(self, name))}

@@ -83,18 +83,6 @@ def check_minus_one(y: Any) -> None:
         )
 
 
-def as_numbers(y: Any) -> Float[np.ndarray, "rows *targets"]:
-    """Regression targets as floats."""
-    try:
-        values = pd.DataFrame(y).to_numpy(float, na_value=np.nan) if is_several(y) else np.asarray(y).astype(float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"y must be numbers for regression ({error}): use a classifier for labels") from None
-    if np.isinf(values).any():
-        row = np.argwhere(np.isinf(values))[0, 0]
-        raise ValueError(f"y is inf in row {row}: mend it, or write NaN to leave the row unlabelled")
-    return values
-
-
 def in_order(y: Any, names: list[Any] | None, known: list[Any] | None) -> Any:
     """New targets, which have these `names` if they are several, in the order of those that a model knows."""
     if len(names or ()) != len(known or ()):

@@ -104,8 +104,8 @@ def fit_variance(error: Float[Any, " n"], v: Float[Any, " n"], narrow: bool = Tr
 
     Errors that are mostly tiny and now and then large would otherwise get intervals that are nearly always too wide.
     The coverage may be higher by its sampling error, or by any amount unless it is to be `narrow`. A GP can be very
-    sure of a wrong answer, too seldom for a few labels to show it, so σ² keeps a share of 10/n. So does a·v, so that
-    the variance grows away from the data. An error of NaN is ignored.
+    sure of a wrong answer, too seldom for a few labels to show it, so σ² keeps a share of 10/n. And a ≥ 1, since
+    labels that are easy to predict say nothing of rows far from them. An error of NaN is ignored.
     """
     xp = namespace(error, v)
     known = ~xp.isnan(error)
@@ -121,6 +121,7 @@ def fit_variance(error: Float[Any, " n"], v: Float[Any, " n"], narrow: bool = Tr
     levels = 1 - (1 - xp.minimum(xp.array([_LEVEL - 0.005, _LEVEL + slack]), 1)) * (n - 1) / max(len(error) - 1, 1)
     least, most = xp.quantile(z2, levels, axis=1) / _HALF_WIDTH**2
     size = xp.clip(z2.sum(axis=1) / n, least, xp.where(narrow & (_LEVEL + slack < 1), most, xp.inf)) + 1e-30
+    size = xp.maximum(size, mean_v / (1 - share[:, 0]))
     best = xp.argmin(n * xp.log(size) + xp.sum(xp.log(shape) + z2 / size[:, None], axis=1))
     # The size is uncertain, and summed over it gives Student's t, whose variance this is.
     size = size[best] * (n + 1) / xp.maximum(n - 3, 1)

@@ -35,6 +35,7 @@ def fit(
     *,
     known: Any = None,
     groups: Any = None,
+    censored: Any = None,
     optimizer: Any = None,
     objective: Callable[..., Any] | None = None,
     prior: Callable[[DeepKernel], Any] | None = None,
@@ -55,6 +56,7 @@ def fit(
       recipe: the settings.
       known: which rows have a label. The others may hold anything.
       groups: a number for each row. Whole groups are then held out, and the uncertainty is that for a new group.
+      censored: for each target, −1 if it is only known to be below its y, 1 if above, and else 0.
       optimizer: any optax optimiser. It takes the steps of fine-tuning, or without a network to fine-tune
         `recipe.max_iter` steps in place of L-BFGS.
       objective: maximised in place of `log_evidence`, and called like it: `objective(model, x, y, known=mask)`.
@@ -79,9 +81,9 @@ def fit(
         if is_long:
             raise ValueError("checkpoint_dir and verbose are for the host: leave them out under jit, vmap or grad")
         dtype = current_dtype() if model.network is None else jnp.float32
-        return solve(pose(key, model, *traced_arguments(x, y, known, groups, dtype), recipe, custom))
+        return solve(pose(key, model, *traced_arguments(x, y, known, groups, censored, dtype), recipe, custom))
 
-    data = host.checked(x, y, known, groups)
+    data = host.checked(x, y, known, groups, censored)
     if is_long or scipy.sparse.issparse(x) or isinstance(x, np.memmap):
         (outcome,) = sweeps.run(key, [(model, recipe)], data, custom, False, checkpoint_dir, verbose)
         if isinstance(outcome, FloatingPointError):
@@ -90,7 +92,7 @@ def fit(
         return outcome
     rows = data.rows_for(model, recipe)
     with threads_for(min(len(rows), recipe.n_inducing or len(rows))):
-        problem = host.posed(key, model, rows, data.y, recipe, groups=data.groups, custom=custom)
+        problem = host.posed(key, model, rows, data.y, recipe, None, data.groups, custom, data.censored)
         fitted, report = host.trimmed(*solve(problem), len(rows))
     warn_of(fitted, report, recipe, data.y, np.flatnonzero(data.known))
     return fitted, host.at_rows(report, data.known)
@@ -101,10 +103,10 @@ def solve(problem: Problem) -> tuple[Fitted, Report]:
     return finish(problem, fine_tune(problem) if problem.is_tuned else fit_kernel(problem))
 
 
-def traced_arguments(x: Any, y: Any, known: Any, groups: Any, dtype: Any) -> tuple[Any, Any, Masks]:
+def traced_arguments(x: Any, y: Any, known: Any, groups: Any, censored: Any, dtype: Any) -> tuple[Any, Any, Masks]:
     """The rows in this dtype, their targets and their masks, as arrays. Only shapes can be checked in a trace."""
     x, y = jnp.asarray(x, dtype), jnp.asarray(y, current_dtype())
     known = jnp.ones(y.shape[:1], bool) if known is None else jnp.asarray(known)
-    groups = None if groups is None else jnp.asarray(groups)
-    host.check_shapes(x, y, known, groups)
-    return filled(x, known), y, Masks(known, groups)
+    groups, censored = (None if part is None else jnp.asarray(part) for part in (groups, censored))
+    host.check_shapes(x, y, known, groups, censored)
+    return filled(x, known), y, Masks(known, groups, None, None if censored is None else filled(censored, known))

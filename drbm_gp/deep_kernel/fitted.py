@@ -4,20 +4,26 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
 from drbm_gp import gp
 from drbm_gp._pytrees import Module, namespace, static
 from drbm_gp.data.scaling import Scaling
+from drbm_gp.deep_kernel.bend import Bend
 from drbm_gp.deep_kernel.calibration import Calibration, half_width
 from drbm_gp.deep_kernel.inference import Known, filled, infer, latent_moments, with_mean
 from drbm_gp.deep_kernel.model import DeepKernel, prior_at
-from drbm_gp.deep_kernel.networks import Inputs, Then, apply, as_given
+from drbm_gp.deep_kernel.networks import Inputs, Then, as_given
+from drbm_gp.deep_kernel.noise import Outliers, UnevenNoise
 from drbm_gp.deep_kernel.out_of_distribution import OutOfDistribution
 from drbm_gp.gp.inference import Inference
 from drbm_gp.gp.warps import Warp
+
+# However little noise there is, a GP is sure if its variance is under this share of the labels'.
+_SURE = 0.02
+# A row among the labels has a latent variance of at most about this many times the noise.
+_MOST_IN_MEAN = 4.0
 
 
 class Member(Module):
@@ -57,24 +63,6 @@ class Member(Module):
         return self.replace(model=self.model._replace(network=network))
 
 
-class Outliers(Module):
-    """Labels that were taken for outliers. If one is right after all, the target is off by its `size` near it.
-
-    x holds their features under the `network`.
-    """
-
-    x: Float[Any, "outliers features"]
-    squared_reach: Float[Any, " outliers"]
-    size: Float[Any, " outliers"]
-    network: Any = None
-
-    def __call__(self, x: Inputs) -> Float[Any, " rows"]:
-        """Σⱼ sizeⱼ · max(1 − ‖F(x) − xⱼ‖² / reachⱼ², 0)², at scaled rows."""
-        f = apply(self.network, x)
-        d = jax.lax.map(lambda own: jnp.sum((f - own) ** 2, axis=1), self.x).T
-        return jnp.sum(self.size * jnp.maximum(1 - d / self.squared_reach, 0) ** 2, axis=1)
-
-
 class Fitted(Module):
     """All that predictions need, as one pytree.
 
@@ -89,7 +77,9 @@ class Fitted(Module):
       usual_error: the squared error of standardised labels, by which the members of a mixture give way.
       prior_weight: that of the labels' own distribution, N(0, 1), to which they give way at a stray row.
       warp: from the targets to what the GPs model, with their bounds; None is the identity.
-      outliers: the labels that were set aside, if any.
+      bend: how the function may change beyond the labels' range.
+      uneven_noise: how the noise varies about that of the calibration.
+      outliers: the labels that are probably outliers, and so only add to the noise near them.
       doubt: for a model that learnt from unlabelled rows, the probability that a row is out of distribution.
       known: which rows of y count, in a model that was fitted under a trace. None is all of them.
       precision: the dtype of the GP's algebra.
@@ -107,6 +97,8 @@ class Fitted(Module):
     usual_error: Any = 1.0
     prior_weight: Any = None
     warp: Warp | None = None
+    bend: Bend | None = None
+    uneven_noise: UnevenNoise | None = None
     outliers: Outliers | None = None
     doubt: OutOfDistribution | None = None
     known: Known | None = None
@@ -160,20 +152,41 @@ class Fitted(Module):
             more *= np.exp(2 * np.nanmean(self.warp.log_slope(y), axis=0))
         return self.replace(calibration=self.calibration._replace(noise=self.calibration.noise + more))
 
-    def in_units(self, latent: gp.Moments, include_noise: bool = True) -> gp.Moments:
-        """Calibrated and standardised latent moments, as the normal distribution of the warped target."""
-        variance = latent.variance + self.calibration.noise if include_noise else latent.variance
+    def in_units(self, latent: gp.Moments, noise: Any = 1.0) -> gp.Moments:
+        """Calibrated and standardised latent moments as those of the warped target, with this multiple of the noise."""
+        variance = latent.variance + noise * self.calibration.noise
         return gp.Moments(self.y_mean + self.y_scale * latent.mean, self.y_scale**2 * variance)
 
     def unwarped(self, z: gp.Moments) -> gp.Moments:
         """The mean and variance of y, given what `in_units` gave."""
-        return z if self.warp is None else self.warp.moments(z)
+        return gp.Moments(self.mean_of(z), self.variance_of(z))
+
+    def mean_of(self, z: gp.Moments) -> Any:
+        """A warp would turn a novel row's variance into a huge mean, so in a model with a bend that is tempered.
+
+        No more of the latent variance counts than an ordinary row has. And beyond the last label, the warp's steep
+        slope counts only as far as the GP is sure: otherwise the mean goes on at the average slope over the labels.
+        """
+        if (warp := self.warp) is None:
+            return z.mean
+        if self.bend is not None:
+            xp, noise = namespace(self, z), self.y_scale**2 * self.calibration.noise
+            sure, side = xp.maximum(noise, _SURE * self.y_scale**2), xp.sign(warp.unit)
+            latent = xp.where(warp.power < 1, xp.maximum(z.variance - noise, 0), 0)
+            kept = xp.maximum(warp.average_slope, sure / (sure + latent))
+            mean = z.mean - (1 - kept) * side * xp.maximum(side * z.mean, 0)
+            z = gp.Moments(mean, z.variance - xp.maximum(latent - _MOST_IN_MEAN * sure, 0))
+        return warp.moments(z).mean
+
+    def variance_of(self, z: gp.Moments) -> Any:
+        return z.variance if self.warp is None else self.warp.moments(z).variance
 
     def interval(self, z: gp.Moments, level: float) -> tuple[Any, Any]:
         """The central interval that holds y with probability `level`, given what `in_units` gave."""
-        reach = half_width(level, self.residuals) * z.variance**0.5
-        ends = z.mean - reach, z.mean + reach
-        return ends if self.warp is None else (self.warp.targets(ends[0], z.mean), self.warp.targets(ends[1], z.mean))
+        reach = half_width(level, self.residuals)
+        if self.warp is not None:
+            return self.warp.interval(z, reach)
+        return z.mean - reach * z.variance**0.5, z.mean + reach * z.variance**0.5
 
 
 class Separate(Module):
@@ -225,8 +238,8 @@ def compact(fitted: Fitted) -> Fitted:
     """On the host, the model without what only served to keep its shapes: unknown rows, and parts that do nothing."""
     if fitted.known is None:
         return fitted
-    fitted = jax.device_get(fitted)
     rows, used = np.flatnonzero(fitted.known), np.flatnonzero(fitted.weights)
+    fitted = jax.device_get(fitted)
 
     def of_known(member: Member) -> Member:
         model = member.model._replace(network=as_given(member.model.network))
@@ -241,7 +254,7 @@ def compact(fitted: Fitted) -> Fitted:
     if warp is not None and np.all((warp.power == 1) & np.isinf(warp.floor) & np.isinf(warp.ceiling)):
         warp = None
     if outliers is not None:
-        real = outliers.size != 0
+        real = outliers.size.reshape(len(outliers.x), -1).any(axis=1)
         kept = Outliers(outliers.x[real], outliers.squared_reach[real], outliers.size[real], outliers.network)
         outliers = kept if real.any() else None
     members = tuple(of_known(fitted.members[i]) for i in used)

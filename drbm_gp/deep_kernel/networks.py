@@ -42,7 +42,7 @@ class Wrapped(Split):
         return apply(self.replace(state=jax.lax.stop_gradient(self.state)).module, x)
 
 
-def apply(network: Any, x: Inputs) -> Features:
+def apply(network: Any, x: Float[Any, "rows columns"]) -> Features:
     """The features of each row. None is the identity.
 
     A user's network sees one row at a time, under `vmap`, so that a row's features cannot depend on the other rows.

@@ -72,7 +72,7 @@ def kernel_of(kernel: str | gp.Kernel) -> gp.Kernel:
 
 def fit_deep(task: Task) -> Plan[Result]:
     """Separate targets share the DBN that was pretrained for the first."""
-    run, data, labels, likelihood, first, which = task
+    run, data, labels, likelihood, first, which, censored, bounds = task
     network = unfrozen(run.estimator.network)
     if first is not None and isinstance(network, DBN):
         network = first.attributes["network_"]
@@ -99,10 +99,11 @@ def fit_deep(task: Task) -> Plan[Result]:
     model = deep_kernel.DeepKernel(inputs.feature_map, kernel, likelihood)
     key = random_key(recipe.random_state)
     method = deep_kernel.Recipe(**{name: recipe[name] for name in deep_kernel.Recipe._fields if name in recipe})
+    method = method._replace(bounds=bounds)
     with computing_in(dtype):
-        problem = host.posed(key, model, x, labels.y, method, folds)
+        problem = host.posed(key, model, x, labels.y, method, folds, censored=censored)
     wants_student = network is not None and _wants_student(recipe, data)
-    taught = ruled_out(likelihood, labels.y, folds, data.unlabelled.shape[0]) if wants_student else None
+    taught = ruled_out(likelihood, labels.y, folds, data.unlabelled.shape[0], censored) if wants_student else None
     if wants_student and taught is None:
         unlabelled = inputs.scaling.rows(data.unlabelled)
         weights = sum(map(np.size, jax.tree.leaves(inputs.feature_map)))

@@ -25,7 +25,7 @@ from drbm_gp.deep_kernel.networks import Then, Wrapped
 from drbm_gp.deep_kernel.prediction.evaluation import computing, on_scaled
 from drbm_gp.deep_kernel.prediction.predicting import predict_warped
 from drbm_gp.deep_kernel.prediction.updating import labels_of, of_labels
-from drbm_gp.deep_kernel.running.host import of_kept
+from drbm_gp.deep_kernel.running.host import kept_rows, of_kept
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.threads import threads_for
 from drbm_gp.estimators import _campaign, _ranges, _reading
@@ -46,7 +46,7 @@ class Result(NamedTuple):
 class Task(NamedTuple):
     """What one `Fitted` is to be fitted to. Of separate targets, all but the `first` get its result.
 
-    `which` ends its warnings, to name the target if there are others.
+    `which` ends its warnings, to name the target if there are others. `censored` and `bounds` are of its labels.
     """
 
     run: Run
@@ -55,6 +55,8 @@ class Task(NamedTuple):
     likelihood: Any
     first: Result | None
     which: str
+    censored: Any
+    bounds: tuple | None
 
 
 class GPEstimator(Estimator):
@@ -89,9 +91,13 @@ class GPEstimator(Estimator):
         """The data of an update, if its targets go with the model's."""
         raise NotImplementedError
 
-    def _may_hold_an_outlier(self, new: Data) -> bool:
-        """Whether a new target is so far from the others that only a fit can tell what it is."""
-        return False
+    def _limits(self, data: Data, labels: Labels, target: int | None) -> tuple[Any, tuple | None]:
+        """The censoring of these labels, and their bounds: of one separate target, or else of all."""
+        return None, None
+
+    def _why_refit(self, new: Data) -> str | None:
+        """What it is about these labels, if anything, that would make a new fit differ from conditioning on them."""
+        return None
 
     def _making_room(self, new: Data) -> Self:
         """A copy that can take these targets: with any new class, or with a known noise for each label."""
@@ -127,9 +133,10 @@ class GPEstimator(Estimator):
             labels = rules.labels(own.features, y[known], own.groups)
             first = results[0] if results else None
             which = f" (target {data.target_names[part]!r})" if data.target_names and len(likelihoods) > 1 else ""
-            task = Task(Run(self, rules, part), own, labels, likelihoods[part], first, which)
+            limits = self._limits(own, labels, part if len(likelihoods) > 1 else None)
+            task = Task(Run(self, rules, part), own, labels, likelihoods[part], first, which, *limits)
             result = yield from self._fit_target(task)
-            places[known, part] = labels.only(~result.report.outliers).place
+            places[known, part] = labels.only(kept_rows(result.report)).place
             results.append(result._replace(fitted=result.fitted.with_more_noise(labels.scatter)))
 
         self.__dict__.update(_merged([result.attributes for result in results], data.target_names))

@@ -51,6 +51,7 @@ class Labelled(NamedTuple):
         noise = None
         if any(part.noise is not None for part in both):
             noise = np.concatenate([part.noise_of_each for part in both])
+        censored = np.concatenate([np.zeros(p.y.shape, int) if p.censored is None else p.censored for p in both])
         return self.data._replace(
             columns=new.columns,
             X=stacked(self.data.X, new.X),
@@ -58,6 +59,7 @@ class Labelled(NamedTuple):
             index=np.concatenate([part.index.astype(object) for part in both]),
             groups=self._groups_with(new),
             noise=noise,
+            censored=censored if censored.any() else None,
         )
 
     def as_given(self, values: Any, part: int) -> np.ndarray:
@@ -107,7 +109,7 @@ def _if_small(data: Data) -> Data | None:
     groups = None if data.groups is None else data.groups.astype(str)
     y = data.y if data.target_names is None else pd.DataFrame(data.y).to_numpy(float, na_value=np.nan)
     kept = Data(data.columns, np.array(data.X), np.array(y), unlabelled, data.target_names, data.index, groups)
-    return kept._replace(noise=None if data.noise is None else data.noise_of_each)
+    return kept._replace(noise=None if data.noise is None else data.noise_of_each, censored=data.censored)
 
 
 def _digests(scaling: Scaling, X: Any) -> UInt[np.ndarray, "rows 3"]:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from drbm_gp._warnings import warn
-from drbm_gp.data import targets
+from drbm_gp.data import censoring, targets
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.rules import Rules
@@ -44,6 +44,9 @@ def read(
     data = data._replace(positions=np.arange(rows.shape[0]))
     if estimator.__sklearn_tags__().target_tags.required:
         y, names = read_targets(estimator, y, rows.shape[0])
+        if is_regressor(estimator):
+            given, (y, censored) = np.asarray(y), censoring.read(y)
+            data = data._replace(censored=censored, given_y=given)
         known = rules.has_target(y, classes=is_classifier(estimator))
         if not known.any():
             raise ValueError("no row has a target: every y is NaN, None or empty")
@@ -69,10 +72,12 @@ def read_targets(estimator: BaseEstimator, y: Any, rows: int) -> tuple[Any, list
     return y, names
 
 
-def read_numbers(estimator: BaseEstimator, y: Any, rows: int, known_names: list[str] | None) -> np.ndarray:
-    """A regressor's targets for new rows, in its order, with NaN for any that is missing."""
-    y = targets.in_order(*read_targets(estimator, y, rows), known_names)
-    return targets.as_numbers(y if known_names else np.where(targets.has_target(y), np.asarray(y, object), np.nan))
+def read_numbers(
+    estimator: BaseEstimator, y: Any, predictions: np.ndarray, known_names: list[str] | None
+) -> np.ndarray:
+    """The targets by which to score a regressor's predictions, in their shape, with NaN for any that is missing."""
+    values, sides = censoring.read(targets.in_order(*read_targets(estimator, y, len(predictions)), known_names))
+    return censoring.nearest(values, sides, predictions.reshape(values.shape)).reshape(predictions.shape)
 
 
 def per_row(X: Any, groups: Any = None, noise: Any = None, sample_weight: Any = None) -> dict[str, Any]:

@@ -5,17 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import scipy.special
 import sklearn
 from jaxtyping import Float
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from drbm_gp import deep_kernel, gp
-from drbm_gp._warnings import warn
 from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
-from drbm_gp.deep_kernel.fitting.targets import suspects
-from drbm_gp.deep_kernel.prediction.updating import relabel
+from drbm_gp.data.labels import Labels
+from drbm_gp.deep_kernel.fitting.bounds import check_within
+from drbm_gp.deep_kernel.prediction.updating import relabel, surprises
 from drbm_gp.estimators import _campaign, _updating
 from drbm_gp.estimators._gp import GPEstimator
 from drbm_gp.estimators._reading import read_numbers
@@ -24,11 +25,15 @@ from drbm_gp.gp.noise import KnownNoise, split
 
 Predictions = Float[np.ndarray, "rows *targets"]
 
+# New labels that a model would give less chance than this, singly or together, show that it is wrong.
+_CHANCE = 1e-3
+
 
 class Regressor(RegressorMixin, GPEstimator):
     """Several targets lie along the last axis of every prediction."""
 
     target_names_: list[str] | None
+    bounds: Any
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, *, include_noise: bool = True) -> Any:
         """The predictive mean (Eq. 4) and, if asked, the standard deviation or the covariance of y.
@@ -75,7 +80,8 @@ class Regressor(RegressorMixin, GPEstimator):
     def update(self, X: Any, y: Any, noise: Any = None, groups: Any = None) -> Self:
         """Adds labels in place. The network, the kernel, the scaling and the calibration stay as they are.
 
-        A small table is fitted again if the rows bring a new category, a varying column or a far target.
+        A small table is fitted again where that could differ: if the new labels are surprising or censored, outnumber
+        the old ones or repeat their rows, or bring a new category or a varying column.
         """
         _updating.update(self, X, y, noise=noise, groups=groups)
         return self
@@ -87,7 +93,7 @@ class Regressor(RegressorMixin, GPEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on the rows with a target. For several targets it is their mean."""
         mean = self.predict(X)
-        y = read_numbers(self, y, len(mean), self.target_names_).reshape(len(mean), -1)
+        y = read_numbers(self, y, mean, self.target_names_).reshape(len(mean), -1)
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
         scores = [
             sklearn.metrics.r2_score(truth[known], found[known], sample_weight=weights[known])
@@ -102,13 +108,14 @@ class Regressor(RegressorMixin, GPEstimator):
 
     def _learn_targets(self, data: Data) -> list[gp.Likelihood]:
         self.target_names_ = data.target_names and list(map(str, data.target_names))
-        y = targets.as_numbers(data.y)
+        y = data.y
+        check_within(y, self.bounds)
         if self.target_names_ and (empty := np.isnan(y).all(axis=0)).any():
             raise ValueError(f"the target {self.target_names_[empty.argmax()]} has no measured value")
         return self._likelihoods(y[0].size, data.noise is not None)
 
     def _laid_out(self, data: Data, sets: int) -> list[np.ndarray]:
-        y = targets.as_numbers(data.y)
+        y = data.y
         columns = [y] if sets == 1 else list(y.T)
         if data.noise is None:
             return columns
@@ -120,22 +127,31 @@ class Regressor(RegressorMixin, GPEstimator):
             raise ValueError("this model was given the noise of its labels, and needs that of the new ones too")
         if new.noise is not None and self._is_correlated:
             raise ValueError("this model of several targets was fitted without noise: fit it again, with noise")
-        return new._replace(y=targets.as_numbers(new.y))
+        check_within(new.y, self.bounds)
+        return new
 
-    def _may_hold_an_outlier(self, new: Data) -> bool:
-        if self._is_correlated or not getattr(self, "recipe_", None) or not self.recipe_.get("adapt_targets", True):
-            return False
-        for part, y in zip(self._parts, new.y.reshape(len(new.y), -1).T, strict=True):
-            y = y[~np.isnan(y)]
-            z = ((y if part.warp is None else part.warp(y)) - part.y_mean) / part.y_scale
-            both = np.r_[z, part.likelihood.values(part.y)]
-            if suspects(both, np.ones(len(both), bool))[: len(z)].any():
-                return True
-        return False
+    def _limits(self, data: Data, labels: Labels, target: int | None) -> tuple[Any, tuple | None]:
+        censored, bounds = data.censored, self.bounds
+        if censored is not None:
+            censored = censored[labels.first] if target is None else censored[labels.first, target]
+        if bounds is not None and np.ndim(bounds[0]):
+            bounds = tuple(map(tuple, bounds)) if target is None else bounds[target]
+        return censored, None if bounds is None else tuple(bounds)
+
+    def _why_refit(self, new: Data) -> str | None:
+        if new.censored is not None:
+            return "a new target is censored, and is taken for its limit"
+        if not (self.recipe_ or {}).get("adapt_targets", True):
+            return None
+        if len(new.y) > len(self._labelled.places):
+            return "the new labels outnumber those that chose the kernel"
+        laid_out = zip(self._parts, self._laid_out(new, len(self._parts)), strict=True)
+        z = np.concatenate([surprises(part, new.X, y).ravel() for part, y in laid_out])
+        z = z[~np.isnan(z)]
+        least_chance = scipy.special.chdtrc(1, np.max(z**2)) * len(z), scipy.special.chdtrc(len(z), np.sum(z**2))
+        return "the new targets are far from what the model expected" if min(least_chance) < _CHANCE else None
 
     def _making_room(self, new: Data) -> Self:
-        if self._may_hold_an_outlier(new):
-            warn("a new target is far beyond the others, and can spoil the model: fit it again")
         model = copy.copy(self)
         if new.noise is not None and not self._has_known_noise:
             model._keep([relabel(part, np.column_stack(split(part.y)), _with_known_noise) for part in self._parts])
@@ -153,7 +169,7 @@ class Regressor(RegressorMixin, GPEstimator):
         mean, variance = self.fitted_.unwarped(moments)
         lower, upper = self.fitted_.interval(moments, 0.95)
         columns = {
-            "y": targets.as_numbers(y),
+            "y": y,
             "prediction": mean,
             "std": np.sqrt(variance),
             "lower": lower,

@@ -41,7 +41,8 @@ class Run(NamedTuple):
     def settled(self, recipe: Settings, usual: Mapping[str, Any]) -> Settings:
         """The recipe with these values for the choices that are None. A resumed run keeps those that it began with."""
         decided = {name: value for name, value in usual.items() if recipe[name] is None}
-        question = re.sub(r"0x\w+", "", repr((type(self.estimator).__name__, self.part, recipe, list(decided))))
+        asked = {name: value for name, value in recipe.items() if name != "bounds"}  # No default depends on them.
+        question = re.sub(r"0x\w+", "", repr((type(self.estimator).__name__, self.part, asked, list(decided))))
         decided = self.rules.remember(hashlib.sha256(question.encode()).hexdigest(), decided)
         self.say(*(f"{name}={value}" for name, value in decided.items()))
         return recipe | decided
@@ -104,6 +105,7 @@ def is_trained(network: Any) -> bool:
 
 def _checkpoints(estimator: Any, data: Data, rules: Rules, more: dict) -> tuple[Iterator[Stage], pathlib.Path]:
     arrays = {name: getattr(data, name) for name in ("X", "y", "groups", "noise", "sample_weight", "X_val", "y_val")}
+    arrays |= {"censored": data.censored} if data.given_y is None else {"y": data.given_y}
     arrays["X_unlabeled"] = data.unlabelled
     settings = {"model": type(estimator).__name__} | _spelt_out(estimator) | more
     network = unfrozen(settings.pop("network", None))

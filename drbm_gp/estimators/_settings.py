@@ -12,7 +12,8 @@ from sklearn.utils import check_random_state
 
 def random_key(random_state: Any) -> PRNGKeyArray:
     """A key from a seed, a NumPy `RandomState`, or None for fresh randomness: `jax.random.key` without a program."""
-    return jax.random.wrap_key_data(np.array([0, _seed(random_state)], np.uint32), impl="threefry2x32")
+    bits: Any = np.array([0, _seed(random_state)], np.uint32)
+    return jax.random.wrap_key_data(bits, impl="threefry2x32")
 
 
 def random_rng(random_state: Any) -> np.random.Generator:

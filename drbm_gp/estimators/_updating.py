@@ -1,4 +1,4 @@
-"""More labels for a fitted GP estimator: by conditioning where its kernel can express them, and else by a new fit."""
+"""More labels for a fitted GP estimator: by conditioning where that agrees with a new fit, and else by one."""
 
 import copy
 import numbers
@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 
 from drbm_gp import deep_kernel
-from drbm_gp.data import targets
+from drbm_gp._warnings import warn
+from drbm_gp.data import censoring, targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.tables import as_table, stacked
@@ -24,6 +26,9 @@ def update(model: Any, X: Any, y: Any, **more: Any) -> None:
     table = _reading.with_left_out_columns(model, as_table(X))
     y, names = _reading.read_targets(model, y, table.shape[0])
     y = targets.in_order(y, names, model._target_names)
+    censored = None
+    if is_regressor(model):
+        y, censored = censoring.read(y, least=_least(model))
     has_target = targets.has_target(y, getattr(model, "classes_", None))
     known = np.flatnonzero(has_target)
     draft = copy.copy(model)
@@ -37,8 +42,9 @@ def update(model: Any, X: Any, y: Any, **more: Any) -> None:
         return
     index = _reading.row_names(table, start=_next_row(model))
     new = Data(draft.columns_, rows, np.asarray(y), None, model._target_names, index, **_reading.per_row(rows, **more))
+    new = new._replace(censored=censored)
     new = draft._checked_targets(new.select(known), is_declared=isinstance(y, pd.Categorical))
-    updated = _refitted(draft, new) if _cannot_express(model, new) else _conditioned(model, new)
+    updated = _refitted(draft, new) if _needs_a_fit(model, new) else _conditioned(model, _without_copies(model, new))
     model.__dict__.update(vars(updated), unfinished_=draft.unfinished_)
 
 
@@ -49,13 +55,37 @@ def _next_row(model: Any) -> int:
     return max(positions, default=len(model._labelled.places))
 
 
-def _cannot_express(model: Any, new: Data) -> bool:
-    """Whether these rows have a category or a varying column that is new to the kernel, or may hold an outlier."""
+def _least(model: Any) -> Any:
+    """The least of each of a regressor's targets so far."""
+    return np.inf if model.held_out_ is None else np.fmin.reduce(_given_targets(model), axis=0)
+
+
+def _given_targets(model: Any) -> np.ndarray:
+    names = model._target_names
+    return model.held_out_[["y"] if names is None else [f"y_{name}" for name in names]].to_numpy()
+
+
+def _needs_a_fit(model: Any, new: Data) -> bool:
+    """Whether a new fit could differ from conditioning. A model that has not kept its rows can only warn of that."""
     if model._labelled.data is None:
+        if reason := model._why_refit(new):
+            warn(f"{reason}: this model has not kept its rows, so fit it again on all of them")
         return False
-    if model._may_hold_an_outlier(new):
+    if new.columns != model.columns_ or _ranges.changed_constants(model, model.scaling_, new.X):
         return True
-    return new.columns != model.columns_ or bool(_ranges.changed_constants(model, model.scaling_, new.X))
+    return not model._labelled.are_new(model.scaling_, new.X, distinct=True).all() or bool(model._why_refit(new))
+
+
+def _without_copies(model: Any, new: Data) -> Data:
+    """A row that the model has already, target and all, counts once."""
+    if model.held_out_ is None or model._labelled.are_new(model.scaling_, new.X).all():
+        return new
+    digests = model._labelled.plus(new, model.scaling_, np.zeros((len(new.y), len(model._parts)), int)).digests
+    y = np.concatenate([_given_targets(model), new.y.reshape(len(new.y), -1)])
+    is_copy = pd.DataFrame(y).assign(row=digests[:, 0]).duplicated().to_numpy()[-len(new.y) :]
+    if is_copy.any():
+        warn(f"{is_copy.sum()} rows repeat others exactly, target and all, and count once")
+    return new.select(np.flatnonzero(~is_copy))
 
 
 def _refitted(model: Any, new: Data) -> Any:
@@ -66,6 +96,8 @@ def _refitted(model: Any, new: Data) -> Any:
 
 
 def _conditioned(old: Any, new: Data) -> Any:
+    if not len(new.y):
+        return old
     old._check(new.X)
     model = old._making_room(new)
     before = model._table(new.y, predict_warped(model.fitted_, new.X)).set_axis(new.index.tolist())

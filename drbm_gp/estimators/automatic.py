@@ -45,7 +45,7 @@ _ROWS_FOR_NETWORK, _COLUMNS_FOR_NETWORK = 5000, 256
 
 def fit_automatic(task: Task) -> Plan[Result]:
     """Learns views from all the rows, and fits the mixture of GPs on them."""
-    run, data, labels, likelihood, _, which = task
+    run, data, labels, likelihood, _, which, censored, bounds = task
     recipe, dtype = run.recipe(), dtype_of("auto")
     candidates = at_effort(recipe.effort, recipe.candidates)
     if labels.groups is not None and not labels.groups.any():
@@ -64,7 +64,8 @@ def fit_automatic(task: Task) -> Plan[Result]:
         views = views_for(learner, candidates, len(x)).replace(tuning=tuning, scaling=scaling)
         run.say(f"trying {len(views.families)} candidates")
         folds = Folds.of(fold, is_grouped(labels.together))
-        fitted, report = entry.fit_on_host(key, views, x, labels.y, likelihood, folds)
+        method = deep_kernel.Recipe(bounds=bounds)
+        fitted, report = entry.fit_on_host(key, views, x, labels.y, likelihood, folds, method, censored=censored)
         shares = importances(rng, fitted, Rows(data.matrices, dtype=np.float64))
 
     for message in diagnostics.of_labels(report, labels.y, labels.first):

@@ -69,7 +69,7 @@ def _labels(model: Any, y: Any, rows: int) -> tuple[np.ndarray, Bool[np.ndarray,
 def _of_regressor(model: Any, X: Any, y: Any) -> dict[str, float]:
     mean, std = model.predict(X, return_std=True)
     names = getattr(model, "target_names_", None)
-    y = read_numbers(model, y, len(mean), names).reshape(mean.shape)
+    y = read_numbers(model, y, mean, names)
     if hasattr(model, "fitted_"):
         rows = model.encode(X)
         lower, upper = deep_kernel.interval(model.fitted_, rows)

@@ -11,7 +11,7 @@ import sklearn
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import _safe_indexing
 
-from drbm_gp.data import targets
+from drbm_gp.data import censoring, targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.folds import folds
 from drbm_gp.data.rules import Rules
@@ -165,7 +165,7 @@ def _hold_out(
     rows = data.X.shape[0]
     strata, values = np.zeros(rows), None
     if is_regressor(estimator):
-        data = data._replace(y=(values := targets.as_numbers(data.y)))
+        data, values = data._replace(given_y=None), data.y
     elif is_classifier(estimator) and data.target_names is None:
         classes, values = targets.encode_classes(data.y)
         data, strata = data._replace(y=classes[values]), values
@@ -173,7 +173,8 @@ def _hold_out(
     held = folds(random_rng(random_state), strata, share, data.groups, together)[0]
     validation = data.select(held)
     training = data.select(np.setdiff1d(np.arange(rows), held))
-    return training._replace(X_val=validation.X, y_val=validation.y), validation.positions
+    y_val = censoring.written(validation.y, validation.censored)
+    return training._replace(X_val=validation.X, y_val=y_val), validation.positions
 
 
 def _rows_of(table: Any, rows: np.ndarray) -> Any:

@@ -2,6 +2,7 @@
 
 from drbm_gp.gp import (
     acquisition,
+    censoring,
     graphs,
     improvement,
     kernels,
@@ -34,6 +35,7 @@ __all__ = [
     "Sites",
     "acquisition",
     "cavity",
+    "censoring",
     "cholesky",
     "condition",
     "ep",

@@ -4,12 +4,11 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from drbm_gp._pytrees import Module, namespace, static
 from drbm_gp.gp.distances import Points, squared_distances
-from drbm_gp.gp.linalg import matmul
+from drbm_gp.gp.linalg import product
 from drbm_gp.rbm.checks import check_shapes
 
 __all__ = ["Eigenmap", "Projection", "edge_weights"]
@@ -39,7 +38,7 @@ class Projection(Module):
     def __call__(self, x: Points) -> Points:
         check_shapes("n columns, columns dims", x=x, axes=self.axes)
         centred = self.prepared(x) - self.mean
-        z = centred @ self.axes if namespace(centred, self) is np else matmul(centred, self.axes)
+        z = product(centred, self.axes)
         return unit_length(z) if self.unit else z
 
     def prepared(self, x: Points) -> Points:

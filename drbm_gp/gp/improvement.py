@@ -43,7 +43,7 @@ def log_expected_improvement(z: Moments, best: Any, sign: Any = 1.0, warp: Warp 
     threshold = best if warp is None else warp(best)
     deviation = _deviation(z, threshold)
     u = sign * (z.mean - threshold) / deviation
-    log_p, excess = _tail(u)
+    log_p, excess = normal_tail(u)
     size = deviation * excess
     if warp is not None:
         spread = jnp.sqrt(jnp.clip(1 - excess * (excess - u), _TINY, jnp.minimum(excess**2, 1)))
@@ -129,7 +129,7 @@ def _deviation(z: Moments, threshold: Any) -> Values:
     return jnp.maximum(gap.deviation, jnp.abs(gap.mean) / _MOST_DEVIATIONS)
 
 
-def _tail(u: Values) -> tuple[Values, Values]:
+def normal_tail(u: Values) -> tuple[Values, Values]:
     """log Φ(u), and the mean excess δ = u + φ(u) / Φ(u). For x = −u, δ = 1 / (x + 2 / (x + 3 / (x + …)))."""
     is_far = u < _FAR
     near, x = jnp.where(is_far, 0, u), jnp.where(is_far, -u, -_FAR)

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, PyTree
 
+from drbm_gp._pytrees import namespace
 from drbm_gp._warnings import warn
 from drbm_gp.rbm.checks import check_shapes
 
@@ -34,6 +36,11 @@ def warn_if_narrowed(*arrays: PyTree) -> None:
 def matmul(a: Array, b: Array) -> Array:
     """a @ b at full precision. The default is TF32 on recent GPUs and bfloat16 on TPUs."""
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def product(a: Any, b: Any) -> Any:
+    """`matmul`, which leaves NumPy's arrays on the host."""
+    return a @ b if namespace(a, b) is np else matmul(a, b)
 
 
 def add_diagonal(K: Square, diagonal: float | Array) -> Square:

@@ -37,7 +37,7 @@ class Marginal(NamedTuple):
       signal: the posterior mean of α.
       noise: that of σ² = αρ.
       log_joint_without: log p(y₋ᵢ, hypothesis) for each label.
-      left_out: each label's latent moments, given the others.
+      left_out: each row's latent moments, given the other known labels.
     """
 
     log_joint: Float[Array, "*hypotheses"]
@@ -78,8 +78,13 @@ def at_each_noise(K: Square, y: Float[Array, "labels columns"], known: Bool[Arra
     log_joint, signal = _over_signal(values, misfit)
     log_joint_without, signal_without = _over_signal(values - columns, misfit_without)
     log_joint_without += constant[:, None] - columns / 2 * jnp.log(diagonal)
-    variance = signal_without * jnp.maximum(1 / diagonal - ratios[:, None], 0)
-    left_out = Moments(y - Ay / diagonal[..., None], jnp.broadcast_to(variance[..., None], Ay.shape))
+    log_joint_without = jnp.where(known, log_joint_without, (constant + log_joint)[:, None])
+    # A row that is not known is predicted like any new one.
+    k = K * known
+    mean = jnp.where(known[:, None], y - Ay / diagonal[..., None], matmul(k, Ay))
+    left = jnp.where(known, 1 / diagonal - ratios[:, None], jnp.diagonal(K) - matmul(spectrum, matmul(k, Q).T ** 2))
+    variance = signal_without * jnp.maximum(left, 0)
+    left_out = Moments(mean, jnp.broadcast_to(variance[..., None], Ay.shape))
     return Marginal(constant + log_joint, signal, signal * ratios, log_joint_without, left_out)
 
 

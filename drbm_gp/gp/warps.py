@@ -27,7 +27,9 @@ class Warp(Module):
 
     Attributes:
       floor, ceiling: y stays within these, and piles up on them.
-      floor_gives, ceiling_gives: 1 for a bound that no label has touched. It gives way to a mean that passes it.
+      floor_gives, ceiling_gives: 1 for a bound that is a guess. It gives way to a median that passes it.
+      floor_slack, ceiling_slack: by how much the median must pass it first.
+      least_width: the deviations that an `interval` keeps, even if it lies on a bound.
     """
 
     power: Any = 1.0
@@ -38,6 +40,9 @@ class Warp(Module):
     ceiling: Any = np.inf
     floor_gives: Any = 0.0
     ceiling_gives: Any = 0.0
+    floor_slack: Any = 0.0
+    ceiling_slack: Any = 0.0
+    least_width: Any = 0.0
 
     def __call__(self, y: Values) -> Values:
         """g(y)."""
@@ -60,10 +65,15 @@ class Warp(Module):
 
     def targets(self, z: Values, centre: Values) -> Values:
         """The y of values z from a predictive distribution whose median is at `centre`."""
-        xp, median = namespace(self, z, centre), self.inverse(centre)
-        floor = self.floor - 2 * self.floor_gives * xp.maximum(self.floor - median, 0)
-        ceiling = self.ceiling + 2 * self.ceiling_gives * xp.maximum(median - self.ceiling, 0)
-        return xp.clip(self.inverse(z), floor, ceiling)
+        return namespace(self, z, centre).clip(self.inverse(z), *self._bounds(centre))
+
+    def interval(self, z: Moments, reach: Any) -> tuple[Values, Values]:
+        """The y at this many deviations on either side of the mean."""
+        xp, (floor, ceiling) = namespace(self, z), self._bounds(z.mean)
+        lower, upper = (self.targets(z.mean + side * reach * z.deviation, z.mean) for side in (-1, 1))
+        least = self.least_width * xp.minimum(reach, 1) * z.deviation / xp.exp(self.log_slope(upper))
+        least = xp.minimum(least, ceiling - floor)
+        return xp.minimum(lower, ceiling - least), xp.maximum(upper, floor + least)
 
     def moments(self, z: Moments) -> Moments:
         """The mean and variance of y for z ~ N(m, v), by quadrature."""
@@ -78,6 +88,17 @@ class Warp(Module):
         """Without a bound that one of these labels passes."""
         floor = np.where(np.any(y < self.floor, axis=0), -np.inf, self.floor)
         return self.replace(floor=floor, ceiling=np.where(np.any(y > self.ceiling, axis=0), np.inf, self.ceiling))
+
+    @property
+    def average_slope(self) -> Any:
+        """That of g⁻¹ over the labels' range. At its far end, where g is 0, the slope is 1."""
+        is_straight = self.least >= 1
+        return (1 - self.least + is_straight) / (is_straight - self._box_cox(self.least))
+
+    def _bounds(self, centre: Values) -> tuple[Values, Values]:
+        xp, median = namespace(self, centre), self.inverse(centre)
+        floor = self.floor - 2 * self.floor_gives * xp.maximum(self.floor - self.floor_slack - median, 0)
+        return floor, self.ceiling + 2 * self.ceiling_gives * xp.maximum(median - self.ceiling - self.ceiling_slack, 0)
 
     @property
     def _power(self) -> Any:

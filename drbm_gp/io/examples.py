@@ -38,8 +38,9 @@ _MOST_CONDITIONS = 200
 class Examples:
     """Tables. `X`, `y`, `groups` and `noise` hold the labelled ones, and `X_unlabeled` the rest, if any.
 
-    `unfinished` are a table's rows without a target that are marked as running or failed, or are only a few. `ids`
-    name the rows of `X`, and `dropped` the labelled ones that lack a feature.
+    Censored numbers make `y` an array of objects, with text such as "<0.5". `unfinished` are a table's rows without a
+    target that are marked as running or failed, or are only a few. `ids` name the rows of `X`, and `dropped` the
+    labelled ones that lack a feature.
     """
 
     schema: Schema
@@ -51,6 +52,13 @@ class Examples:
     unfinished: Any = None
     ids: np.ndarray | None = None
     dropped: Sequence[str] = ()
+
+    @property
+    def are_numbers(self) -> bool:
+        """Whether the targets were read as numbers: several, if they are not all 0 or 1."""
+        if self.y.ndim == 2:
+            return not (self.y.isna() | self.y.isin([0, 1])).all(axis=None)
+        return isinstance(self.y, np.ndarray) and self.y.dtype.kind in "fO"
 
 
 @dataclass(frozen=True)
@@ -123,7 +131,7 @@ class Reader:
         beside = {"group": replicates(source, key, labelled), "noise": None}
         for role, name in {"group": groups, "noise": noise}.items():
             if name is not None:
-                beside[role], known, columns, _ = find_targets(source, name, numeric=role == "noise")
+                beside[role], known, columns, *_ = find_targets(source, name, numeric=role == "noise")
                 exclude.update(columns)
                 if (lacking := labelled & ~known).any():
                     raise ValueError(f"{path}, row {lacking.argmax() + 1}: the {role} in {name!r} is missing")
@@ -153,7 +161,7 @@ class Reader:
         return Examples(
             own,
             _rows(X, rows),
-            found.values[rows],
+            found.at(rows),
             stacked(_rows(X, others), more),
             group_of,
             noise_of,
@@ -210,13 +218,14 @@ class Reader:
         source = self._open(path, schema, *listed(target))
         if target is None and labels is None:
             target = schema.target_in(source)
-        (y, labelled, taken, _), key = self._targets(source, target, labels, numeric)
+        found, key = self._targets(source, target, labels, numeric)
+        labelled, taken = found.labelled, found.columns
         columns = find_features(schema, source, _columns(source, self.ignore) | _present(key, *taken))
         X = features(schema, source, columns)
         complete = self._complete(source, X, labelled)
         if (others := complete & ~labelled).any():
             logger.info("%s: %d of %d rows have no target and are left out", path, others.sum(), complete.sum())
-        return Examples(schema, _rows(X, labelled & complete), y[labelled & complete])
+        return Examples(schema, _rows(X, labelled & complete), found.at(labelled & complete))
 
     def _open(
         self, path: File, schema: Schema | None = None, *columns: str | None, typed: Sequence[str] = ()

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from drbm_gp.data.cells import TEXT, Ambiguous, is_limit, parse_numbers, read_numbers, unreadable
+from drbm_gp.data.censoring import sides_of
 
 logger = logging.getLogger(__name__)
 
@@ -59,17 +60,22 @@ class Table:
         cells = as_typed(self.columns[column])
         return np.where(np.isin(cells, np.array(self.missing, TEXT)), "", cells) if self.missing else cells
 
-    def numbers(self, column: int, remedy: str = "") -> np.ndarray:
+    def numbers(self, column: int, remedy: str = "", is_target: bool = False) -> np.ndarray:
         """A column as float64. A missing value is NaN, and any other cell that is not a number is an error."""
         values = self.columns[column]
         if values.dtype == TEXT or np.isinf(values).any():
-            values = self._parsed(column, remedy)
+            values = self._parsed(column, remedy, is_target)
         if self.missing:
             codes = parse_numbers(np.array(self.missing, TEXT), ".", loosely=False)
             values = np.where(np.isin(values, codes), np.nan, values)
         return values.astype(float, copy=False)
 
-    def _parsed(self, column: int, remedy: str) -> np.ndarray:
+    def sides(self, column: int, values: np.ndarray) -> np.ndarray:
+        """How each of the `values` of a column of targets is censored."""
+        is_text = self.columns[column].dtype == TEXT
+        return sides_of(self.text(column), values) if is_text else np.zeros(len(values), int)
+
+    def _parsed(self, column: int, remedy: str, is_target: bool) -> np.ndarray:
         cells = self.text(column)
         try:
             values = read_numbers(cells, self.decimal, self.order)
@@ -79,8 +85,9 @@ class Table:
             mark = " with a decimal comma (see --decimal)" if self.decimal == "," else ""
             word = "" if re.search(r"\d", cells[row]) else f"; --missing={cells[row]!r} takes it for a missing one"
             raise ValueError(f"{self.locate(row, column)}: {cells[row]!r} is not a finite number{mark}{word}{remedy}")
-        spelt, bounds = cells[np.isnan(values) & (cells != "")], cells[is_limit(cells) & ~np.isnan(values)]
-        for found, fate in (spelt, "missing"), (bounds, "the limits that they name"):
+        is_censored = sides_of(cells, values) != 0 if is_target else is_limit(cells) & ~np.isnan(values)
+        spelt, limits = cells[np.isnan(values) & (cells != "") & ~is_censored], cells[is_censored]
+        for found, fate in (spelt, "missing"), (limits, "censored" if is_target else "the limits that they name"):
             if len(found):
                 note = "%s, column %r: %d cells such as %r are read as %s"
                 logger.info(note, self.path, self.title(column), len(found), found[0], fate)

@@ -12,6 +12,7 @@ import pandas as pd
 from drbm_gp._names import find_column, suggest, warn_if_alike
 from drbm_gp._warnings import warn
 from drbm_gp.data.cells import TEXT, guess_decimal, is_missing, is_no_label, is_number
+from drbm_gp.data.censoring import written
 from drbm_gp.data.targets import has_target
 from drbm_gp.engine.rows import as_dense
 from drbm_gp.io.arrays import file_format, read_arrays
@@ -25,12 +26,20 @@ from drbm_gp.io.text import read_lines, unpacked
 
 
 class Targets(NamedTuple):
-    """A value for each row, and which rows are `labelled`. They came from these `columns`, or go by this `name`."""
+    """A value for each row, and which rows are `labelled`. They came from these `columns`, or go by this `name`.
+
+    `censored` is −1 for a number that is below its value, or below some limit if that is NaN, and 1 for one above.
+    """
 
     values: Any
     labelled: np.ndarray
     columns: Sequence[int] = ()
     name: str | None = None
+    censored: Any = None
+
+    def at(self, rows: np.ndarray) -> Any:
+        """The values of these rows, as an estimator takes them."""
+        return written(self.values[rows], None if self.censored is None else self.censored[rows])
 
 
 def find_targets(source: Source, target: str | list[str], numeric: bool) -> Targets:
@@ -45,14 +54,15 @@ def find_targets(source: Source, target: str | list[str], numeric: bool) -> Targ
     j = find_column(target, source.names, source.shape[1], source.path)
     if isinstance(source, Matrix):
         return Targets(*_of_array(source.values[:, [j]], source.shape[0], numeric, source.path), [j])
-    if numeric:
-        marks = set(source.columns[j][is_marked(source.columns[j])].tolist())
-        source = dataclasses.replace(source, missing=[*source.missing, *marks])
-        values = source.numbers(j, remedy="; for classes, choose a classifier")
-    else:
+    name = source.names[j] if source.names else None
+    if not numeric:
         values = np.array(source.text(j).tolist())
-    labelled = ~np.isnan(values) if numeric else values != ""
-    return Targets(values, labelled, [j], source.names[j] if source.names else None)
+        return Targets(values, values != "", [j], name)
+    marks = set(source.columns[j][is_marked(source.columns[j])].tolist())
+    source = dataclasses.replace(source, missing=[*source.missing, *marks])
+    values = source.numbers(j, remedy="; for classes, choose a classifier", is_target=True)
+    sides = source.sides(j, values)
+    return Targets(values, ~np.isnan(values) | (sides != 0), [j], name, sides)
 
 
 def as_classes(found: Targets, where: object, is_declared: bool) -> Targets:
@@ -94,13 +104,14 @@ def _of_array(array: Any, rows: int, numeric: bool, where: object) -> tuple[np.n
 def _several(source: Source, names: Sequence[str], numeric: bool) -> Targets:
     """Numbers, or binary labels, as a DataFrame with NaN where they are missing."""
     if len(names) == 1 and names[0] in source.others:
-        array, columns = source.others[names[0]], []
+        array, columns, sides = source.others[names[0]], [], np.zeros((source.shape[0], 1), int)
         if array.ndim != 2 or array.shape[0] != source.shape[0] or array.dtype.kind not in "biuf":
             raise ValueError(f"{source.path}, array {names[0]!r} must hold a row of labels for each example")
         y = pd.DataFrame(as_dense(array), dtype=float)
     else:
         columns = [find_column(name, source.names, source.shape[1], source.path) for name in names]
-        each = (find_targets(source, name, numeric=True) for name in names)
+        each = [find_targets(source, name, numeric=True) for name in names]
+        sides = np.column_stack([0 * found.labelled if found.censored is None else found.censored for found in each])
         y = pd.DataFrame({found.name or j: found.values for j, found in zip(columns, each, strict=True)})
     if y.shape[1] < 2:
         raise ValueError("--targets needs at least two labels; for one, use --target")
@@ -108,7 +119,9 @@ def _several(source: Source, names: Sequence[str], numeric: bool) -> Targets:
         raise ValueError(
             f"{source.path}, example {row + 1}: label {y.columns[j]!r} must be 0, 1 or empty, not {y.iat[row, j]:g}"
         )
-    return Targets(y, y.notna().any(axis=1).to_numpy(), columns)
+    if not (numeric and sides.any()):
+        return Targets(y, y.notna().any(axis=1).to_numpy(), columns)
+    return Targets(y, y.notna().any(axis=1).to_numpy() | sides.any(axis=1), columns, censored=sides)
 
 
 def open_labels(path: Path, target: Any, source: Source, dialect: Dialect) -> tuple[Source, Any, int | None]:

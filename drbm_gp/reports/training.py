@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from drbm_gp.data import targets
+from drbm_gp.data import censoring, targets
 from drbm_gp.data.labels import join
 from drbm_gp.engine.rows import as_dense, thin
 
@@ -36,7 +36,9 @@ def training_of(model: Any, given: tuple[Any, Any] | None) -> Training | None:
     if given is not None:
         X, y = model.encode(given[0]), given[1]
         if y is not None:
-            known = np.flatnonzero(targets.has_target(y := targets.as_targets(y), getattr(model, "classes_", None)))
+            y, classes = targets.as_targets(y), getattr(model, "classes_", None)
+            y = censoring.read(y)[0] if is_regressor(model) else y
+            known = np.flatnonzero(targets.has_target(y, classes))
             X, y = X[known], np.asarray(y)[known]
     elif labelled is not None and labelled.data is not None:
         X, y = labelled.data.X, labelled.data.y
@@ -75,6 +77,7 @@ def without_unlabelled(model: Any) -> Any:
     if data is None or data.unlabelled is None or model.network is not None:
         return None
     y = data.y if data.target_names is None else pd.DataFrame(data.y, columns=data.target_names)
+    y = censoring.written(y, data.censored)
     more = {name: value for name in ("groups", "noise") if (value := getattr(data, name)) is not None}
     twin = clone(model).set_params(verbose=False)
     twin.checkpoint_dir = None

@@ -33,15 +33,17 @@ _MOST_LABELS_TO_MIX = 1000
 # The estimators show the first member's network as their own, so without a student the labels alone keep this weight.
 _LEAST_WEIGHT = 0.01
 # The rest of a `Fitted` is about the targets, which all its components share.
-_OF_THE_MIXTURE = "members", "weights", "calibration", "residuals", "usual_error"
+_OF_THE_MIXTURE = "members", "weights", "calibration", "uneven_noise", "residuals", "usual_error"
 
 
-def ruled_out(likelihood: gp.Likelihood, y: Targets, folds: Folds, unlabelled: int) -> Report | None:
+def ruled_out(likelihood: gp.Likelihood, y: Targets, folds: Folds, unlabelled: int, censored: Any) -> Report | None:
     """The report, if no teacher can be tried."""
     if report := too_few(len(y), unlabelled):
         return report
     if likelihood.classes(y) is None and not (y.ndim == 1 and likelihood.normal_errors):
         return Report(False, "a student learns one target, from labels of equal quality")
+    if np.any(censored):
+        return Report(False, "a student cannot learn from censored labels")
     if not np.ptp(y, axis=0).any():
         return Report(False, "the labels are all alike")
     return None if folds.held else Report(False, "no labels are held out to judge what they add")
@@ -67,7 +69,7 @@ def with_unlabelled(
     supervised, fit_report = yield from long_runs.solve(problem, rows, verbose)
 
     # The mixture is in standardised units until it is whole.
-    alone = supervised.replace(y_mean=0.0, y_scale=1.0, warp=None, outliers=None)
+    alone = supervised.replace(y_mean=0.0, y_scale=1.0, warp=None, bend=None, uneven_noise=None, outliers=None)
     parts = {"labels alone": Component(alone, host.of_kept(fit_report))}
     if mixes_teacher:
         parts["teacher"] = mixing.like(alone, teacher.fitted, data.fold if data.grouped else None)

@@ -105,7 +105,7 @@ def _member_like(given: Fitted, teacher: Fitted, member: Member) -> Member:
             likelihood.replace(log_noise=np.log(noise) + log_factor),
         )
     else:
-        K = prior_of(member, teacher.y).covariance[: len(teacher.y), : len(teacher.y)]
+        K = np.asarray(prior_of(member, teacher.y).covariance)[: len(teacher.y), : len(teacher.y)]
         signal = max(float(np.diag(K).mean() - K.mean()), 1e-300)
         unit = 1.0 if likelihood.link == "probit" else 8 / np.pi  # The variance of the probit that is like a logistic.
         variance = unit / (noise / (_GAIN * signal) + 1 / _MOST_VARIANCE)

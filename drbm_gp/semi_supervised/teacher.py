@@ -16,6 +16,7 @@ from drbm_gp.auto.learning import ViewLearner
 from drbm_gp.auto.stacking import stack
 from drbm_gp.auto.views import Views, views_for
 from drbm_gp.data.folds import Folds
+from drbm_gp.deep_kernel import Recipe
 from drbm_gp.deep_kernel.calibration import temperature
 from drbm_gp.deep_kernel.fitted import Fitted, Member
 from drbm_gp.deep_kernel.inference import Prior, infer
@@ -46,6 +47,8 @@ _QUANTILES = ndtri((np.arange(7) + 0.5) / 7)
 _CANDIDATES = [c for c in CANDIDATES if not (c.ard or c.fine_tune or c.kernel == "table")]
 # For words, the few components of the others fit the labels well, and lose the rare words that a student needs.
 _FOR_WORDS = [c for c in _CANDIDATES if c.view in ("topics", "neighbourhood", "shapes")]
+# Its targets have been warped already.
+_AS_THEY_ARE = Recipe(adapt_targets=False)
 
 
 class Classes(NamedTuple):
@@ -91,7 +94,7 @@ def fit_teacher(
     x, dtype = learner.rows.select(np.arange(len(y))), dtype_of("auto")
     with computing_in(dtype):
         views = views_for(learner, _FOR_WORDS if learner.topics is not None else _CANDIDATES, len(y))
-        fitted, report = fit_on_host(key, views, x, y, likelihood, Folds.of(fold, grouped), adapt_targets=False)
+        fitted, report = fit_on_host(key, views, x, y, likelihood, Folds.of(fold, grouped), _AS_THEY_ARE)
         means, variances = _by_head(fitted, learner, fold)
         graph = _heaviest_graph(fitted, fold if grouped else None)
         rest = _gain(views, report, fitted.y), bool(report.has_skill), graph
@@ -144,7 +147,7 @@ def _by_head(fitted: Fitted, learner: ViewLearner, fold: Int[np.ndarray, " label
 
     if fitted.likelihood.additive:
         each = [of_member(operator.call, member) for member in fitted.members]
-        mean, variance = fitted.in_units(fitted.mix(each), include_noise=False)
+        mean, variance = fitted.in_units(fitted.mix(each), noise=0.0)
         return np.asarray(mean), variance
     total: Any = sum(w * of_member(_mean, member) for w, member in zip(fitted.weights, fitted.members, strict=True))
     return np.tile(fitted.y_mean, len(heads)) + fitted.y_scale * total, None
@@ -162,13 +165,13 @@ def _weights(likelihood: Any, prior: Prior, y: Any, heads: Any) -> Any:
 def _heaviest_graph(fitted: Fitted, fold: Int[np.ndarray, " labels"] | None) -> tuple[Member, np.ndarray] | None:
     for i in np.argsort(-fitted.weights):
         if leaves_of_type((member := fitted.members[i]).model.network, Eigenmap):
-            return member, conditioned(member, fitted.y, fold)[1].variance
+            return member, np.asarray(conditioned(member, fitted.y, fold)[1].variance)
     return None
 
 
 def _gain(views: Views, report: Report, y: np.ndarray) -> float:
     """N/2 log(e₀ / e) for N targets, whose held-out squared error is e, and e₀ under the other candidates alone."""
-    plain = np.moveaxis(report.each.mean, -1, 0)[[not family.needs_structure for family in views.families]]
+    plain = np.moveaxis(np.asarray(report.each.mean), -1, 0)[[not family.needs_structure for family in views.families]]
     plain = plain[np.isfinite(plain).reshape(len(plain), -1).all(axis=1)] if len(plain) else plain
     if not len(plain):
         return np.inf

@@ -15,8 +15,8 @@ from drbm_gp.data.columns import Columns
 from drbm_gp.data.gaps import Gaps
 from drbm_gp.data.scaling import Scaling, uniform
 from drbm_gp.deep_kernel import Calibration, DeepKernel, Fitted, Member
-from drbm_gp.deep_kernel.fitted import Outliers
 from drbm_gp.deep_kernel.networks import Then
+from drbm_gp.deep_kernel.noise import Outliers
 from drbm_gp.estimators._labelled import Labelled
 from drbm_gp.gp.likelihoods import Bernoulli, Gaussian, LeastSquares, LeastSquaresClasses
 

@@ -17,9 +17,10 @@ from drbm_gp.data.dataset import Data
 from drbm_gp.data.gaps import Factors, Gaps
 from drbm_gp.data.novelty import Novelty, Typical
 from drbm_gp.data.scaling import Scaling
-from drbm_gp.deep_kernel.fitted import Outliers
+from drbm_gp.deep_kernel.bend import Bend
 from drbm_gp.deep_kernel.graphs import WithCoordinates
 from drbm_gp.deep_kernel.networks import Then
+from drbm_gp.deep_kernel.noise import Outliers, Steps, UnevenNoise
 from drbm_gp.deep_kernel.out_of_distribution import OutOfDistribution, Unreached
 from drbm_gp.estimators._labelled import Labelled
 from drbm_gp.estimators._resolved import Settings
@@ -37,7 +38,8 @@ _BY_OWN_NAME: tuple[type, ...] = (
     *(deep_kernel.Calibration, deep_kernel.DeepKernel, deep_kernel.Fitted, deep_kernel.Member, deep_kernel.Separate),
     *(gp.Posterior, gp.graphs.Eigenmap, gp.graphs.Projection, gp.graphs.Tabulated, WithCoordinates, Then),
     *(gp.likelihoods.OneAgainstRest, gp.likelihoods.LeastSquares, gp.likelihoods.LeastSquaresClasses),
-    *(gp.noise.KnownNoise, gp.noise.StudentT, gp.multitarget.Correlated, gp.warps.Warp, Outliers, Novelty, Typical),
+    *(gp.noise.KnownNoise, gp.noise.StudentT, gp.multitarget.Correlated, gp.warps.Warp, Novelty, Typical),
+    *(Bend, Outliers, Steps, UnevenNoise),
     *(Candidate, maps.Logs, maps.Profiles, maps.Ranks, maps.Rescale, maps.ByColumn, maps.Clusters),
     *(maps.Topics, Head, Unreached, Imputer, Normal, migrations.BoundedMean),
 )

@@ -18,6 +18,9 @@ GROUPS = {
 }
 TABLES = tuple(name for names in GROUPS.values() for name in names)
 CLASSIFICATIONS = (*GROUPS["mixed classification"], "musk", "osuleaf", "cells", "gas_kind")
+SHIFTS = ("column", "target")
+# A column with fewer different values than this is no number to go beyond.
+_FEWEST_VALUES = 10
 
 
 class Split(NamedTuple):
@@ -47,3 +50,23 @@ def split(x: pd.DataFrame, y: np.ndarray, labels: int, seed: int) -> Split | Non
     if len(test) < min(1000, 2 * len(y) // 5) or len(set(y[known])) < 2:
         return None
     return Split(x.iloc[known], y[known], x.iloc[test], y[test], x.iloc[rest])
+
+
+def shifted(x: pd.DataFrame, y: np.ndarray, shift: str, labels: int, seed: int) -> Split | None:
+    """Training rows from the lower 70% of the target, or of the number most correlated with it; tests from the top 15%.
+
+    None if the table has no such number, or too few rows on either side.
+    """
+    order = y
+    if shift == "column":
+        numbers = x.select_dtypes("number")
+        numbers = numbers.loc[:, numbers.nunique() >= _FEWEST_VALUES]
+        if numbers.empty:
+            return None
+        order = numbers[numbers.rank().corrwith(pd.Series(y, x.index).rank()).abs().idxmax()].to_numpy()
+    low, high = np.nanquantile(order, [0.7, 0.85])
+    rows = np.random.default_rng(seed).permutation(len(y))
+    below, test = rows[order[rows] <= low], rows[(order[rows] >= high) & (order[rows] > low)][:1000]
+    if len(below) < labels or not len(test):
+        return None
+    return Split(x.iloc[below[:labels]], y[below[:labels]], x.iloc[test], y[test], x.iloc[below[labels:]])

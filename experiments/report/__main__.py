@@ -10,6 +10,7 @@ from experiments.report import (
     extensions,
     few_labels,
     fields,
+    intervals,
     performance,
     poster,
     structure,
@@ -52,7 +53,7 @@ def headlines() -> str:
 def refreshed(page: str) -> str:
     """A page's text with its tables generated anew."""
     parts = campaigns, dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster
-    tables = {name: make for part in (*parts, structure, suite) for name, make in part.TABLES.items()} | {
+    tables = {name: make for part in (*parts, intervals, structure, suite) for name, make in part.TABLES.items()} | {
         "headlines": headlines
     }
     return re.sub(

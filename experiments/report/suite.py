@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from experiments.common.rivals import RIVALS
-from experiments.common.suite import CLASSIFICATIONS, GROUPS
+from experiments.common.suite import CLASSIFICATIONS, GROUPS, SHIFTS
 from experiments.common.suite import TABLES as TASKS
 from experiments.report.cells import ABSENT, show, table, values
 
@@ -13,11 +13,11 @@ LABELS = (20, 100, 1000)
 SUITE = [task for task in TASKS if task not in GROUPS["fields"]]
 
 
-def _found(task: str, labels: int, method: str, metric: str = "loss") -> np.ndarray:
+def _found(task: str, labels: int | str, method: str, metric: str = "loss") -> np.ndarray:
     return values("suite", f"{task}/{labels}/{method}", metric)
 
 
-def _ratio(task: str, labels: int, metric: str = "loss") -> float:
+def _ratio(task: str, labels: int | str, metric: str = "loss") -> float:
     """Ours over that of the best rival by this metric."""
     best = min(_found(task, labels, rival, metric).mean() for rival in RIVALS)
     return _found(task, labels, "ours", metric).mean() / best
@@ -31,11 +31,11 @@ def _score(task: str) -> str:
     return "log_loss" if task in CLASSIFICATIONS else "crps"
 
 
-def _run(tasks: Iterable[str], labels: int) -> list[str]:
+def _run(tasks: Iterable[str], labels: int | str) -> list[str]:
     return [task for task in tasks if len(_found(task, labels, "ours"))]
 
 
-def lead(tasks: Iterable[str], labels: int, metric: Callable[[str], str] = lambda task: "loss") -> str:
+def lead(tasks: Iterable[str], labels: int | str, metric: Callable[[str], str] = lambda task: "loss") -> str:
     """The geometric mean of the ratios."""
     ratios = [_ratio(task, labels, metric(task)) for task in _run(tasks, labels)]
     return f"{np.exp(np.mean(np.log(ratios))):.2f}" if ratios else ABSENT
@@ -73,6 +73,24 @@ def suite_uncertainty() -> str:
     return table([*header, "Impossible bounds", "Coverage with 20 labels", "With 1,000"], map(row, TASKS))
 
 
+def suite_shift() -> str:
+    def coverage(tasks: list[str], shift: str, method: str) -> float:
+        return float(np.mean([_found(task, shift, method, "coverage").mean() for task in tasks]))
+
+    def cells(tasks: Iterable[str], shift: str) -> list[str]:
+        if not (tasks := _run(tasks, shift)):
+            return [ABSENT] * 3
+        best = max(coverage(tasks, shift, rival) for rival in RIVALS)
+        return [f"{coverage(tasks, shift, 'ours'):.0%}", f"{best:.0%}", lead(tasks, shift, _score)]
+
+    rows = {f"`{task}`": [task] for task in TASKS if task not in CLASSIFICATIONS} | {"All": list(TASKS)}
+    titles = ["coverage", "The best rival's", "CRPS over the best rival's"]
+    header = [title for shift in SHIFTS for title in (f"By the {shift}: {titles[0]}", *titles[1:])]
+    return table(
+        ["Table", *header], [[name, *cells(tasks, SHIFTS[0]), *cells(tasks, SHIFTS[1])] for name, tasks in rows.items()]
+    )
+
+
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (suite_summary, suite_losses, suite_uncertainty)
+    make.__name__: make for make in (suite_summary, suite_losses, suite_uncertainty, suite_shift)
 }

@@ -45,7 +45,7 @@ def test_a_loop_of_ones_own_trains_what_init_gives(best):
 
 @pytest.mark.slow
 def test_any_optimiser_reaches_the_same_optimum(best):
-    lion = optax.lion(optax.cosine_decay_schedule(0.05, 400), weight_decay=0)
+    lion = optax.lion(optax.cosine_decay_schedule(0.05, 400), b1=0.5, b2=0.5, weight_decay=0)
     fitted, _ = deep_kernel.fit(KEY, DeepKernel(), X, Y, PLAIN._replace(max_iter=400), optimizer=lion)
     np.testing.assert_allclose(parameters(fitted.model), best, atol=0.05)
     still, _ = deep_kernel.fit(KEY, DeepKernel(), X, Y, PLAIN, optimizer=optax.sgd(0.0))
@@ -89,4 +89,6 @@ def test_a_fixed_layer_stays_under_an_optimiser_that_decays_weights(verbose):
 def test_a_mean_function_is_fitted_in_the_units_of_y_and_holds_far_from_the_data():
     line = Partial(lambda weights, x: weights[0] * x + weights[1], jnp.array([20.0, 0.0]))
     fitted, _ = deep_kernel.fit(KEY, DeepKernel(mean=line), X, 30 * X[:, 0] + 7 + Y)
-    assert deep_kernel.predict(fitted, np.array([[100.0]])).mean == pytest.approx(3007, rel=0.02)
+    far = deep_kernel.predict(fitted, np.array([[100.0]])).mean
+    slope, intercept = jax.tree.leaves(fitted.model.mean.network)[0]
+    assert far == pytest.approx(3007, rel=0.02) and far == pytest.approx(100 * slope + intercept)

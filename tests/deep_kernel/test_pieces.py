@@ -95,5 +95,6 @@ def test_calibration_tempers_an_overconfident_classifier():
 
 def test_errors_that_are_mostly_tiny_get_intervals_that_hold_95_percent():
     error = np.random.default_rng(0).standard_t(1.5, 5000)
-    found = calibrate(Gaussian(), gp.Moments(0 * error, 1 + 0 * error), error)
-    assert np.mean(np.abs(error) < 1.96 * np.sqrt(found.variance_scale + found.noise)) == pytest.approx(0.96, abs=0.002)
+    found = calibrate(Gaussian(), gp.Moments(0 * error, 0.01 + 0 * error), error)
+    reach = 1.96 * np.sqrt(0.01 * found.variance_scale + found.noise)
+    assert np.mean(np.abs(error) < reach) == pytest.approx(0.96, abs=0.002)

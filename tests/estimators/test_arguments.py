@@ -43,6 +43,7 @@ CHANGES = {
     "centred": True,
     "learn_variance": (True, {"visible": "gaussian", "mean_field": False}),
     "temperatures": (3, {"persistent": True}),
+    "bounds": ((0, 1), PLAIN | {"adapt_targets": False}),
     "calibrate": (False, {"validation_fraction": 0.25}),
     "cd_steps": 2,
     "kernel": "matern12",

@@ -18,7 +18,7 @@ ONE_FOLD = {"validation_fraction": 0.5, "fine_tune_steps": 100, "fine_tune_rate"
 
 
 def test_a_plain_regressor_finds_what_scikit_learn_finds():
-    ours = GPRegressor(standardize=False).fit(X, Y)
+    ours = GPRegressor(standardize=False, adapt_targets=False).fit(X, Y)
     theirs = GaussianProcessRegressor(1.0 * kernels.RBF() + kernels.WhiteKernel(0.1), normalize_y=True).fit(X, Y)
     assert ours.log_evidence_ + 60 * np.log(Y.std()) == pytest.approx(theirs.log_marginal_likelihood_value_, abs=1e-3)
     tiny.assert_trees_close(ours.predict(TEST[0], True), theirs.predict(TEST[0], True), atol=5e-3)

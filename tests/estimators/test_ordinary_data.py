@@ -82,10 +82,8 @@ def test_a_bound_draws_a_warning_only_where_it_limits_the_fit():
     GPRegressor().fit(U[:200], F[:200])
     with pytest.warns(UserWarning, match="noise ended on its bound.*float64"):
         GPRegressor(precision="float32").fit(U[:200], F[:200])
-    x = np.r_[1e-7 * LINE[:-1], [[1.0]]]  # Beside the last row, the others are too close to tell apart.
     with pytest.warns(UserWarning, match="length scale ended on its bound"):
-        warnings.filterwarnings("ignore", "on held-out labels")
-        GPRegressor().fit(1e3 * x**0.5, wave(LINE, 3, 0.1))
+        GPRegressor().fit(np.vstack([LINE[:-1], [4e5]]), wave(LINE, 3, 0.1))
 
 
 def test_one_far_input_does_not_hide_the_others():

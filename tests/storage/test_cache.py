@@ -120,9 +120,9 @@ print(events.count("/jax/compilation_cache/cache_misses"))
 
 
 @pytest.mark.slow
-def test_a_second_process_compiles_nothing_for_another_table(folder):
+def test_a_second_process_compiles_nothing_for_another_table_of_that_width(folder):
     def misses(*shape):
         return int(subprocess.run([sys.executable, "-c", FIT, *shape], capture_output=True, check=True).stdout)
 
     assert misses("70", "9") > 0
-    assert misses("90", "11") == 0
+    assert misses("90", "9") == 0

@@ -100,13 +100,13 @@ def log_improvement(fitted: Fitted | Separate, rows: Any, aim: Aim, pending: Any
         places = [(parts[j], 0) if len(parts) > 1 else (parts[0], j) for j in aim.targets]
         outcomes = side_by_side([_outcome(*place, both, first, s) for place, s in zip(places, signs, strict=True)])
         normals = _normals(first, len(places)) if len(pending) else np.zeros((1, first, len(places)))
-        given = jax.tree.map(lambda leaf: leaf.astype(parts[0].precision), (outcomes, aim, normals))
-        return _log_improvement(*given, np.arange(first) < len(pending))
+        outcomes, aim, normals = jax.tree.map(lambda leaf: leaf.astype(parts[0].precision), (outcomes, aim, normals))
+        return _log_improvement(outcomes, aim, normals, np.arange(first) < len(pending))
 
 
 @stage
 def _log_improvement(
-    outcomes: Target, aim: Aim, normals: Float[Array, "draws first targets"], real: Bool[Array, " first"]
+    outcomes: Target, aim: Aim, normals: Float[Any, "draws first targets"], real: Bool[Any, " first"]
 ) -> Float[Array, " rows"]:
     first, objectives = len(real), len(aim.signs)
     is_real = jnp.pad(real, (0, len(outcomes.correlation) - first), constant_values=True)
@@ -147,14 +147,18 @@ def _outcome(fitted: Fitted, column: int, rows: Any, first: int, sign: Any) -> T
         variance += weight * (own(latent.variance) + deviation**2)
 
     latent = fitted.calibration.apply(mixture)
-    whole = latent._replace(variance=latent.variance + own_variance(fitted, rows, latent))
-    z = jax.tree.map(own, fitted.in_units(whole, include_noise=False))
-    shared = jax.tree.map(own, fitted.in_units(latent, include_noise=False))
+    factor = xp.sqrt(own(latent.variance) / variance)
+    covariance = factor[:, None] * covariance * factor[:first]
+    whole = latent.variance + own_variance(fitted, rows, latent)
+    if fitted.bend is not None:
+        covariance += fitted.bend.covariance(fitted.bend.distances(x), first)[column]
+        whole += fitted.bend(x)
+    z = jax.tree.map(own, fitted.in_units(latent._replace(variance=whole), noise=0.0))
     warp = jax.tree.map(lambda leaf: xp.ravel(leaf)[min(column, np.size(leaf) - 1)], fitted.warp or Warp())
     if fitted.outliers is not None:
-        hit = warp(warp.inverse(z.mean) + outlier_sizes(fitted, rows)) - z.mean
+        hit = warp(warp.inverse(z.mean) + own(outlier_sizes(fitted, rows))) - z.mean
         z = z._replace(variance=z.variance + xp.maximum(sign * hit / 2, 0) ** 2)
-    factor = shared.deviation / z.deviation / xp.sqrt(variance)
+    factor = own(fitted.y_scale + 0 * latent.mean) / z.deviation
     return Target(z, factor[:, None] * covariance * factor[:first], warp)
 
 

@@ -13,7 +13,13 @@ from drbm_gp.data.tables import stacked
 from drbm_gp.deep_kernel.acquisition.batches import from_pool
 from drbm_gp.deep_kernel.acquisition.improvement import Aim, aim
 from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, parts_of
-from drbm_gp.deep_kernel.prediction.evaluation import as_rows, computing, each_member, variance_over_draws
+from drbm_gp.deep_kernel.prediction.evaluation import (
+    as_rows,
+    bend_distances,
+    computing,
+    each_member,
+    variance_over_draws,
+)
 from drbm_gp.deep_kernel.prediction.predicting import check_joint_fits, log_probabilities
 from drbm_gp.engine.compiling import jit
 from drbm_gp.engine.memory import padded
@@ -25,6 +31,8 @@ from drbm_gp.gp.linalg import matmul
 _REFERENCE_ROWS = 512
 # So of a larger pool only this many can be chosen: the most uncertain of classes, and of numbers any.
 _MOST_TO_LEARN_FROM = 8192
+# A label beyond the range informs other rows beyond the same end, for this many of the ends: the most uncertain.
+_BENDS = 16
 
 
 class Belief(NamedTuple):
@@ -115,6 +123,12 @@ def belief(fitted: Fitted | Separate, pool: Any) -> Belief:
     deviations = [
         np.sqrt(w / outputs) * as_columns(m - mean).T for w, (m, _) in zip(fitted.weights, latents, strict=True)
     ]
+    if fitted.bend is not None:
+        with computing(fitted):
+            ends = np.sqrt(np.mean(fitted.bend.loadings(bend_distances(fitted, pool)) ** 2, axis=0)).T
+        ends = ends[np.argsort(-np.sum(ends**2, axis=1))]
+        deviations.append(ends[:_BENDS])
+        own = own + np.sum(ends[_BENDS:] ** 2, axis=0)
     return Belief(Covariance(parts, np.vstack(deviations), own), float(noise))
 
 

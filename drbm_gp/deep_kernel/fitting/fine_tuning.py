@@ -45,7 +45,7 @@ VALIDATION_ROWS = 2000
 _LABELS_TO_START_FROM = 1000
 # Most mini-batches have no outlier and ask for less noise. With clipped gradients they outvote the rest, without end.
 _LEAST_MINI_BATCH_NOISE = 1e-3
-# Weights that have moved this far on average saturate their units, though the evidence may stay finite.
+# Weights that have grown by this much on average saturate their units, though the evidence may stay finite.
 _DIVERGED = 10.0
 # Log hyperparameters have much further to go than weights, so they take steps this many times larger.
 _HYPER_RATE = 30.0
@@ -154,10 +154,14 @@ def most_seen(inducing: Any) -> int:
     return max(VALIDATION_ROWS, 0 if inducing is None else ROWS_PER_INDUCING_POINT * len(inducing))
 
 
-def has_diverged(model: DeepKernel, start: DeepKernel) -> Any:
-    """Whether any array of weights has moved too far, or is not finite."""
-    moved = jax.tree.leaves(jax.tree.map(lambda new, old: abs(new - old).mean(), model.network, start.network))
-    return ~(namespace(moved).stack(moved).max() <= _DIVERGED)
+def sizes_of(model: DeepKernel) -> Float[Any, " arrays"]:
+    """The mean size of each of its network's arrays of weights."""
+    return namespace(model.network).stack([abs(leaf).mean() for leaf in jax.tree.leaves(model.network)])
+
+
+def has_diverged(model: DeepKernel, sizes: Float[Any, " arrays"]) -> Any:
+    """Whether any of those has grown too far from these `sizes`, or is not finite."""
+    return ~((sizes_of(model) - sizes).max() <= _DIVERGED)
 
 
 def _start(problem: Problem) -> Trained:
@@ -193,7 +197,7 @@ def _fine_tune(
 
     def train(state: epoch.State, known: Known, rounds: Any) -> epoch.State:
         def step(_: Any, state: epoch.State) -> epoch.State:
-            rank = random_rank(jax.random.fold_in(jax.random.fold_in(key, 2), state.step), known, False)
+            rank = random_rank(jax.random.fold_in(jax.random.fold_in(key, 2), state.step), known)
             rows = labels._replace(rank=rank).sample(batch_size)
             return epoch.step(key, learner, state, Batch((x[rows], y[rows], rows), known[rows]))[0]
 
@@ -212,7 +216,7 @@ def _fine_tune(
             return state, jax.tree.map(lambda old, new: old.at[i, places].set(new, mode="drop"), carry[1], latent)
 
         state, by_round = jax.lax.fori_loop(0, tuning.rounds + 1, add_round, (first, found[0]))
-        return by_round, found[1] | has_diverged(state.params, start)
+        return by_round, found[1] | has_diverged(state.params, sizes_of(start))
 
     by_round = jax.tree.map(lambda blank: jnp.stack([blank] * (ROUNDS + 1)), none_held_out(start.likelihood, y))
     best, diverged, mean_losses = tuning.rounds, jnp.array(False), jnp.zeros(0, y.dtype)
@@ -227,5 +231,5 @@ def _fine_tune(
         by_folds=jax.tree.map(lambda part: part[best], by_round),
         steps=best * tuning.steps_per_round,
         held_out_loss=mean_losses,
-        diverged=diverged | has_diverged(model, start),
+        diverged=diverged | has_diverged(model, sizes_of(start)),
     )

@@ -16,21 +16,19 @@ from drbm_gp.deep_kernel.fitting.inducing import low_rank
 from drbm_gp.deep_kernel.fitting.labels import Labels
 from drbm_gp.deep_kernel.fitting.objectives import bounds
 from drbm_gp.deep_kernel.fitting.problem import Problem
-from drbm_gp.deep_kernel.fitting.standardising import Standardised, locate_outliers
+from drbm_gp.deep_kernel.fitting.surroundings import in_own_units
 from drbm_gp.deep_kernel.fitting.validation import validate
 from drbm_gp.deep_kernel.inference import Prior, infer
 from drbm_gp.deep_kernel.initialising import plain_targets, with_defaults
 from drbm_gp.deep_kernel.model import DeepKernel, prior_at
 from drbm_gp.deep_kernel.networks import Features, embed
-from drbm_gp.engine.stages import possibly, stage, take
+from drbm_gp.engine.stages import possibly, stage
 
 # With fewer labels than this, the best hyperparameters are too sure, and draws of them join them.
 _LABELS_FOR_ONE_KERNEL = 50
 _DRAWS = 11
 # With inducing points, the labels' features are kept for `update` if they are at most this many numbers: 32 MiB.
 MOST_KEPT = 1 << 22
-# An outlier's nearest label is sought among this many.
-_LABELS_NEAR_OUTLIERS = 4096
 
 
 class Report(NamedTuple):
@@ -46,7 +44,7 @@ class Report(NamedTuple):
       jitter: what had to be added to the diagonal.
       converged: whether expectation propagation did.
       held_out: each row's latent moments without its label, standardised and uncalibrated; NaN if it has none.
-      outliers: which rows were taken for outliers.
+      outliers: which targets were taken for outliers.
       has_skill: whether held-out labels were predicted better than by a constant.
       diverged: whether fine-tuning did. The model is then of no use.
       length_at_bound, noise_at_bound: whether these ended on a bound.
@@ -60,7 +58,7 @@ class Report(NamedTuple):
     jitter: Any
     converged: Any
     held_out: gp.Moments
-    outliers: Bool[Any, " rows"]
+    outliers: Bool[Any, "rows *targets"]
     has_skill: Any
     diverged: Any
     length_at_bound: Any
@@ -84,7 +82,7 @@ def finish(problem: Problem, trained: Trained) -> tuple[Fitted, Report]:
     )
     log_evidence, jitter, converged, _ = found.inference
     member = Member(model, basis, found.posterior, features, jitter, log_evidence + targets.log_jacobian)
-    fitted = in_own_units(Fitted.of(member, labels.y, calibration=found.calibration), targets, model.network, problem.x)
+    fitted = Fitted.of(member, labels.y, calibration=found.calibration)
 
     may_average = recipe.average and is_textbook and problem.is_bayesian and not problem.is_tuned
     is_few = (labels.known.sum() < _LABELS_FOR_ONE_KERNEL) & (found.is_calibrated == 0)
@@ -98,14 +96,14 @@ def finish(problem: Problem, trained: Trained) -> tuple[Fitted, Report]:
         evaluations=trained.evaluations,
         jitter=jitter,
         converged=converged,
-        held_out=found.held_out,
+        held_out=targets.of_measured(found.held_out),
         outliers=targets.outlier_sizes != 0,
         has_skill=found.score.has_skill,
         diverged=trained.diverged,
         length_at_bound=trained.length_at_bound,
         noise_at_bound=trained.noise_at_bound,
     )
-    return fitted, report
+    return in_own_units(fitted, targets, found.held_out, problem.x, None, model.network), report
 
 
 def prior_of(model: DeepKernel, x: Any, inducing: Any, dtype: Any) -> tuple[Features, Features | None, Prior]:
@@ -118,18 +116,6 @@ def prior_of(model: DeepKernel, x: Any, inducing: Any, dtype: Any) -> tuple[Feat
 
 
 prior_among = stage(prior_at)
-
-
-def in_own_units(fitted: Fitted, targets: Standardised, network: Any, x: Any) -> Fitted:
-    """A model of the standardised labels as one of the targets. Outliers are placed by this network's features."""
-    labels, outliers = targets.labels, None
-    if targets.warp is not None and labels.y.ndim == 1 and possibly(targets.outlier_sizes.any()):
-        near = labels.sample(_LABELS_NEAR_OUTLIERS)
-        f = embed(network, take(x, near), labels.y.dtype)
-        outliers = locate_outliers(f, labels.known[near], targets.outlier_sizes[near]).replace(network=network)
-    return fitted.replace(
-        known=labels.known, y_mean=targets.mean, y_scale=targets.scale, warp=targets.warp, outliers=outliers
-    )
 
 
 def _averaged(problem: Problem, fitted: Fitted, is_few: Any) -> Fitted:

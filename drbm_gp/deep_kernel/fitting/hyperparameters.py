@@ -158,7 +158,9 @@ def _loss(like: DeepKernel, f: Features, labels: Labels, inducing: Features | No
     return loss
 
 
-def _descend(loss: Callable, start: DeepKernel, limits: list[DeepKernel], warm: Any, search: Search) -> Minimum:
+def _descend(
+    loss: Callable, start: DeepKernel, limits: tuple[DeepKernel, DeepKernel], warm: Any, search: Search
+) -> Minimum:
     """`max_iter` of the engine's steps by the user's optimiser, each held within the limits."""
 
     def objective(key: Any, params: DeepKernel, carry: Any, *_: Batch) -> tuple[DeepKernel, Any, Scalar]:
@@ -174,11 +176,13 @@ def _descend(loss: Callable, start: DeepKernel, limits: list[DeepKernel], warm: 
     return Minimum(state.params, jnp.int32(search.max_iter))
 
 
-def _held_fixed(start: DeepKernel, search: Search, *limits: DeepKernel) -> list[DeepKernel]:
+def _held_fixed(start: DeepKernel, search: Search, *limits: DeepKernel) -> tuple[DeepKernel, DeepKernel]:
     """The limits, which for a parameter that is not free are both its value."""
-    return [
-        jax.tree.map(lambda free, a, b: jnp.where(free, a, b).astype(b.dtype), search.free, x, start) for x in limits
-    ]
+
+    def held(limit: DeepKernel) -> DeepKernel:
+        return jax.tree.map(lambda free, a, b: jnp.where(free, a, b).astype(b.dtype), search.free, limit, start)
+
+    return held(limits[0]), held(limits[1])
 
 
 def _with_first(first: DeepKernel, others: DeepKernel) -> DeepKernel:

@@ -42,13 +42,13 @@ class Labels(NamedTuple):
         return self._replace(known=self.known & (self.fold != fold))
 
 
-def random_rank(key: PRNGKeyArray, known: Known, first: Known) -> Numbers:
-    """A random order of the rows: the `first`, the other known ones, and the rest.
+def random_rank(key: PRNGKeyArray, known: Known) -> Numbers:
+    """A random order of the rows: the known ones, and then the rest.
 
     A label's draw goes by its place among the known rows, so the other rows change nothing.
     """
     draw = jax.random.uniform(key, known.shape, jnp.float32)[jnp.cumsum(known) - 1]
-    return _places(jnp.argsort(jnp.where(known, draw - first, 2)))
+    return _places(jnp.argsort(jnp.where(known, draw, 2)))
 
 
 def random_folds(

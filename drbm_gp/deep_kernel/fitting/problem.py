@@ -93,7 +93,7 @@ def pose(
     def features(rows: Any) -> Any:
         return embed(model.network, take(x, rows), y.dtype)
 
-    targets = standardise(key, model, features, y, masks, recipe.validation_fraction, recipe.adapt_targets)
+    targets = standardise(key, model, features, y, masks, recipe)
     return problem_of(key, model, x, targets, masks.groups is not None, recipe, custom)
 
 

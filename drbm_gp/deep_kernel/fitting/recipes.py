@@ -10,8 +10,8 @@ from drbm_gp._pytrees import namespace
 class Recipe(NamedTuple):
     """How to fit a deep kernel. Each field is the estimators' argument of the same name, which documents it.
 
-    The estimators size the three perturbations from the data; here they are off unless asked for. `adapt_targets` and
-    `average` are `GPRegressor`'s: they do nothing for classes.
+    The estimators size the three perturbations from the data; here they are off unless asked for. `adapt_targets`,
+    `average` and `bounds` are `GPRegressor`'s, and are not for classes.
 
     As a pytree, its leaves are the settings that `vmap` can sweep: `ard_spread`, `fine_tune_rate`, `fine_tune_dropout`
     and `fine_tune_adversarial`. The others are structure.
@@ -31,6 +31,7 @@ class Recipe(NamedTuple):
     validation_fraction: float = 0.2
     adapt_targets: bool = True
     average: bool = True
+    bounds: tuple | None = None
 
     def steps(self, labels: Any) -> Any:
         """The most steps of fine-tuning, which by default grow with the labels."""
@@ -39,10 +40,11 @@ class Recipe(NamedTuple):
 
 
 _LEAVES = "ard_spread", "fine_tune_rate", "fine_tune_dropout", "fine_tune_adversarial"
+_WITHOUT_LEAVES: dict[str, Any] = dict.fromkeys(_LEAVES)
 
 jax.tree_util.register_pytree_node(
     Recipe,
-    lambda recipe: ([getattr(recipe, name) for name in _LEAVES], recipe._replace(**dict.fromkeys(_LEAVES))),
+    lambda recipe: ([getattr(recipe, name) for name in _LEAVES], recipe._replace(**_WITHOUT_LEAVES)),
     lambda structure, leaves: structure._replace(**dict(zip(_LEAVES, leaves, strict=True))),
 )
 

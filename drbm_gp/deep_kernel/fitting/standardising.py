@@ -1,4 +1,4 @@
-"""From targets as they are given to the labels that the GPs model: (warp(y) − mean) / scale, without any outliers."""
+"""From targets as they are given to the labels that the GPs model: (warp(y) − mean) / scale."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,17 +8,25 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import gp
-from drbm_gp.deep_kernel.fitted import Outliers, log_units
+from drbm_gp._pytrees import namespace
+from drbm_gp.deep_kernel.fitted import log_units
+from drbm_gp.deep_kernel.fitting.bounds import with_guessed, with_stated
 from drbm_gp.deep_kernel.fitting.labels import Labels, Numbers, random_folds, random_rank
-from drbm_gp.deep_kernel.fitting.targets import PILOT_LABELS, Pilot, adapt, median, suspects
+from drbm_gp.deep_kernel.fitting.pilot import PILOT_LABELS, Column, Pilot, imputed
+from drbm_gp.deep_kernel.fitting.recipes import Recipe
+from drbm_gp.deep_kernel.fitting.targets import choose, choose_warp, deviations, sizes_as_outliers
 from drbm_gp.deep_kernel.inference import Known, Targets, filled, less_mean, where_rows
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import Features
-from drbm_gp.engine.stages import stage
+from drbm_gp.engine.stages import possibly, stage
 from drbm_gp.gp.warps import Warp
 
-# With more outliers than this, only the largest widen the intervals near them.
-_MOST_OUTLIERS = 64
+Values = Float[Any, "rows *targets"]
+
+# Up to about this many far labels are sure of a place in the pilot's sample.
+_FAR_IN_PILOT = 64
+# Beside other targets, one that is constant is predicted to within this share of its value.
+_CONSTANT_SCALE = 1e-6
 
 
 class Masks(NamedTuple):
@@ -28,19 +36,23 @@ class Masks(NamedTuple):
       known: which have a label.
       groups: a number that is equal for those that must be held out together.
       fold: the fold of each, or −1, if they are not to be drawn. With `groups` they must be made of whole ones.
+      censored: −1 for a target that is only known to be below its value, 1 for one above it, and else 0.
     """
 
     known: Known
     groups: Numbers | None = None
     fold: Numbers | None = None
+    censored: Values | None = None
 
 
 class Standardised(NamedTuple):
-    """The `labels`, and the way back from them.
+    """The `labels`, and the way back from them. An outlier is not among them, and a censored one is imputed.
 
     Attributes:
       log_jacobian: what turns the log density of the labels into that of the targets.
-      outlier_sizes: how far each outlier is from the median, and 0 for any other row.
+      outlier_sizes: how far each outlier is from the median, and 0 for any other target.
+      censored: as in `Masks`.
+      adapted: whether the model may go beyond the textbook's.
     """
 
     labels: Labels
@@ -48,64 +60,139 @@ class Standardised(NamedTuple):
     scale: Any
     warp: Warp | None
     log_jacobian: Any
-    outlier_sizes: Float[Any, " rows"]
+    outlier_sizes: Values
+    censored: Values | None
+    adapted: Any
+
+    def of_measured(self, held_out: gp.Moments) -> gp.Moments:
+        """With NaN for a censored label, whose error nobody knows."""
+        if self.censored is None:
+            return held_out
+        xp = namespace(self.censored, held_out)
+        return gp.Moments._make(xp.where(self.censored == 0, part, xp.nan) for part in held_out)
 
 
 def standardise(
-    key: PRNGKeyArray,
-    model: DeepKernel,
-    features: Callable[[Pilot], Features],
-    y: Targets,
-    masks: Masks,
-    fraction: float,
-    adapt_targets: bool,
+    key: PRNGKeyArray, model: DeepKernel, features: Callable[[Any], Features], y: Targets, masks: Masks, recipe: Recipe
 ) -> Standardised:
-    """Folds that are drawn hold this `fraction` each. `features` gives the pilot GP those of some rows."""
+    """`features` gives the pilot GP those of some rows."""
+    likelihood = model.likelihood
+    if not likelihood.additive and (masks.censored is not None or recipe.bounds is not None):
+        raise ValueError("only a target that is f plus noise can be censored, or have bounds")
     # A mean function is in the units of y, so it leaves no room for a warp.
-    adapts = bool(adapt_targets) and model.likelihood.additive and model.mean is None
-    labels = _labels(key, model.likelihood, y, masks, fraction)
-    pilot = labels.sample(PILOT_LABELS)
-    f = features(pilot).astype(y.dtype) if adapts or model.mean is not None else None
-    return _standardised(model.likelihood, model.mean, f, pilot, labels, adapts=adapts)
-
-
-@stage
-def locate_outliers(f: Features, known: Known, sizes: Float[Array, " rows"]) -> Outliers:
-    """Each reaches as far as the nearest known label, which showed nothing of it."""
-    largest = jax.lax.top_k(jnp.abs(sizes), min(_MOST_OUTLIERS, len(sizes)))[1]
-    reach = jax.lax.map(lambda own: jnp.sum((f - own) ** 2, axis=1).min(where=known, initial=jnp.inf), f[largest])
-    return Outliers(f[largest], jnp.maximum(reach, 1e-12), sizes[largest])
+    adapts = bool(recipe.adapt_targets) and likelihood.additive and model.mean is None
+    labels = _labels(key, likelihood, y, masks, recipe.validation_fraction)
+    far = _some_far(likelihood.values(labels.y), labels.known, masks.censored) if adapts else labels.known & False
+    pilot = labels._replace(rank=labels.rank - len(y) * far).sample(PILOT_LABELS)
+    f = None
+    if adapts or model.mean is not None or masks.censored is not None:
+        f = features(pilot if masks.censored is None else namespace(pilot).arange(len(y))).astype(y.dtype)
+    given = likelihood, model.mean, f, pilot, labels, masks.censored
+    found = _standardised(*given, adapts=adapts, has_far=possibly(far.any()), bounds=recipe.bounds)
+    return found._replace(adapted=adapts)
 
 
 @stage
 def _labels(key: PRNGKeyArray, likelihood: gp.Likelihood, y: Targets, masks: Masks, fraction: Any) -> Labels:
-    known, groups, fold = masks
-    y = filled(y, known)
-    # The pilot's sample must hold any label that may be an outlier.
-    far = suspects(y, known) if likelihood.normal_errors and y.ndim == 1 else jnp.zeros_like(known)
-    rank = random_rank(jax.random.fold_in(key, 1), known, first=far)
-    fold = random_folds(likelihood, y, known, rank, groups, fraction) if fold is None else fold
+    known, y = masks.known, filled(y, masks.known)
+    rank = random_rank(jax.random.fold_in(key, 1), known)
+    fold = random_folds(likelihood, y, known, rank, masks.groups, fraction) if masks.fold is None else masks.fold
     return Labels(y, known, fold, rank)
+
+
+def _some_far(values: Values, known: Known, censored: Values | None) -> Known:
+    """Far labels of every size, which the pilot must see, since any may be an outlier."""
+    xp = namespace(values, known, censored)
+    values = values if censored is None else xp.where(censored == 0, values, xp.nan)
+
+    def of_target(column: Column) -> Known:
+        far = sizes_as_outliers(column, known & ~xp.isnan(column))[0] > 1
+        place = xp.argsort(xp.argsort(xp.where(far, column, xp.inf)))
+        return far & (place % (1 + far.sum() // _FAR_IN_PILOT) == 0)
+
+    return xp.stack(list(map(of_target, _columns(values)))).any(axis=0)
 
 
 @stage
 def _standardised(
-    likelihood: gp.Likelihood, mean_function: Any, f: Features | None, pilot: Pilot, labels: Labels, *, adapts: bool
+    likelihood: gp.Likelihood,
+    mean_function: Any,
+    f: Any,
+    rows: Numbers,
+    labels: Labels,
+    censored: Values | None,
+    *,
+    adapts: bool,
+    has_far: bool,
+    bounds: Any,
 ) -> Standardised:
-    y, known = labels.y, labels.known
-    warp, log_jacobian, sizes = None, 0.0, jnp.zeros(len(y), y.dtype)
-    if adapts and f is not None:
-        warp, outliers = adapt(likelihood, f, pilot, y, known)
-        sizes = jnp.where(outliers, y - median(y, known), 0) if y.ndim == 1 else sizes
-        known &= ~outliers
+    """f has the features of the pilot's `rows`, or of all the rows if some targets are censored."""
+    y, known, values = labels.y, labels.known, likelihood.values(labels.y)
+    own = f if censored is None else f[rows]
+    warp, log_jacobian = None, jnp.zeros((), y.dtype)
+    sizes = jnp.zeros(values.shape if likelihood.additive else len(y), y.dtype)
+    sides = jnp.zeros_like(values) if censored is None else censored.astype(y.dtype)
+    if adapts:
+        warp, sizes = _adapted(likelihood, Pilot.on(rows, own, known), y, known, sides, has_far)
+        # Of several targets, one may be missing from a row.
+        known, y = (known & (sizes == 0), y) if values.ndim == 1 else (known, jnp.where(sizes == 0, y, jnp.nan))
         log_jacobian = jnp.nansum(where_rows(known, warp.log_slope(likelihood.values(y)), 0))
         y = likelihood.warped(filled(y, known), warp)
-    observed = where_rows(known, y, jnp.nan)
-    residuals = observed
-    if mean_function is not None and likelihood.additive and f is not None:
-        residuals = less_mean(likelihood, observed[pilot], DeepKernel(mean=mean_function).mean_at(f))
+    if bounds is not None:
+        identity = jax.tree.map(lambda leaf: jnp.full(values.shape[1:], leaf, y.dtype), Warp())
+        warp = with_stated(warp or identity, bounds)
+    if censored is not None:
+        y = _imputed(likelihood, Pilot.on(rows, own, known), f, y, known, sides)
+
+    residuals = observed = where_rows(known, y, jnp.nan)
+    if mean_function is not None and likelihood.additive:
+        residuals = less_mean(likelihood, observed[rows], DeepKernel(mean=mean_function).mean_at(own))
     mean, scale = likelihood.location(residuals)
+    mean = mean if mean_function is None else 0 * mean
+    if likelihood.additive and values.ndim == 2:
+        # A constant has no noise, which would drag down that of the targets with which it shares a kernel.
+        varies = jnp.nanmax(observed, axis=0) > jnp.nanmin(observed, axis=0)
+        scale = jnp.where(varies | ~varies.any(), scale, _CONSTANT_SCALE * jnp.where(mean == 0, 1, jnp.abs(mean)))
+        y, observed = (jnp.where(varies | ~varies.any(), part, jnp.nan) for part in (y, observed))
     log_jacobian -= log_units(likelihood, observed, scale)
     y = likelihood.standardized(y, mean, scale).astype(y.dtype)
     labels = Labels(y, known, jnp.where(known, labels.fold, -1), labels.rank)
-    return Standardised(labels, mean, scale, warp, log_jacobian, sizes)
+    return Standardised(labels, mean, scale, warp, log_jacobian, sizes, censored, adapts)
+
+
+def _adapted(
+    likelihood: gp.Likelihood, pilot: Pilot, y: Targets, known: Known, sides: Values, has_far: bool
+) -> tuple[Warp, Values]:
+    """Each target's warp with its bounds, and the sizes of its outliers."""
+    values = likelihood.values(y)
+    variances = jnp.zeros_like(values) + jnp.maximum(likelihood.extra_noise(where_rows(known, y, jnp.nan)), 0)
+    # The noise that is known, or has heavy tails, is that of y as it is.
+    may_warp = likelihood.normal_errors and y.shape == values.shape
+
+    def of_target(parts: tuple[Column, Column, Column]) -> tuple[Warp, Column]:
+        column, side, variance = parts
+        has_value = known & ~jnp.isnan(column)
+        column, measured = filled(column, has_value), has_value & (side == 0)
+        if has_far:
+            warp, outliers = choose(pilot, column, measured, variance, may_warp)
+            sizes = jnp.where(outliers, deviations(column, measured), 0)
+        else:
+            warp, sizes = choose_warp(pilot, column, measured, may_warp), jnp.zeros_like(column)
+        return with_guessed(warp, pilot, column, has_value & (sizes == 0), side), sizes
+
+    warp, sizes = jax.lax.map(of_target, (_columns(values), _columns(sides), _columns(variances)))
+    return jax.tree.map(lambda leaf: leaf.reshape(values.shape[1:]), warp), sizes.T.reshape(values.shape)
+
+
+def _imputed(likelihood: gp.Likelihood, pilot: Pilot, f: Features, y: Targets, known: Known, sides: Values) -> Targets:
+    values = likelihood.values(y)
+
+    def of_target(parts: tuple[Column, Column]) -> Column:
+        return imputed(pilot, f, parts[0], known & ~jnp.isnan(parts[0]), parts[1])
+
+    found = jax.lax.map(of_target, (_columns(values), _columns(sides))).T.reshape(values.shape)
+    return found if y.shape == values.shape else y.at[:, 0].set(found)
+
+
+def _columns(values: Values) -> Float[Array, "targets rows"]:
+    return values.reshape(len(values), -1).T

@@ -18,6 +18,7 @@ import scipy.sparse
 
 from drbm_gp import gp
 from drbm_gp.data.gaps import DRAWS
+from drbm_gp.deep_kernel.bend import Bend
 from drbm_gp.deep_kernel.fitted import Fitted, Member
 from drbm_gp.deep_kernel.networks import as_network
 from drbm_gp.engine.memory import padded
@@ -25,8 +26,8 @@ from drbm_gp.engine.precision import computing_in
 from drbm_gp.engine.rows import Rows
 from drbm_gp.engine.stages import is_tracing, over_rows
 
-# The members that are on the device, by the identity of those on the host, which never change.
-_RESIDENT: dict[int, Member] = {}
+# The parts of models that are on the device, by the identity of those on the host, which never change.
+_RESIDENT: dict[int, Any] = {}
 
 
 def _has_tracers(*trees: Any) -> bool:
@@ -76,9 +77,28 @@ def outlier_sizes(fitted: Fitted, rows: Any) -> Any:
     return 0.0 if fitted.outliers is None else on_scaled(fitted.outliers, fitted, rows)
 
 
+def bend_variance(fitted: Fitted, rows: Any) -> Any:
+    """What lying beyond the labels' range adds to each row's latent variance."""
+    return 0.0 if fitted.bend is None else on_scaled(fitted.bend, fitted, rows)
+
+
+def bend_distances(fitted: Fitted, rows: Any) -> Any:
+    """How far each row is beyond each end of that range."""
+    return over_rows(Bend.distances, _on_device(fitted.bend), _scaled(fitted, rows, None))
+
+
+def noise_ratio(fitted: Fitted, rows: Any, mean: Any) -> Any:
+    """The variance of each row's noise over the usual one, given its latent mean."""
+    if (uneven := fitted.uneven_noise) is None:
+        return 1.0
+    steps = uneven.along_features
+    ratio = uneven.along_target(mean) + (0 if steps is None else on_scaled(steps, fitted, rows))
+    return ratio.clip(min=0)  # A sum of steps up and down may round to less.
+
+
 def on_scaled(function: Any, fitted: Fitted, rows: Any) -> Any:
     """A pytree that is called on the scaled rows."""
-    return over_rows(operator.call, function, _scaled(fitted, rows, None))
+    return over_rows(operator.call, _on_device(function), _scaled(fitted, rows, None))
 
 
 def _scaled(fitted: Fitted, rows: Any, draw: Any) -> Any:
@@ -108,16 +128,23 @@ def variance_over_draws(function: Callable[[Any, Any], Any], fitted: Fitted, row
 
 def resident(member: Member) -> Member:
     """The member on the device, padded so that nearby numbers of labels share their programs. A trace has its own."""
+    return _on_device(member, _lean)
+
+
+def _lean(member: Member) -> Member:
+    model = member.model._replace(network=as_network(member.model.network))
+    weights, root = member.posterior
+    posterior = gp.Posterior(padded(weights, -1, mode="constant"), padded(root, -2, -1, mode="constant"))
+    return Member(model, padded(member.basis), posterior, calibration=member.calibration)
+
+
+def _on_device(part: Any, prepare: Callable[[Any], Any] = lambda part: part) -> Any:
     if is_tracing():
-        return member
-    if id(member) not in _RESIDENT:
-        model = member.model._replace(network=as_network(member.model.network))
-        weights, root = member.posterior
-        posterior = gp.Posterior(padded(weights, -1, mode="constant"), padded(root, -2, -1, mode="constant"))
-        lean = Member(model, padded(member.basis), posterior, calibration=member.calibration)
-        _RESIDENT[id(member)] = jax.device_put(lean)
-        weakref.finalize(member, _RESIDENT.pop, id(member))
-    return _RESIDENT[id(member)]
+        return part
+    if id(part) not in _RESIDENT:
+        _RESIDENT[id(part)] = jax.device_put(prepare(part))
+        weakref.finalize(part, _RESIDENT.pop, id(part))
+    return _RESIDENT[id(part)]
 
 
 def features_of(fitted: Fitted, rows: Any) -> list[Any]:

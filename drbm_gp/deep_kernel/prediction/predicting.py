@@ -13,9 +13,12 @@ from drbm_gp.deep_kernel.calibration import half_width
 from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, side_by_side
 from drbm_gp.deep_kernel.prediction.evaluation import (
     as_rows,
+    bend_distances,
+    bend_variance,
     computing,
     each_member,
     features_of,
+    noise_ratio,
     on_scaled,
     outlier_sizes,
     resident,
@@ -33,6 +36,7 @@ def predict(fitted: Fitted | Separate, rows: Any, *, include_noise: bool = True)
     """The calibrated mean and variance: of y where it is f plus noise (Eq. 4), and otherwise of f (Eq. 5).
 
     `rows` is a matrix, or one row. What their gaps leave open adds to the variance, and so does an outlier nearby.
+    So does the bend beyond the labels' range. The mean leaves that out, and is `Fitted.mean_of` the rest.
 
     >>> from drbm_gp import deep_kernel
     >>> fitted, _ = deep_kernel.condition(deep_kernel.DeepKernel(), jnp.zeros((1, 1)), jnp.array([1.1]))
@@ -47,10 +51,10 @@ def predict(fitted: Fitted | Separate, rows: Any, *, include_noise: bool = True)
         return side_by_side([predict(part, rows, include_noise=include_noise) for part in fitted.parts])
     with computing(fitted, rows):
         rows = as_rows(fitted, rows)
-        latent = _latent(fitted, rows)
-        mean, variance = fitted.unwarped(fitted.in_units(latent))
-        if not include_noise:
-            variance = fitted.unwarped(fitted.in_units(latent, include_noise=False)).variance
+        latent = straight_latent(fitted, rows)
+        noise = noise_ratio(fitted, rows, latent.mean)
+        mean = fitted.mean_of(fitted.in_units(latent, noise))
+        variance = fitted.variance_of(fitted.in_units(_bent(fitted, rows, latent), include_noise * noise))
         return gp.Moments(mean, variance + (outlier_sizes(fitted, rows) / 2) ** 2)
 
 
@@ -59,7 +63,9 @@ def predict_warped(fitted: Fitted | Separate, rows: Any) -> gp.Moments:
     if isinstance(fitted, Separate):
         return side_by_side([predict_warped(part, rows) for part in fitted.parts])
     with computing(fitted, rows):
-        return fitted.in_units(_latent(fitted, as_rows(fitted, rows)))
+        rows = as_rows(fitted, rows)
+        latent = _bent(fitted, rows, straight_latent(fitted, rows))
+        return fitted.in_units(latent, noise_ratio(fitted, rows, latent.mean))
 
 
 def interval(fitted: Fitted | Separate, rows: Any, level: Any = 0.95) -> tuple[Any, Any]:
@@ -86,10 +92,13 @@ def interval_of_mean(fitted: Fitted | Separate, rows: Any, level: float = 0.95) 
         return side_by_side([interval_of_mean(part, rows, level) for part in fitted.parts])
     with computing(fitted, rows):
         rows = as_rows(fitted, rows)
-        latent = _latent(fitted, rows)
-        f, z = fitted.in_units(latent, include_noise=False), fitted.in_units(latent)
+        latent = _bent(fitted, rows, straight_latent(fitted, rows))
+        f, z = fitted.in_units(latent, 0.0), fitted.in_units(latent, noise_ratio(fitted, rows, latent.mean))
         reach, noise = half_width(level) * f.deviation, z.variance - f.variance
-        lower, upper = (fitted.unwarped(gp.Moments(end, noise)).mean for end in (f.mean - reach, f.mean + reach))
+        lower, upper = (
+            (fitted.warp or gp.warps.Warp()).moments(gp.Moments(end, noise)).mean
+            for end in (f.mean - reach, f.mean + reach)
+        )
         return _widened(lower, upper, outlier_sizes(fitted, rows))
 
 
@@ -145,20 +154,26 @@ def predict_joint(
 ) -> tuple[Float[Array, "rows *targets"], Float[Array, "values values"]]:
     """The mean of `predict`, and the covariance of all its values: row by row, and within a row by target.
 
-    The latent correlations are those of Σ wᵢ (Cᵢ + dᵢ dᵢᵀ), where dᵢ is member i's mean less the mixture's. Gaps and
-    noise add to each row by itself. Under a warp, the correlations are those of the warped targets.
+    The latent correlations are those of Σ wᵢ (Cᵢ + dᵢ dᵢᵀ), where dᵢ is member i's mean less the mixture's. The
+    bend adds its own. Gaps and noise add to each row by itself. Under a warp, the correlations are those of the warped
+    targets.
     """
     if isinstance(fitted, Separate):
         each = [predict_joint(part, rows, include_noise=include_noise) for part in fitted.parts]
-        xp = namespace(each)
-        covariances = xp.stack([C for _, C in each])
-        interleaved = xp.einsum("sij,st->isjt", covariances, xp.eye(len(each), dtype=covariances.dtype))
-        return side_by_side([mean for mean, _ in each]), interleaved.reshape(len(each) * covariances.shape[1], -1)
+        covariances = side_by_side([C for _, C in each], axis=0)
+        return side_by_side([mean for mean, _ in each]), _interleaved(covariances)
     _, C = _warped_joint(fitted, rows, include_noise)
     mean, variance = predict(fitted, rows, include_noise=include_noise)
     with computing(fitted, rows):
         stretch = variance.ravel() ** 0.5 / gp.Moments(mean, abs(C.diagonal())).deviation
         return mean, stretch[:, None] * C * stretch
+
+
+def _interleaved(each: Float[Any, "targets rows rows"]) -> Float[Any, "rows*targets rows*targets"]:
+    """The covariance of independent targets: row by row, and within a row by target."""
+    xp = namespace(each)
+    apart = xp.eye(len(each), dtype=each.dtype)[None, :, None, :]
+    return (each.transpose(1, 0, 2)[..., None] * apart).reshape(len(each) * each.shape[1], -1)
 
 
 def check_joint_fits(fitted: Fitted, rows: int, targets: int) -> None:
@@ -186,9 +201,12 @@ def _warped_joint(fitted: Fitted, rows: Any, include_noise: bool) -> tuple[Any, 
         latent = fitted.calibration.apply(mixture)
         C = rescaled(C, xp.sqrt(latent.variance / xp.maximum(C.diagonal(), 1e-30).reshape(latent.variance.shape)))
         C += xp.diag(own_variance(fitted, rows, latent).ravel())
+        if fitted.bend is not None:
+            C += _interleaved(fitted.bend.covariance(bend_distances(fitted, rows)))
         if include_noise:
+            noise = fitted.calibration.noise * noise_ratio(fitted, rows, latent.mean)
             within_a_row = xp.asarray(fitted.likelihood.noise_correlation(latent.mean[0].size))
-            C += rescaled(xp.kron(xp.eye(len(latent.mean)), within_a_row), xp.sqrt(fitted.calibration.noise))
+            C += rescaled(xp.kron(xp.eye(len(latent.mean)), within_a_row), xp.sqrt(noise))
         return fitted.in_units(latent).mean, rescaled((C + C.T) / 2, fitted.y_scale)
 
 
@@ -207,7 +225,7 @@ def sample(
         return side_by_side([sample(*pair, rows, n, include_noise=include_noise) for pair in keyed], axis=-2)
     mean, covariance = _warped_joint(fitted, rows, include_noise)
     with computing(fitted, (key, rows)):
-        noise = _sample(key, np.zeros(len(covariance)), covariance, n=n)
+        noise = _sample(key, 0 * covariance[0], covariance, n=n)
         xp = namespace(noise)
         draws = mean + noise.T.reshape(n, *mean.shape)
         draws = draws if fitted.warp is None else fitted.warp.targets(draws, mean)
@@ -217,8 +235,12 @@ def sample(
         return xp.moveaxis(draws, 0, -1)
 
 
-def _latent(fitted: Fitted, rows: Any) -> gp.Moments:
-    """Calibrated and standardised."""
+def _bent(fitted: Fitted, rows: Any, latent: gp.Moments) -> gp.Moments:
+    return latent._replace(variance=latent.variance + bend_variance(fitted, rows))
+
+
+def straight_latent(fitted: Fitted, rows: Any) -> gp.Moments:
+    """The calibrated and standardised latent moments, without the bend."""
     latent = _calibrated(fitted, rows)
     return gp.Moments(latent.mean, latent.variance + own_variance(fitted, rows, latent))
 

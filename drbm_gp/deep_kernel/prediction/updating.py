@@ -14,7 +14,15 @@ from drbm_gp.deep_kernel.fitting.inducing import low_rank
 from drbm_gp.deep_kernel.fitting.labels import Labels
 from drbm_gp.deep_kernel.fitting.validation import validate
 from drbm_gp.deep_kernel.inference import Prior, with_mean
-from drbm_gp.deep_kernel.prediction.evaluation import as_rows, computing, features_of, resident
+from drbm_gp.deep_kernel.prediction.evaluation import (
+    as_rows,
+    bend_distances,
+    computing,
+    features_of,
+    noise_ratio,
+    resident,
+)
+from drbm_gp.deep_kernel.prediction.predicting import straight_latent
 from drbm_gp.deep_kernel.running.host import check_evidence
 from drbm_gp.engine.memory import padded, real_rows
 from drbm_gp.engine.rows import Rows
@@ -23,6 +31,8 @@ from drbm_gp.gp.inference import Targets
 
 # Each fold is a fit of its own, so more groups than this share them.
 _MOST_FOLDS = 20
+# A label within this many deviations of its prediction was foreseen.
+_FORESEEN = 3.0
 
 
 def update(fitted: Fitted, rows: Any, y: Any) -> Fitted:
@@ -41,6 +51,11 @@ def update(fitted: Fitted, rows: Any, y: Any) -> Fitted:
     fitted.likelihood.check_targets(y)
     if y.shape != (rows.shape[0], *labels_of(fitted).shape[1:]):
         raise ValueError(f"y must have shape {(rows.shape[0], *fitted.y.shape[1:])}, not {y.shape}")
+    if fitted.bend is not None:
+        # A label that the GPs did not foresee shows that the function does bend, so the bend must stay there.
+        is_foreseen = ~np.any(np.abs(np.c_[surprises(fitted, rows, y)]) > _FORESEEN, axis=1)
+        with computing(fitted):
+            fitted = fitted.replace(bend=fitted.bend.reaching(bend_distances(fitted, rows)[is_foreseen]))
     if (warp := fitted.warp) is not None:
         fitted = fitted.replace(warp=warp.admitting(fitted.likelihood.values(y)))
         y = fitted.likelihood.warped(y, warp)
@@ -66,6 +81,18 @@ def update(fitted: Fitted, rows: Any, y: Any) -> Fitted:
     with computing(fitted):
         members = tuple(map(extended, fitted.members, features_of(fitted, rows)))
     return fitted.replace(members=members, y=labels, mixing=None)
+
+
+def surprises(fitted: Fitted, rows: Any, y: Targets) -> Float[np.ndarray, "rows *targets"]:
+    """By how many deviations a regression's GPs miss new labels, which are given as to `update`."""
+    likelihood = fitted.likelihood
+    y = y if fitted.warp is None else likelihood.warped(y, fitted.warp)
+    y = likelihood.standardized(y, fitted.y_mean, fitted.y_scale)
+    with computing(fitted):
+        mean, variance = straight_latent(fitted, rows)
+        noise = fitted.calibration.noise * noise_ratio(fitted, rows, mean)
+    known_noise = 0.0 if y.shape == mean.shape else y[:, 1]
+    return (likelihood.values(y) - mean) / np.sqrt(variance + noise + known_noise)
 
 
 def relabel(fitted: Fitted, y: Targets, change: Callable[[Any], gp.Likelihood]) -> Fitted:

@@ -12,9 +12,6 @@ from drbm_gp.deep_kernel.fitting.finishing import Report
 from drbm_gp.deep_kernel.fitting.recipes import Recipe
 
 _NAMED_ROWS = 5
-# An error is surprising if it is this many times the usual one, and this many times the targets' deviation.
-_TIMES_USUAL_ERROR = 8
-_TIMES_DEVIATION = 2
 # The noise limits the accuracy if the held-out squared error is less than this many times it.
 _TIMES_NOISE = 10
 
@@ -23,8 +20,11 @@ def of_labels(report: Any, y: Any, rows: Int[np.ndarray, " labels"]) -> list[str
     """The messages that any model of the targets y may earn. `rows` are the numbers by which the user knows those."""
     messages = []
     if report.outliers.any():
+        # Labels may have their known variances beside them.
+        values = y if y.shape == report.outliers.shape else y[:, 0]
+        named = _named(rows[report.outliers.nonzero()[0]], values[report.outliers])
         messages.append(
-            f"the target of {_named(rows[report.outliers], y[report.outliers])}, counting the labelled rows from 0, is "
+            f"the target of {named}, counting the labelled rows from 0, is "
             "far beyond the others, and the inputs do not explain it: it is taken for an outlier, and only widens "
             "the intervals near it"
         )
@@ -60,32 +60,10 @@ def warn_of(
     is_limited = report.noise_at_bound and report.loss < _TIMES_NOISE * np.max(fitted.calibration.noise)
     if is_limited and fitted.precision == "float32":
         messages.append("the noise ended on its bound in float32, which limits the accuracy: use precision='float64'")
-    if fitted.likelihood.normal_errors and y.ndim == 1:
-        kept = np.flatnonzero(~report.outliers)
-        if len(surprising := kept[_surprising(fitted.y, report.held_out.mean[kept])]):
-            messages.append(
-                f"the target of {_named(rows[surprising], y[surprising])}, counting the labelled rows from 0, is far "
-                "from what the others predict, and can spoil the whole fit: check it, drop it, transform the targets, "
-                "or use likelihood='student_t'"
-            )
     for message in messages:
         warn(message + which)
     if not report.converged:
         warn("expectation propagation did not converge" + which, unconverged)
-
-
-def _surprising(y: Float[np.ndarray, " labels"], held_out: Float[np.ndarray, " labels"]) -> Int[np.ndarray, " few"]:
-    """The few labels whose held-out error, or else distance from the median, dwarfs the others'; the worst first."""
-    if len(y) < FEWEST_TO_HOLD_OUT:
-        return np.empty(0, int)
-    size = np.abs(y - (np.median(y) if np.isnan(held_out).any() else held_out))
-    order = np.argsort(-size)
-    usual = order[max(1, len(y) // 20) :]
-    far = size > max(_TIMES_USUAL_ERROR * np.sqrt(np.mean(size[usual] ** 2)), _TIMES_DEVIATION * y[usual].std())
-    far &= (y < y[usual].min()) | (y > y[usual].max()) | (size**2 > np.sum(size**2) / 2)
-    # A rare value of a target that takes few is no surprise; nor are the neighbours that an outlier misled.
-    far &= (np.ptp(y[usual]) > 0) & (size > size.max() / 3)
-    return order[far[order]]
 
 
 def _named(rows: Int[np.ndarray, " few"], y: Float[np.ndarray, " few"]) -> str:

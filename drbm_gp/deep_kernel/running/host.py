@@ -12,6 +12,7 @@ from drbm_gp._pytrees import leaves_of_type
 from drbm_gp.data.folds import Folds
 from drbm_gp.data.labels import number_groups
 from drbm_gp.deep_kernel.fitted import Fitted, compact
+from drbm_gp.deep_kernel.fitting.bounds import check_within
 from drbm_gp.deep_kernel.fitting.finishing import Report
 from drbm_gp.deep_kernel.fitting.problem import Custom, Problem, pose
 from drbm_gp.deep_kernel.fitting.recipes import Recipe
@@ -31,40 +32,44 @@ _TALL_ARRAYS = 3
 
 
 class Checked(NamedTuple):
-    """The rows that are `known`, with their targets, and their groups as numbers and as they were given."""
+    """The rows that are `known`, their targets and censoring, and their groups as numbers and as they were given."""
 
     x: Any
     y: Targets
     groups: Any
     given_groups: Any
     known: Bool[np.ndarray, " rows"]
+    censored: Any
 
     def rows_for(self, model: DeepKernel, recipe: Recipe) -> Rows:
         """The rows in the dtype of the model's first part. Raises if the targets or the memory do not suit it."""
         model.likelihood.check_targets(self.y)
+        check_within(model.likelihood.values(self.y), recipe.bounds)
         check_gp_fits(model.kernel, model.likelihood.latent_layout(self.y).astype(current_dtype()), recipe.n_inducing)
         return Rows((self.x,), dtype=current_dtype() if model.network is None else np.float32)
 
 
-def checked(x: Any, y: Any, known: Any, groups: Any, has_gaps: bool = False) -> Checked:
+def checked(x: Any, y: Any, known: Any, groups: Any, censored: Any, has_gaps: bool = False) -> Checked:
     """The arguments of a fit. Raises a `ValueError` if they do not go together. x may hold NaN if it `has_gaps`."""
     x, y = x.tocsr() if scipy.sparse.issparse(x) else np.asarray(x), np.asarray(y, float)
     known = np.ones(y.shape[:1], bool) if known is None else np.asarray(known)
-    groups = None if groups is None else np.asarray(groups)
-    check_shapes(x, y, known, groups)
+    groups, censored = (None if part is None else np.asarray(part) for part in (groups, censored))
+    check_shapes(x, y, known, groups, censored)
     if not known.any():
         raise ValueError("no row is known: a fit needs at least one label")
     if not known.all():
-        x, y, groups = (None if part is None else part[np.flatnonzero(known)] for part in (x, y, groups))
+        x, y, groups, censored = jax.tree.map(lambda part: part[np.flatnonzero(known)], (x, y, groups, censored))
+    if censored is not None and not np.isin(censored, (-1, 0, 1)).all():
+        raise ValueError("censored must hold −1 for a target below its value, 1 for one above it, and else 0")
     if np.isinf(x.data if scipy.sparse.issparse(x) else x).any() if has_gaps else not np.isfinite(x.sum()):
         raise ValueError("x must be finite in every row that is known")
     numbers = None if groups is None else number_groups(groups, len(y))
     if numbers is not None and not numbers.any():
         raise ValueError("groups must hold at least two different values, so that one can be held out")
-    return Checked(x, y, numbers, groups, known)
+    return Checked(x, y, numbers, groups, known, censored)
 
 
-def check_shapes(x: Any, y: Any, known: Any, groups: Any) -> None:
+def check_shapes(x: Any, y: Any, known: Any, groups: Any, censored: Any) -> None:
     """Raises a `ValueError` unless each has an entry for each row of the matrix x."""
     if x.ndim != 2 or y.shape[:1] != x.shape[:1]:
         raise ValueError(f"x must be a matrix with a y for each row; the shapes are {x.shape}, {y.shape}")
@@ -72,6 +77,8 @@ def check_shapes(x: Any, y: Any, known: Any, groups: Any) -> None:
         raise ValueError(f"known must hold True or False for each of the {len(y)} rows, not {known.dtype}{known.shape}")
     if groups is not None and groups.shape != y.shape[:1]:
         raise ValueError(f"groups must have one value for each of the {len(y)} labels, not shape {groups.shape}")
+    if censored is not None and (censored.shape not in (y.shape, y.shape[:1]) or censored.dtype == bool):
+        raise ValueError(f"censored must hold −1, 0 or 1 for each target, not {censored.dtype}{censored.shape}")
 
 
 def posed(
@@ -83,12 +90,13 @@ def posed(
     folds: Folds | None = None,
     groups: Any = None,
     custom: Custom = Custom(),  # noqa: B008
+    censored: Any = None,
 ) -> Problem:
     """`pose` for padded rows, all of which have a label. Without `folds` they are drawn, from whole `groups`."""
     make_room()
     if (recipe.n_inducing or 0) >= len(y):
         recipe = recipe._replace(n_inducing=None)
-    problem = pose(key, model, *with_masks(model.likelihood, x, y, folds, groups), recipe, custom)
+    problem = pose(key, model, *with_masks(model.likelihood, x, y, folds, groups, censored), recipe, custom)
     if problem.labels.fold.max() >= 0:
         return problem
     # Without held-out labels to stop it, only the paper's procedure fine-tunes.
@@ -97,7 +105,7 @@ def posed(
 
 
 def with_masks(
-    likelihood: gp.Likelihood, x: Rows, y: Targets, folds: Folds | None, groups: Any = None
+    likelihood: gp.Likelihood, x: Rows, y: Targets, folds: Folds | None, groups: Any, censored: Any
 ) -> tuple[Rows, Targets, Masks]:
     """The rows and their targets, padded so that nearby numbers of labels share their programs."""
     check_spread(likelihood.location(y)[1])
@@ -105,7 +113,8 @@ def with_masks(
     if folds is not None:
         fold = padded(folds.numbers(len(y)) + 1, mode="constant") - 1
         groups = fold if folds.grouped else None
-    masks = Masks(real_rows(len(y)), None if groups is None else padded(groups), fold)
+    groups, censored = jax.tree.map(padded, (groups, censored if np.any(censored) else None))
+    masks = Masks(real_rows(len(y)), groups, fold, censored)
     return x.select(padded(np.arange(len(y)))), padded(y).astype(current_dtype()), masks
 
 
@@ -122,12 +131,17 @@ def at_rows(report: Any, known: Bool[np.ndarray, " rows"]) -> Any:
     """A report on some labels, and on any padding after them, as one on all the rows, of which these are known."""
     place = np.cumsum(known) - 1
     held_out = where_rows(known, jax.tree.map(lambda part: part[place], report.held_out), np.nan)
-    return report._replace(held_out=held_out, outliers=report.outliers[place] & known)
+    return report._replace(held_out=held_out, outliers=where_rows(known, report.outliers[place], False))
+
+
+def kept_rows(report: Any) -> Bool[np.ndarray, " rows"]:
+    """The labels that the GPs have: all but the outliers. One of several targets leaves a gap in its row."""
+    return ~report.outliers if report.outliers.ndim == 1 else np.ones(len(report.outliers), bool)
 
 
 def of_kept(report: Any) -> gp.Moments:
-    """The held-out moments of the labels that are no outliers, and so are the model's own."""
-    return gp.Moments._make(part[~report.outliers] for part in report.held_out)
+    """The held-out moments of those."""
+    return gp.Moments._make(part[kept_rows(report)] for part in report.held_out)
 
 
 def check_evidence(log_evidence: Any) -> None:

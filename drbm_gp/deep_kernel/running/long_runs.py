@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Int
@@ -63,13 +64,13 @@ def _fine_tune(problem: Problem, verbose: bool) -> Plan[Trained]:
     tuning = fine_tuning.tuning_of(problem)
     start = jax.device_get(tuning.start.model._replace(network=layers) if is_stack else tuning.start.model)
     rounds, per_round = int(tuning.rounds), int(tuning.steps_per_round)
-    batch_size = problem.recipe.fine_tune_batch_size or int(known.sum())
+    batch_size, sizes = problem.recipe.fine_tune_batch_size or int(known.sum()), fine_tuning.sizes_of(start)
 
     def job(title: str, rows: Positions, length: int, held: Positions | None = None) -> Job:
         seen, validate = thin(rows, fine_tuning.most_seen(problem.inducing)), None
         if held is not None:
             sets = ((x.select(padded(some)), y[padded(some)], real_rows(len(some))) for some in (seen, held))
-            validate = Partial(fine_tuning.held_out_loss, problem.inducing, *sets)
+            validate = Partial(_held_out_loss, sizes, problem.inducing, *sets)
         workspace = gp_bytes(start.kernel, y[: max(len(seen), min(batch_size, len(rows)))])
         return Job(
             problem.key,
@@ -87,7 +88,7 @@ def _fine_tune(problem: Problem, verbose: bool) -> Plan[Trained]:
         )
 
     def checked(result: Result) -> Result:
-        if result.diverged or fine_tuning.has_diverged(result.params, start):
+        if result.diverged or fine_tuning.has_diverged(result.params, sizes) or np.inf in result.validation:
             steps = per_round * (len(result.metrics) + result.diverged)
             raise FloatingPointError(f"fine-tuning diverged within {steps} steps: lower fine_tune_rate")
         return result
@@ -115,6 +116,12 @@ def _fine_tune(problem: Problem, verbose: bool) -> Plan[Trained]:
         steps=best * per_round,
         held_out_loss=mean_losses,
     )
+
+
+def _held_out_loss(sizes: Any, inducing: Any, seen: Any, held: Any, model: DeepKernel) -> tuple[Any, gp.Moments]:
+    """It is ∞ for a model that has diverged, since a job gives back only its best."""
+    loss, latent = fine_tuning.held_out_loss(inducing, seen, held, model)
+    return jnp.where(fine_tuning.has_diverged(model, sizes), jnp.inf, loss), latent
 
 
 class _Layers(Module):

@@ -45,6 +45,7 @@ def sweep(
     *,
     known: Any = None,
     groups: Any = None,
+    censored: Any = None,
     halving: bool = False,
     checkpoint_dir: str | os.PathLike[str] | None = None,
     verbose: bool = False,
@@ -67,7 +68,8 @@ def sweep(
     >>> curve.loss < line.loss
     True
     """
-    return run(key, trials, host.checked(x, y, known, groups), Custom(**parts), halving, checkpoint_dir, verbose)
+    data = host.checked(x, y, known, groups, censored)
+    return run(key, trials, data, Custom(**parts), halving, checkpoint_dir, verbose)
 
 
 def run(
@@ -83,7 +85,7 @@ def run(
         model, recipe = trials[i]
         recipe, folds = as_begun(folder, key, recipe, data.y, model.likelihood.classes(data.y), data.groups)
         try:
-            problem = host.posed(key, model, rows[i], data.y, recipe, folds, data.groups, custom)
+            problem = host.posed(key, model, rows[i], data.y, recipe, folds, data.groups, custom, data.censored)
             fitted, report = yield from long_runs.solve(problem, len(data.y), verbose)
         except FloatingPointError as error:
             return error
@@ -112,4 +114,5 @@ def _identity(key: PRNGKeyArray, trials: Trials, data: host.Checked, custom: Cus
     models = [model._replace(network=as_network(model.network), mean=as_network(model.mean)) for model, _ in trials]
     parts = jax.tree.map(lambda leaf: getattr(leaf, "__qualname__", leaf), custom)
     arrays = {"key": jax.random.key_data(key), "models": digest(models), "x": data.x, "y": data.y}
+    arrays |= {} if data.censored is None else {"censored": data.censored}
     return settings, arrays | {"groups": data.given_groups, "parts": None if custom == Custom() else digest(parts)}
