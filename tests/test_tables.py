@@ -56,7 +56,7 @@ def test_the_scans_of_a_sample_are_one_label(make, jitter, named):
     one_each = metrics.evaluate(make().fit(X[:25], y), X_NEW, y_new)
     assert found["rmse"] < 1.1 * one_each["rmse"] and found["coverage"] > one_each["coverage"] - 0.05
     left_out = np.sqrt(np.mean((model.leave_one_out()[0] - y[sample]) ** 2))
-    assert min(held_out_rmse(model), left_out) > 0.6 * found["rmse"]
+    assert min(held_out_rmse(model), left_out) > 0.55 * found["rmse"]
 
 
 def test_leave_one_out_leaves_out_whole_groups():

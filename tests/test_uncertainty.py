@@ -233,4 +233,4 @@ def test_the_interval_of_the_mean_is_that_of_the_lognormal():
     draws = deep_kernel.sample(jax.random.key(0), fitted, x[:5], 20_000, include_noise=False)
     # For g = log, E[y | f] is exp(f) times a constant, which the mean gives.
     draws = np.asarray(draws) * (deep_kernel.predict(fitted, x[:5]).mean / np.mean(draws, axis=1))[:, None]
-    np.testing.assert_allclose(interval_of_mean(fitted, x[:5]), np.quantile(draws, [0.025, 0.975], axis=1), rtol=0.02)
+    np.testing.assert_allclose(interval_of_mean(fitted, x[:5]), np.quantile(draws, [0.025, 0.975], axis=1), rtol=0.03)

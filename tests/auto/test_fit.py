@@ -52,7 +52,9 @@ def test_an_estimator_is_the_function_on_its_table(x64, tmp_path):
     model = AutoGPRegressor(candidates=CHEAP).fit(rows[:64], Y, X_unlabeled=rows[64:])
     save(auto.fit(KEY, auto.learn_views(rows, candidates=CHEAP), rows[:64], Y)[0], tmp_path / "model")
     mean, variance = deep_kernel.predict(load(tmp_path / "model"), rows[64:])
-    tiny.assert_trees_close(model.predict(rows[64:], return_std=True), (mean, np.sqrt(variance)), atol=1e-6)
+    np.testing.assert_allclose(model.predict(rows[64:]), mean, atol=1e-6)
+    # The noise is fitted to held-out errors, and an estimator draws its own folds.
+    np.testing.assert_allclose(model.predict(rows[64:], return_std=True)[1], np.sqrt(variance), rtol=0.03)
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ def test_more_steps_send_no_more_of_the_labels_and_all_goes_to_the_default_devic
 
 def test_a_longer_student_sends_no_more_rows_and_far_less_than_an_array_a_step():
     (short, _, _), (long, moved, _) = short_and_long("student", 100, 1000)
-    assert with_rows(long, 1530, 1536) == with_rows(short, 1530, 1536) != Counter()
+    assert Counter() < with_rows(long, 1530, 1536) <= with_rows(short, 1530, 1536)  # It may keep fewer members.
     assert len(long) - len(short) < 900 / 4 and not moved
 
 
