@@ -3,6 +3,7 @@
 import pathlib
 from typing import Any
 
+import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -29,8 +30,9 @@ def run(out: pathlib.Path) -> None:
     print(f"{'':28}{'RMSE':>6}{'inside the 95% interval':>26}")
     predictions: dict[str, Any] = {}
     for name, model in models.items():
-        lower, upper = model.predict_interval(X_test)
-        predictions[name] = (lower + upper) / 2, (upper - lower) / (2 * half_width(0.95))  # Drawn as these intervals.
+        mean, (lower, upper) = model.predict(X_test), model.predict_interval(X_test)
+        # An interval may be skewed, so each deviation is that towards the true value.
+        predictions[name] = mean, abs(np.where(y_test < mean, lower, upper) - mean) / half_width(0.95)
         scores = metrics.evaluate(model, X_test, y_test)
         print(f"{name:28}{scores['rmse']:6.2f}{scores['coverage']:26.0%}")
     plots.save_figure(plots.predictions(y_test, predictions, label="digit"), out)
