@@ -11,6 +11,7 @@ from drbm_gp.data import censoring
 from drbm_gp.deep_kernel.calibration import fit_variance
 from drbm_gp.deep_kernel.noise import fit_noise
 from drbm_gp.estimators import AutoGPRegressor, GPClassifier, GPRegressor, metrics, sweep
+from drbm_gp.reports.reading import outliers
 from tests.test_uncertainty import X_NEW, Y_NEW, X, Y, deep, signal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -102,14 +103,14 @@ def test_outliers_do_not_shield_one_another(make, count):
 
 
 @slow
-@pytest.mark.parametrize(("outliers", "hits"), [(100, 0), (0, 15)])
-def test_beyond_the_pilots_sample_outliers_are_found_and_hits_are_kept(outliers, hits):
+@pytest.mark.parametrize(("count", "hits"), [(100, 0), (0, 15)])
+def test_beyond_the_pilots_sample_outliers_are_found_and_hits_are_kept(count, hits):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 4))
     y = noisy(signal(x), 0.3) + hits * np.maximum(x[:, 3] - 2.3, 0)
-    y[:outliers] = rng.choice([-1, 1], outliers) * rng.uniform(10, 1000, outliers)
+    y[:count] = rng.choice([-1, 1], count) * rng.uniform(10, 1000, count)
     _, report = deep_kernel.fit(jax.random.key(0), deep_kernel.DeepKernel(), x, y)
-    assert np.array_equal(np.flatnonzero(report.outliers), np.arange(outliers))
+    assert np.array_equal(np.flatnonzero(report.outliers), np.arange(count))
 
 
 @slow
@@ -119,6 +120,7 @@ def test_an_outlier_does_no_harm_beside_another_target_or_known_noise():
         both = GPRegressor().fit(X, np.c_[X[:, 2], wild])
     found = metrics.evaluate(both, X_NEW, np.c_[X_NEW[:, 2], Y_NEW])
     assert found["rmse_0"] < 0.05 and found["rmse_1"] < 0.45 and covered(both, X[7:8], [X[7, 2], -999]).all()
+    assert np.argwhere(outliers(both)).tolist() == [[7, 1]]
     assert rmse(GPRegressor().fit(X, wild, noise=np.full(100, 0.01))) < 0.4
 
 
@@ -309,3 +311,34 @@ def test_a_label_beyond_the_range_ends_the_bend_only_if_the_trend_foresaw_it(x64
     fitted, row = GPRegressor().fit(LINE, noisy(LINE[:, 0] - 3, 0.01)).fitted_, np.array([[1.5]])
     on_trend, off_trend = (deep_kernel.interval(deep_kernel.update(fitted, row, [y]), row) for y in (-1.5, -2.0))
     assert np.diff(on_trend, axis=0) < 0.1 and off_trend[0] < -2 < off_trend[1]
+
+
+@slow
+def test_a_model_without_known_noise_takes_labels_that_have_it():
+    model = GPRegressor().fit(X[:97], Y[:97]).update(X[97:], Y[97:], noise=0.04)
+    assert model.fitted_.y.shape == (100, 2) and rmse(model) < 0.4
+
+
+@slow
+def test_a_target_with_one_label_is_not_taken_for_a_constant():
+    lower, upper = GPRegressor().fit(X, np.c_[Y, np.r_[3.7, np.full(99, np.nan)]]).predict_interval(X_NEW)
+    assert np.median(upper - lower, axis=0)[1] > 1
+
+
+@slow
+def test_stated_bounds_hold_beside_an_outlier_and_through_an_update():
+    model = GPRegressor(bounds=(0.1, 70.7), precision="float32").fit(X, np.r_[70.7, 5 + Y[1:]])
+    found = np.c_[*model.predict_interval(X[:1]), model.sample_y(X[:1], 200)]
+    np.testing.assert_allclose([found.min(), found.max()], [0.1, 70.7], rtol=1e-6)
+    warp = deep_kernel.update(model.fitted_, X_NEW[:2], [0.1, 70.7]).warp
+    assert np.isfinite([warp.floor, warp.ceiling]).all()
+    with pytest.raises(ValueError, match="outside the bounds"):
+        deep_kernel.update(model.fitted_, X_NEW[:1], [-1])
+
+
+@slow
+def test_the_mean_of_replicates_is_censored_only_if_they_all_are():
+    sample = np.arange(60) // 3
+    y = np.where(np.arange(60) < 4, "<9", (9 + (Y[sample] - Y[1]) ** 2).astype(str))
+    model = GPRegressor().fit(noisy(X[sample], 1e-3), y, groups=sample)
+    assert model.held_out_.prediction.isna().tolist() == [True] * 3 + [False] * 57

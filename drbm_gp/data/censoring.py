@@ -34,7 +34,8 @@ def sides_of(column: np.ndarray, values: Float[np.ndarray, " rows"]) -> Int[np.n
 def read(y: Any, least: Any = np.inf) -> tuple[Values, Sides | None]:
     """Regression targets as floats, with NaN for a gap; and their sides, or None if none is censored.
 
-    A value below a limit that it does not name gets the least value in its column, or the `least` of earlier ones.
+    A value below a limit that it does not name gets the least value in its column, or the `least` of earlier
+    ones if that is less.
     """
     table = pd.DataFrame(y)
     found = [_read_column(column) for _, column in table.items()]

@@ -76,8 +76,20 @@ def read_numbers(
     estimator: BaseEstimator, y: Any, predictions: np.ndarray, known_names: list[str] | None
 ) -> np.ndarray:
     """The targets by which to score a regressor's predictions, in their shape, with NaN for any that is missing."""
-    values, sides = censoring.read(targets.in_order(*read_targets(estimator, y, len(predictions)), known_names))
+    y = targets.in_order(*read_targets(estimator, y, len(predictions)), known_names)
+    values, sides = censoring.read(y, least_target(estimator))
     return censoring.nearest(values, sides, predictions.reshape(values.shape)).reshape(predictions.shape)
+
+
+def given_targets(estimator: Any) -> np.ndarray:
+    """Those of a GP's labelled rows, with a column for each."""
+    names = estimator._target_names
+    return estimator.held_out_[["y"] if names is None else [f"y_{name}" for name in names]].to_numpy()
+
+
+def least_target(estimator: Any) -> Any:
+    """The least of each of a regressor's targets so far, if it has kept them."""
+    return np.inf if getattr(estimator, "held_out_", None) is None else np.fmin.reduce(given_targets(estimator), axis=0)
 
 
 def per_row(X: Any, groups: Any = None, noise: Any = None, sample_weight: Any = None) -> dict[str, Any]:

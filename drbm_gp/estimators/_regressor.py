@@ -15,6 +15,7 @@ from drbm_gp import deep_kernel, gp
 from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.labels import Labels
+from drbm_gp.data.scans import means_by
 from drbm_gp.deep_kernel.fitting.bounds import check_within
 from drbm_gp.deep_kernel.prediction.updating import relabel, surprises
 from drbm_gp.estimators import _campaign, _updating
@@ -133,7 +134,9 @@ class Regressor(RegressorMixin, GPEstimator):
     def _limits(self, data: Data, labels: Labels, target: int | None) -> tuple[Any, tuple | None]:
         censored, bounds = data.censored, self.bounds
         if censored is not None:
-            censored = censored[labels.first] if target is None else censored[labels.first, target]
+            # The mean of several rows is censored only if they all are, and on one side.
+            sides = means_by(labels.place, (censored if target is None else censored[:, target]).astype(float))
+            censored = np.trunc(sides.round(9)).astype(int)
         if bounds is not None and np.ndim(bounds[0]):
             bounds = tuple(map(tuple, bounds)) if target is None else bounds[target]
         return censored, None if bounds is None else tuple(bounds)
@@ -145,7 +148,7 @@ class Regressor(RegressorMixin, GPEstimator):
             return None
         if len(new.y) > len(self._labelled.places):
             return "the new labels outnumber those that chose the kernel"
-        laid_out = zip(self._parts, self._laid_out(new, len(self._parts)), strict=True)
+        laid_out = zip(self._making_room(new)._parts, self._laid_out(new, len(self._parts)), strict=True)
         z = np.concatenate([surprises(part, new.X, y).ravel() for part, y in laid_out])
         z = z[~np.isnan(z)]
         least_chance = scipy.special.chdtrc(1, np.max(z**2)) * len(z), scipy.special.chdtrc(len(z), np.sum(z**2))

@@ -28,7 +28,7 @@ def update(model: Any, X: Any, y: Any, **more: Any) -> None:
     y = targets.in_order(y, names, model._target_names)
     censored = None
     if is_regressor(model):
-        y, censored = censoring.read(y, least=_least(model))
+        y, censored = censoring.read(y, least=_reading.least_target(model))
     has_target = targets.has_target(y, getattr(model, "classes_", None))
     known = np.flatnonzero(has_target)
     draft = copy.copy(model)
@@ -55,16 +55,6 @@ def _next_row(model: Any) -> int:
     return max(positions, default=len(model._labelled.places))
 
 
-def _least(model: Any) -> Any:
-    """The least of each of a regressor's targets so far."""
-    return np.inf if model.held_out_ is None else np.fmin.reduce(_given_targets(model), axis=0)
-
-
-def _given_targets(model: Any) -> np.ndarray:
-    names = model._target_names
-    return model.held_out_[["y"] if names is None else [f"y_{name}" for name in names]].to_numpy()
-
-
 def _needs_a_fit(model: Any, new: Data) -> bool:
     """Whether a new fit could differ from conditioning. A model that has not kept its rows can only warn of that."""
     if model._labelled.data is None:
@@ -81,7 +71,7 @@ def _without_copies(model: Any, new: Data) -> Data:
     if model.held_out_ is None or model._labelled.are_new(model.scaling_, new.X).all():
         return new
     digests = model._labelled.plus(new, model.scaling_, np.zeros((len(new.y), len(model._parts)), int)).digests
-    y = np.concatenate([_given_targets(model), new.y.reshape(len(new.y), -1)])
+    y = np.concatenate([_reading.given_targets(model), new.y.reshape(len(new.y), -1)])
     is_copy = pd.DataFrame(y).assign(row=digests[:, 0]).duplicated().to_numpy()[-len(new.y) :]
     if is_copy.any():
         warn(f"{is_copy.sum()} rows repeat others exactly, target and all, and count once")
@@ -90,6 +80,8 @@ def _without_copies(model: Any, new: Data) -> Data:
 
 def _refitted(model: Any, new: Data) -> Any:
     data = model._labelled.data_with(new)
+    if is_regressor(model):  # Older files hold the targets as they were given.
+        data = data._replace(y=data.y.astype(float))
     with model._threads(len(data.y)):
         plans.run(model._plan(data, Rules()))
     return model

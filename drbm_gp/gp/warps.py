@@ -30,6 +30,7 @@ class Warp(Module):
       floor_gives, ceiling_gives: 1 for a bound that is a guess. It gives way to a median that passes it.
       floor_slack, ceiling_slack: by how much the median must pass it first.
       least_width: the deviations that an `interval` keeps, even if it lies on a bound.
+      is_stated: 1 if the bounds are the user's.
     """
 
     power: Any = 1.0
@@ -43,6 +44,7 @@ class Warp(Module):
     floor_slack: Any = 0.0
     ceiling_slack: Any = 0.0
     least_width: Any = 0.0
+    is_stated: Any = 0.0
 
     def __call__(self, y: Values) -> Values:
         """g(y)."""
@@ -85,9 +87,17 @@ class Warp(Module):
         return Moments(mean, xp.sum(weights * (y - mean) ** 2, axis=0))
 
     def admitting(self, y: Float[np.ndarray, "labels *targets"]) -> "Warp":
-        """Without a bound that one of these labels passes."""
+        """Without a guessed bound that one of these labels passes. Raises a `ValueError` if it passes a stated one."""
+        y = y.astype(np.result_type(self.floor))
+        if np.any(np.abs(self.within_stated(y) - y) > 0):
+            raise ValueError(f"a new target is outside the bounds, from {self.floor} to {self.ceiling}")
         floor = np.where(np.any(y < self.floor, axis=0), -np.inf, self.floor)
         return self.replace(floor=floor, ceiling=np.where(np.any(y > self.ceiling, axis=0), np.inf, self.ceiling))
+
+    def within_stated(self, y: Values) -> Values:
+        """y, held within the bounds if they were stated."""
+        xp = namespace(self, y)
+        return xp.where(self.is_stated > 0, xp.clip(y, self.floor, self.ceiling), y)
 
     @property
     def average_slope(self) -> Any:

@@ -82,7 +82,13 @@ def outliers(model: Any) -> Bool[np.ndarray, "rows targets"]:
     """Which targets in `held_out_` the model has left out, as outliers."""
     held_out, labelled = model.held_out_, getattr(model, "labelled_", None)
     has_target = held_out[["y"] if "y" in held_out else [f"y_{name}" for name in target_names(model)]].notna()
-    return has_target.to_numpy() & (labelled is not None and labelled.places < 0)
+    if labelled is None:
+        return has_target.to_numpy() & False
+    is_left_out = labelled.places < 0
+    if is_left_out.shape != has_target.shape:  # Correlated targets share their rows, and an outlier is a gap in one.
+        is_gap = np.isnan(labelled.as_given(model.fitted_.y, 0))
+        is_left_out = is_gap & ~is_gap.all(axis=0)
+    return has_target.to_numpy() & is_left_out
 
 
 def repeats(model: Any) -> Bool[np.ndarray, " rows"]:

@@ -46,7 +46,8 @@ def with_guessed(warp: Warp, pilot: Pilot, y: Column, known: Known, side: Column
 def with_stated(warp: Warp, bounds: Sequence[Any]) -> Warp:
     """With these in place of any guess: a pair, in which None is an open end, or a pair for each target."""
     floor, ceiling = as_ends(bounds)
-    stated = {"floor": floor, "ceiling": ceiling, "floor_gives": 0, "ceiling_gives": 0, "least_width": LEAST_WIDTH}
+    stated = {"floor": floor, "ceiling": ceiling, "floor_gives": 0, "ceiling_gives": 0}
+    stated |= {"is_stated": 1, "least_width": LEAST_WIDTH}
     return warp.replace(**{name: jnp.zeros_like(warp.power) + value for name, value in stated.items()})
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from drbm_gp import gp
 from drbm_gp._pytrees import namespace
 from drbm_gp.deep_kernel.fitted import log_units
-from drbm_gp.deep_kernel.fitting.bounds import with_guessed, with_stated
+from drbm_gp.deep_kernel.fitting.bounds import FEWEST_LABELS, with_guessed, with_stated
 from drbm_gp.deep_kernel.fitting.labels import Labels, Numbers, random_folds, random_rank
 from drbm_gp.deep_kernel.fitting.pilot import PILOT_LABELS, Column, Pilot, imputed
 from drbm_gp.deep_kernel.fitting.recipes import Recipe
@@ -25,7 +25,7 @@ Values = Float[Any, "rows *targets"]
 
 # Up to about this many far labels are sure of a place in the pilot's sample.
 _FAR_IN_PILOT = 64
-# Beside other targets, one that is constant is predicted to within this share of its value.
+# Beside other targets, one that is constant is predicted to within this share of its value, unless its labels are few.
 _CONSTANT_SCALE = 1e-6
 
 
@@ -151,9 +151,11 @@ def _standardised(
     mean = mean if mean_function is None else 0 * mean
     if likelihood.additive and values.ndim == 2:
         # A constant has no noise, which would drag down that of the targets with which it shares a kernel.
-        varies = jnp.nanmax(observed, axis=0) > jnp.nanmin(observed, axis=0)
-        scale = jnp.where(varies | ~varies.any(), scale, _CONSTANT_SCALE * jnp.where(mean == 0, 1, jnp.abs(mean)))
-        y, observed = (jnp.where(varies | ~varies.any(), part, jnp.nan) for part in (y, observed))
+        is_constant = jnp.nanmax(observed, axis=0) == jnp.nanmin(observed, axis=0)
+        is_constant &= ~is_constant.all()
+        share = jnp.where(jnp.sum(~jnp.isnan(observed), axis=0) >= FEWEST_LABELS, _CONSTANT_SCALE, 1)
+        scale = jnp.where(is_constant, share * jnp.where(mean == 0, 1, jnp.abs(mean)), scale).astype(y.dtype)
+        y, observed = (jnp.where(is_constant, jnp.nan, part) for part in (y, observed))
     log_jacobian -= log_units(likelihood, observed, scale)
     y = likelihood.standardized(y, mean, scale).astype(y.dtype)
     labels = Labels(y, known, jnp.where(known, labels.fold, -1), labels.rank)

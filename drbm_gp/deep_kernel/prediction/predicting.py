@@ -82,7 +82,7 @@ def interval(fitted: Fitted | Separate, rows: Any, level: Any = 0.95) -> tuple[A
     z = predict_warped(fitted, rows)
     with computing(fitted, rows):
         lower, upper = side_by_side([fitted.interval(z, one) for one in np.ravel(level)], axis=0)
-        lower, upper = _widened(lower, upper, outlier_sizes(fitted, as_rows(fitted, rows)))
+        lower, upper = _widened(fitted, as_rows(fitted, rows), lower, upper)
     return (lower, upper) if np.ndim(level) else (lower[0], upper[0])
 
 
@@ -99,13 +99,14 @@ def interval_of_mean(fitted: Fitted | Separate, rows: Any, level: float = 0.95) 
             (fitted.warp or gp.warps.Warp()).moments(gp.Moments(end, noise)).mean
             for end in (f.mean - reach, f.mean + reach)
         )
-        return _widened(lower, upper, outlier_sizes(fitted, rows))
+        return _widened(fitted, rows, lower, upper)
 
 
-def _widened(lower: Any, upper: Any, outlier: Any) -> tuple[Any, Any]:
+def _widened(fitted: Fitted, rows: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
     """An outlier nearby moves the end of an interval that is on its side."""
+    outlier, warp = outlier_sizes(fitted, rows), fitted.warp or gp.warps.Warp()
     xp = namespace(lower, outlier)
-    return lower + xp.minimum(outlier, 0), upper + xp.maximum(outlier, 0)
+    return warp.within_stated(lower + xp.minimum(outlier, 0)), warp.within_stated(upper + xp.maximum(outlier, 0))
 
 
 def log_density(fitted: Fitted | Separate, rows: Any, y: Float[Any, "rows *targets"]) -> Float[Any, "rows *targets"]:
@@ -232,6 +233,7 @@ def sample(
         if fitted.outliers is not None:
             normals = xp.asarray(jax.random.normal(jax.random.fold_in(key, 1), draws.shape))
             draws += normals * outlier_sizes(fitted, as_rows(fitted, rows)) / 2
+            draws = (fitted.warp or gp.warps.Warp()).within_stated(draws)
         return xp.moveaxis(draws, 0, -1)
 
 
