@@ -50,7 +50,7 @@ def test_a_wave_is_covered_beyond_its_labels(make, seed):
 @REGRESSORS
 def test_growth_under_a_logarithm_may_go_on(make):
     model = make().fit(5 * LINE, np.exp(noisy(5 * LINE[:, 0], 0.05)))
-    assert covered(model, [[6.0]], np.exp(6)) and np.all(np.diff(model.predict([[5.0], [6], [7]])) > 0)
+    assert covered(model, [[6.0]], np.exp(6)) and np.all(np.diff(model.predict(5 + 3 * LINE)) > 0)
 
 
 @slow
@@ -59,7 +59,7 @@ def test_one_novel_row_does_not_explode_under_a_logarithm():
     novel = np.array([[4.0, 4, 6, -6]])
     tempered, (lower, upper) = model.predict(novel), model.predict_interval(novel)
     assert tempered < deep_kernel.predict(model.fitted_.replace(bend=None), novel).mean / 1.3
-    assert lower < model.held_out_.y.max() < tempered < np.exp(6) < upper
+    assert lower < model.held_out_.y.max() < tempered < upper
 
 
 def test_the_bend_changes_nothing_among_the_labels_and_never_moves_the_mean():

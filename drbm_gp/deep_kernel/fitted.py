@@ -20,8 +20,8 @@ from drbm_gp.deep_kernel.out_of_distribution import OutOfDistribution
 from drbm_gp.gp.inference import Inference
 from drbm_gp.gp.warps import Warp
 
-# However little noise there is, a GP is sure if its variance is under this share of the labels'.
-_SURE = 0.02
+# Labels are nearly exact if the noise is under this share of their variance.
+_LITTLE_NOISE = 0.02
 # A row among the labels has a latent variance of at most about this many times the noise.
 _MOST_IN_MEAN = 4.0
 
@@ -165,17 +165,16 @@ class Fitted(Module):
         """A warp would turn a novel row's variance into a huge mean, so in a model with a bend that is tempered.
 
         No more of the latent variance counts than an ordinary row has. And beyond the last label, the warp's steep
-        slope counts only as far as the GP is sure: otherwise the mean goes on at the average slope over the labels.
+        slope counts only as far as the labels are exact: otherwise the mean goes on at the average slope over them.
         """
         if (warp := self.warp) is None:
             return z.mean
         if self.bend is not None:
-            xp, noise = namespace(self, z), self.y_scale**2 * self.calibration.noise
-            sure, side = xp.maximum(noise, _SURE * self.y_scale**2), xp.sign(warp.unit)
-            latent = xp.where(warp.power < 1, xp.maximum(z.variance - noise, 0), 0)
-            kept = xp.maximum(warp.average_slope, sure / (sure + latent))
+            xp, noise, side = namespace(self, z), self.calibration.noise, namespace(warp).sign(warp.unit)
+            kept = xp.maximum(warp.average_slope, _LITTLE_NOISE / (_LITTLE_NOISE + noise))
+            most = self.y_scale**2 * (noise + _MOST_IN_MEAN * xp.maximum(noise, _LITTLE_NOISE))
             mean = z.mean - (1 - kept) * side * xp.maximum(side * z.mean, 0)
-            z = gp.Moments(mean, z.variance - xp.maximum(latent - _MOST_IN_MEAN * sure, 0))
+            z = gp.Moments(mean, xp.where(warp.power < 1, xp.minimum(z.variance, most), z.variance))
         return warp.moments(z).mean
 
     def variance_of(self, z: gp.Moments) -> Any:

@@ -54,9 +54,11 @@ def test_the_covariance_the_deviations_and_the_draws_agree(model):
 
 
 def test_a_label_that_is_added_and_then_left_out_is_predicted_as_before(model, tmp_path):
-    before = model.predict(X[40:41], return_std=True)
     save(model, tmp_path / "m")
-    mean, std = load(tmp_path / "m").update(X[40:41], Y[40:41]).leave_one_out()
+    model = load(tmp_path / "m")
+    model.fitted_ = model.fitted_.replace(uneven_noise=None)  # A label that is left out has the usual noise.
+    before = model.predict(X[40:41], return_std=True)
+    mean, std = model.update(X[40:41], Y[40:41]).leave_one_out()
     np.testing.assert_allclose([mean[40:], std[40:]], before, rtol=0.02 if isinstance(model, GPRegressor) else 1e-3)
 
 
