@@ -124,6 +124,9 @@ def test_released_runs_on_tables_end_as_they_would_have(path, tmp_path, monkeypa
         tables.write_files()
         assert command([*tables.COMMANDS[name].split(), "--out=model", f"--checkpoint_dir={folder}"]) == 0
         found, expected = tables.predicted("model"), recorded(path.with_name(f"command_{name}"))
+    if named(path) == "v3-run_scans":  # Its calibration had narrowed the GP's own variance, which today's never does.
+        assert np.all(found[1] > np.array(expected[1]))
+        found, expected = found[0], expected[0]
     # Fine-tuning from a flat evidence magnifies the rounding of another processor.
     np.testing.assert_allclose(found, expected, atol=0.02 if name == "deep" else 1e-3)
 
