@@ -34,7 +34,7 @@ def main() -> None:
         task = make_task(panel, faces)
         samples += [faces.x_train[:12], faces.x_test[:12]]
         if panel == "clean" and "fine" in FLAGS.models:
-            record.cell("clean/end_to_end", [task.gp(), task.dbn], functools.partial(_end_to_end, task))
+            record.cell("clean/end_to_end", [task.gp(), task.dbn, FLAGS.labels], functools.partial(_end_to_end, task))
         gp_table.run(record, task)
         if panel == "clean" and "fine" in FLAGS.models:
             grouped = functools.partial(task.fit_and_evaluate, task.gp(), True, groups=faces.person_train)
