@@ -12,8 +12,10 @@ import numpy as np
 from drbm_gp.data import dates
 
 TEXT = np.dtypes.StringDType()
+# Below a limit that is not named. Among features that is a gap, and in a target a censored value.
+UNDETECTED = re.compile(r"n[./]? ?d\.?|bdl|<\s*(lo[dq]|m?dl)|not detected", re.IGNORECASE)
 _MISSING = re.compile(
-    r"|n/?a|#n/a|<na>|-?nan|null|none|[?.–—]|-+|n[./]? ?[ad]\.?|bdl|<\s*(lo[dq]|m?dl)|not detected|"
+    rf"|n/?a|#n/a|<na>|-?nan|null|none|[?.–—]|-+|n[./]? ?a\.?|{UNDETECTED.pattern}|"
     r"#(div/0|value|ref|num|null|wert|zahl)!|#name\?|#nv",
     re.IGNORECASE,
 )

@@ -1,6 +1,5 @@
 """Targets that are only known to lie beyond a limit: `<0.5`, `>100`, or `<LOQ` and `n.d.`, which name none."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,6 @@ from drbm_gp.data import cells
 Values = Float[np.ndarray, "rows *targets"]
 Sides = Int[np.ndarray, "rows *targets"]
 
-_UNDETECTED = re.compile(r"n[./]? ?d\.?|bdl|<\s*(lo[dq]|m?dl)|not detected", re.IGNORECASE)
-
 
 def side_of(cell: str) -> int:
     """−1 for a value below a limit, 1 for one above it, and else 0.
@@ -22,13 +19,15 @@ def side_of(cell: str) -> int:
     >>> [side_of(cell) for cell in ("<0.5", "n.d.", "0.7", ">100")]
     [-1, -1, 0, 1]
     """
-    return -1 if cell.startswith(("<", "≤")) or _UNDETECTED.fullmatch(cell) else int(cell.startswith((">", "≥")))
+    return -1 if cell.startswith(("<", "≤")) or cells.UNDETECTED.fullmatch(cell) else int(cell.startswith((">", "≥")))
 
 
 def sides_of(column: np.ndarray, values: Float[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
     """`side_of` each cell that gave one of these values, or that says nothing was detected."""
     typed = zip(column.tolist(), np.isnan(values), strict=True)
-    return np.array([side_of(cell) if not is_gap or _UNDETECTED.fullmatch(cell) else 0 for cell, is_gap in typed], int)
+    return np.array(
+        [side_of(cell) if not is_gap or cells.UNDETECTED.fullmatch(cell) else 0 for cell, is_gap in typed], int
+    )
 
 
 def read(y: Any, least: Any = np.inf) -> tuple[Values, Sides | None]:
