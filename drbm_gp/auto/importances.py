@@ -1,6 +1,5 @@
 """How much of the variance of a model's predictions each column accounts for."""
 
-import operator
 from typing import Any
 
 import jax
@@ -49,7 +48,7 @@ def importances(rng: np.random.Generator, fitted: Fitted, rows: Rows) -> Float[n
 
 def _by_swaps(fitted: Fitted, x: np.ndarray, others: np.ndarray, columns: np.ndarray) -> Float[np.ndarray, " columns"]:
     versions = [x, *(np.where(np.arange(x.shape[1]) == j, others, x) for j in columns)]
-    mean = fitted.mix(each_member(operator.call, fitted, np.vstack(versions))).mean
+    mean = np.tensordot(fitted.weights, each_member(_mean, fitted, np.vstack(versions)), 1)
     before, *after = np.reshape(mean, (len(versions), len(x), -1))
     return np.sum((np.array(after) - before) ** 2, axis=2).mean(axis=1)
 
@@ -66,6 +65,11 @@ def _by_slopes(
     return np.mean((slopes * (others - x)) ** 2, axis=0)
 
 
+def _mean(member: Member, x: Any) -> Any:
+    """Without its variance, which costs as many times more as there are labels."""
+    return member(x).mean
+
+
 @jit
 def _slopes(member: Member, x: Any, signs: Float[Array, "rows *outputs"]) -> Any:
-    return jax.grad(lambda x: jnp.sum(signs * member(x).mean))(x)
+    return jax.grad(lambda x: jnp.sum(signs * _mean(member, x)))(x)

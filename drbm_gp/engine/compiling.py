@@ -11,9 +11,10 @@ from typing import Any, Literal
 
 import jax
 
-Effort = Literal["least", "little", "some", "full"]
+Effort = Literal["least", "little", "some", "most", "full"]
 
 # XLA's options for each effort. A training step runs as fast after "some" as after "full", and compiles a third sooner.
+# A large GP runs as fast after "most", and compiles in half the time.
 _OPTIONS: dict[str, dict[str, Any]] = {
     "least": {
         "xla_backend_optimization_level": 0,
@@ -26,6 +27,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "xla_cpu_use_fusion_emitters": False,
     },
     "some": {"xla_backend_optimization_level": 1},
+    "most": {"xla_cpu_use_fusion_emitters": False},
     "full": {},
 }
 _MOST_ROWS, _MOST_VALUES = 512, 2**18
@@ -74,13 +76,15 @@ def make_room() -> None:
 
 
 def effort_for(tree: Any, runs_long: bool = False) -> Effort:
-    """That which a GP on these arrays repays. Even a small one needs some if it `runs_long`, or works `by_element`."""
+    """That which a GP on these arrays repays. It is more for a kernel that works `by_element`, if it `runs_long`."""
     leaves = jax.tree.leaves(tree)
-    shapes = [leaf.shape for leaf in leaves if len(getattr(leaf, "shape", ())) > 1]
-    is_large = any(math.prod(shape) > _MOST_VALUES or shape[0] > _MOST_ROWS for shape in shapes)
-    if is_large or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         return "full"
-    return "little" if runs_long or any(map(_works_by_element, jax.tree.leaves(tree, _works_by_element))) else "least"
+    shapes = [leaf.shape for leaf in leaves if len(getattr(leaf, "shape", ())) > 1]
+    by_element = any(map(_works_by_element, jax.tree.leaves(tree, _works_by_element)))
+    if any(math.prod(shape) > _MOST_VALUES or shape[0] > _MOST_ROWS for shape in shapes):
+        return "full" if by_element else "most"
+    return "little" if runs_long and by_element else "least"
 
 
 def _works_by_element(node: Any) -> bool:

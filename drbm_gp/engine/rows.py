@@ -150,7 +150,7 @@ def map_rows(function: Callable[[Any, Any], Any], given: PyTree, rows: Rows, blo
     Short blocks are padded to one of a few sizes, so that new numbers of rows seldom compile anything.
     """
     given, results = jax.device_put(given), []
-    program = compiled(function, effort_for(given) if len(rows) <= _FEW_ROWS else "full")
+    program = compiled(function, effort_for(given, runs_long=True) if len(rows) <= _FEW_ROWS else "full")
     for block in rows.blocks(block_rows):
         size = next(size for size in (8, 512, 4096, block_rows) if size >= len(block))
         size = min(size, block_rows)

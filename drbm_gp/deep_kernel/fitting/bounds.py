@@ -92,7 +92,7 @@ def piles(pilot: Pilot, y: Column, known: Known) -> Bool[Array, "2 rows"]:
 
 def ends(y: Column, known: Known) -> tuple[Scalar, Scalar]:
     """The lowest and the highest known value."""
-    return y.min(where=known, initial=jnp.inf), y.max(where=known, initial=-jnp.inf)
+    return y.min(where=known, initial=np.inf), y.max(where=known, initial=-np.inf)
 
 
 def _count_by_value(y: Column, known: Known) -> Int[Array, " rows"]:

@@ -1,5 +1,6 @@
 """From targets as they are given to the labels that the GPs model: (warp(y) − mean) / scale."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from drbm_gp.deep_kernel.fitting.bounds import FEWEST_LABELS, with_guessed, with
 from drbm_gp.deep_kernel.fitting.labels import Labels, Numbers, random_folds, random_rank
 from drbm_gp.deep_kernel.fitting.pilot import PILOT_LABELS, Column, Pilot, imputed
 from drbm_gp.deep_kernel.fitting.recipes import Recipe
-from drbm_gp.deep_kernel.fitting.targets import choose, choose_warp, deviations, sizes_as_outliers
+from drbm_gp.deep_kernel.fitting.targets import choose, choose_warp, deviations, is_skewed, sizes_as_outliers
 from drbm_gp.deep_kernel.inference import Known, Targets, filled, less_mean, where_rows
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import Features
@@ -82,13 +83,18 @@ def standardise(
     # A mean function is in the units of y, so it leaves no room for a warp.
     adapts = bool(recipe.adapt_targets) and likelihood.additive and model.mean is None
     labels = _labels(key, likelihood, y, masks, recipe.validation_fraction)
-    far = _some_far(likelihood.values(labels.y), labels.known, masks.censored) if adapts else labels.known & False
+    measured = _measured(likelihood.values(labels.y), labels.known, masks.censored) if adapts else []
+    far = sum(itertools.starmap(_some_far, measured), 0 * labels.rank) > 0
+    has_far = possibly(far.any())
+    # The noise that is known, or has heavy tails, is that of y as it is.
+    may_warp = likelihood.normal_errors and y.shape == likelihood.values(y).shape
+    may_warp &= has_far or any(possibly(is_skewed(*target)) for target in measured)
     pilot = labels._replace(rank=labels.rank - len(y) * far).sample(PILOT_LABELS)
     f = None
     if adapts or model.mean is not None or masks.censored is not None:
         f = features(pilot if masks.censored is None else namespace(pilot).arange(len(y))).astype(y.dtype)
     given = likelihood, model.mean, f, pilot, labels, masks.censored
-    found = _standardised(*given, adapts=adapts, has_far=possibly(far.any()), bounds=recipe.bounds)
+    found = _standardised(*given, adapts=adapts, has_far=has_far, may_warp=may_warp, bounds=recipe.bounds)
     return found._replace(adapted=adapts)
 
 
@@ -100,17 +106,17 @@ def _labels(key: PRNGKeyArray, likelihood: gp.Likelihood, y: Targets, masks: Mas
     return Labels(y, known, fold, rank)
 
 
-def _some_far(values: Values, known: Known, censored: Values | None) -> Known:
+def _measured(values: Values, known: Known, censored: Values | None) -> list[tuple[Column, Known]]:
+    """Each target, and the rows in which it was measured."""
+    is_measured = where_rows(known, values == values, False) & (True if censored is None else censored == 0)
+    return list(zip(_columns(values), _columns(is_measured), strict=True))
+
+
+def _some_far(y: Column, known: Known) -> Known:
     """Far labels of every size, which the pilot must see, since any may be an outlier."""
-    xp = namespace(values, known, censored)
-    values = values if censored is None else xp.where(censored == 0, values, xp.nan)
-
-    def of_target(column: Column) -> Known:
-        far = sizes_as_outliers(column, known & ~xp.isnan(column))[0] > 1
-        place = xp.argsort(xp.argsort(xp.where(far, column, xp.inf)))
-        return far & (place % (1 + far.sum() // _FAR_IN_PILOT) == 0)
-
-    return xp.stack(list(map(of_target, _columns(values)))).any(axis=0)
+    xp, far = namespace(y, known), sizes_as_outliers(y, known)[0] > 1
+    place = xp.argsort(xp.argsort(xp.where(far, y, xp.inf)))
+    return far & (place % (1 + far.sum() // _FAR_IN_PILOT) == 0)
 
 
 @stage
@@ -124,6 +130,7 @@ def _standardised(
     *,
     adapts: bool,
     has_far: bool,
+    may_warp: bool,
     bounds: Any,
 ) -> Standardised:
     """f has the features of the pilot's `rows`, or of all the rows if some targets are censored."""
@@ -133,7 +140,7 @@ def _standardised(
     sizes = jnp.zeros(values.shape if likelihood.additive else len(y), y.dtype)
     sides = jnp.zeros_like(values) if censored is None else censored.astype(y.dtype)
     if adapts:
-        warp, sizes = _adapted(likelihood, Pilot.on(rows, own, known), y, known, sides, has_far)
+        warp, sizes = _adapted(likelihood, Pilot.on(rows, own, known), y, known, sides, has_far, may_warp)
         # Of several targets, one may be missing from a row.
         known, y = (known & (sizes == 0), y) if values.ndim == 1 else (known, jnp.where(sizes == 0, y, jnp.nan))
         log_jacobian = jnp.nansum(where_rows(known, warp.log_slope(likelihood.values(y)), 0))
@@ -163,13 +170,11 @@ def _standardised(
 
 
 def _adapted(
-    likelihood: gp.Likelihood, pilot: Pilot, y: Targets, known: Known, sides: Values, has_far: bool
+    likelihood: gp.Likelihood, pilot: Pilot, y: Targets, known: Known, sides: Values, has_far: bool, may_warp: bool
 ) -> tuple[Warp, Values]:
     """Each target's warp with its bounds, and the sizes of its outliers."""
     values = likelihood.values(y)
     variances = jnp.zeros_like(values) + jnp.maximum(likelihood.extra_noise(where_rows(known, y, jnp.nan)), 0)
-    # The noise that is known, or has heavy tails, is that of y as it is.
-    may_warp = likelihood.normal_errors and y.shape == values.shape
 
     def of_target(parts: tuple[Column, Column, Column]) -> tuple[Warp, Column]:
         column, side, variance = parts

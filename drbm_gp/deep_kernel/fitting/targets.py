@@ -4,7 +4,7 @@ A label is g⁻¹(f + ε), or with a small probability an outlier: a value of an
 inputs. So a large value can turn out to be the tail of a skewed target, a hit that its inputs explain, or an outlier.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -77,8 +77,17 @@ def sizes_as_outliers(y: Column, known: Known, variances: Column | float = 0.0) 
     return xp.where(is_outside, xp.abs(y - y.mean(where=bulk)), 0) / xp.where(least > 0, least, 1), least
 
 
+def is_skewed(y: Column, known: Known) -> Any:
+    """Whether a warp is worth trying: for positive labels that lean to the right at all, or others that clearly lean."""
+    is_positive, skewness = ends(y, known)[0] >= 0, _skewness(y, known)
+    leans = namespace(y, known).where(is_positive, skewness > 0, abs(skewness) >= _LEAST_SKEWNESS)
+    return leans & (known.sum() >= FEWEST_LABELS)
+
+
 def choose_warp(pilot: Pilot, y: Column, known: Known, may_warp: bool) -> Warp:
     """`choose` for labels of which none is far. It compiles in half the time."""
+    if not may_warp:
+        return Warp()
     return _best_warp(pilot, y, known, _on_pile(pilot, y, known), may_warp)[0]
 
 
@@ -156,12 +165,19 @@ def _beyond_widest_gap(sizes: Column, among: Known) -> Known:
     return among & (sizes >= ordered[jnp.argmax(jnp.where(jnp.isfinite(gaps), gaps, -1))])
 
 
+def _skewness(y: Column, known: Known) -> Any:
+    """E[(y − mean)³] / deviation³; 0 for equal labels."""
+    xp, count = namespace(y, known), known.sum().clip(min=1)
+    centred = xp.where(known, y - xp.where(known, y, 0).sum() / count, 0)
+    centred /= xp.maximum(abs(centred).max(), np.finfo(y.dtype).tiny)
+    return xp.sum(centred**3) / count / xp.maximum(xp.sum(centred**2) / count, np.finfo(y.dtype).eps) ** 1.5
+
+
 def _warps(y: Column, known: Known, may_warp: bool) -> tuple[Warp, Float[Array, " powers"]]:
     """A warp for each power, and its log prior. They start from 0, or from the end that the labels skew away from."""
     low, high = ends(y, known)
     is_positive = low >= 0
-    skewness = jnp.mean(((y - y.mean(where=known)) / y.std(where=known)) ** 3, where=known)
-    sign = jnp.where(skewness < 0, -1, 1)
+    sign = jnp.where(_skewness(y, known) < 0, -1, 1)
     end = jnp.where(is_positive, 0, jnp.where(sign > 0, low, high))
     # A label on the end would be infinitely far out, so the origin lies beyond it: by 1 for counts.
     nearest, farthest = ends(distance := jnp.abs(y - end), known)
@@ -170,8 +186,7 @@ def _warps(y: Column, known: Known, may_warp: bool) -> tuple[Warp, Float[Array, 
     margin = jnp.where(nearest > 0, nearest / 2, tenth)
     unit = farthest + margin
 
-    is_skewed = jnp.where(is_positive, skewness >= 0, jnp.abs(skewness) >= _LEAST_SKEWNESS)
-    is_tried = (_POWERS < 1) & is_skewed & (high > low) & (known.sum() >= FEWEST_LABELS) & may_warp
+    is_tried = (_POWERS < 1) & is_skewed(y, known) & (high > low) & may_warp
     warps = Warp(_POWERS.astype(y.dtype), end - sign * margin, sign * unit, margin / unit)
     warps = jax.tree.map(lambda own, none: jnp.where(is_tried, own, none).astype(y.dtype), warps, Warp())
     odds = jnp.where(is_positive, _ODDS_AGAINST_WARP, _ODDS_AGAINST_SHIFTED_WARP)
