@@ -47,7 +47,12 @@ def use_cache() -> pathlib.Path | None:
 
 
 def report(
-    model: Any, path: str | os.PathLike[str], X_new: Any = None, *, train: tuple[Any, Any] | None = None
+    model: Any,
+    path: str | os.PathLike[str],
+    X_new: Any = None,
+    y_new: Any = None,
+    *,
+    train: tuple[Any, Any] | None = None,
 ) -> None:
     """Writes one HTML file on a fitted estimator: what it read, the error to expect, and what it goes by.
 
@@ -55,11 +60,12 @@ def report(
       model: any of our estimators.
       path: where to write. The page needs no network, and runs no script.
       X_new: rows to check for novelty. Here and in training, a DataFrame's index names the rows.
+      y_new: their targets, to validate the model on. Some may be missing.
       train: (X, y) of training, for a linear baseline and the columns' effects. A GP on a small table has kept them.
     """
     from drbm_gp import reports
 
-    reports.write(model, path, X_new, train)
+    reports.write(model, path, X_new, y_new, train)
 
 
 def versions() -> str:

@@ -1,14 +1,18 @@
 """The page: its figures against independent ones, and text that stays text."""
 
+import datetime
+import hashlib
 import html.parser
 import pathlib
 import re
+import shlex
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.linear_model import RidgeCV
+from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -93,14 +97,105 @@ def test_two_commands_lead_from_an_export_to_a_report(tmp_path, monkeypatch):
     pd.DataFrame(spectra.T, pd.Index(nm, name="Wavelength"), names).to_csv("export.csv")
     reference = pd.DataFrame({"name": [*names[:45], "lost"], "fat": [*fat[:44], -999, 1]})
     reference[::-1].to_excel("reference.xlsx", index=False)
-    assert not main(["fit", "--train=export.csv", "--labels=reference.xlsx", "--target=fat", "--out=m", "--effort=low"])
+    files = "--train=export.csv", "--labels=reference.xlsx"
+    assert not main(["fit", *files, "--target=fat", "--keep=sample", "--out=m", "--effort=low"])
     assert not main(["report", "--model_file=m", "--out=r.html"])
     page = Page("r.html")
     assert page.error("This model") == pytest.approx(load("m").expected_error_, 0.02)
     assert page.error("The same without the unlabelled rows") < page.error("A constant") / 10
-    assert all(words in page.text for words in ("'lost'", "'S59'", "drbm-gp fit", "--labels=reference.xlsx"))
+    assert all(words in page.text for words in ("not in export.csv (1)", "drbm-gp fit", "--labels=reference.xlsx"))
+    assert page.error("Partial least squares") < page.error("A constant") / 10
     assert load("m").candidates_.candidate[0] in page.text
     assert any(row[0] == "S44" and "outlier" in row[1] for row in page.rows)
+
+
+def cell(page, measure, column=1):
+    return float(re.match(r"-?[\d.]+", next(row for row in page.rows if row[0] == measure)[column])[0])
+
+
+def test_new_labels_validate_the_model_or_do_not(tmp_path, monkeypatch):
+    rng, curves, draw = np.random.default_rng(0), [], plots.coverage
+    x = rng.uniform(size=(460, 2))
+    y = np.exp(3 * x[:, 0] + 0.3 * rng.normal(size=460))
+    model = GPRegressor().fit(x[:60], y[:60])
+    monkeypatch.setattr(plots, "coverage", lambda *given: curves.append(given) or draw(*given))
+    report(model, tmp_path / "r.html", x[60:], np.r_[np.nan, y[61:]])
+    page, mean = Page(tmp_path / "r.html"), model.predict(x[61:])
+    expected = [root_mean_squared_error(y[61:], mean), r2_score(y[61:], mean), np.mean(mean - y[61:])]
+    found = [cell(page, measure) for measure in ("RMSE", "R²", "bias", "slope")]
+    np.testing.assert_allclose(found, [*expected, np.polyfit(mean, y[61:], 1)[0]], rtol=0.01)
+    assert cell(page, "RMSE", 2) == page.error("This model")
+    assert "on 399 new labels" in page.text and f"{datetime.datetime.now(datetime.UTC):%Y-%m}" in page.text
+    # The intervals are skewed, so a normal's would hold other shares.
+    (levels, observed), _ = curves
+    for level, share in zip(levels, observed["new labels"], strict=True):
+        lower, upper = model.predict_interval(x[61:], level)
+        assert share == np.mean((lower <= y[61:]) & (y[61:] <= upper))
+    held = model.held_out_
+    assert curves[1][1]["held-out labels"][-2] == held.y.between(held.lower, held.upper).mean()
+
+    assert "WORSE" not in page.text
+    report(model, tmp_path / "r.html", x[60:], 3 * y[60:])
+    assert all(words in Page(tmp_path / "r.html").text for words in ("WORSE than promised", "TOO FEW"))
+
+
+def test_a_rare_class_that_is_never_found_is_in_the_verdict(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 2))
+    y = np.where(rng.random(400) < 0.08, "active", "inactive")
+    model = GPClassifier(max_iter=3).fit(x[:100], y[:100])
+    report(model, tmp_path / "r.html", x[100:], y[100:])
+    page, count = Page(tmp_path / "r.html"), np.sum(y[100:] == "active")
+    assert f"finds 0 of the {count} rows of the rare class 'active'" in page.text
+    area = roc_auc_score(y[100:] == "active", model.predict_proba(x[100:])[:, 0])
+    assert [cell(page, "active", j) for j in (1, 3, 4)] == [count, 0, round(area, 2)]
+
+
+@pytest.fixture
+def clinic(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"a": rng.normal(size=60), "dose (mg)": 100 * rng.random(60), "case_id": 770_001 + np.arange(60)}
+    )
+    table = table.assign(y=(table.a + 0.1 * rng.normal(size=60)).mask(table.index > 55))
+    names = [f"Zz{i:03}" for i in range(60)]
+    table.assign(patient=names, ward=[f"Zz-ward{i // 3}" for i in range(60)]).to_csv("t.csv", index=False)
+    table.drop(columns="y").assign(patient=names).to_csv("x.csv", index=False)
+    pd.DataFrame({"patient": [*names[:-1], "Zz999"], "y": table.y, "z": 1.5}).to_csv("y.csv", index=False)
+    return table
+
+
+@pytest.mark.filterwarnings("always::UserWarning")
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--train=t.csv --ignore=patient,ward",
+        pytest.param("--train=t.csv --groups=ward", marks=pytest.mark.slow),
+        pytest.param("--train=t.csv --features=a", marks=pytest.mark.slow),
+        pytest.param("--train=x.csv --labels=y.csv", marks=pytest.mark.slow),
+    ],
+)
+def test_names_and_ids_are_stored_nowhere(clinic, flags):
+    assert not main(["fit", *flags.split(), "--target=y", "--model=gp_regressor", "--out=m"])
+    assert not main(["report", "--model_file=m", "--data=t.csv", "--out=r.html"])
+    stored, page = pathlib.Path("m").read_bytes(), Page("r.html")
+    secrets = ["Zz0".encode(code) for code in ("utf-8", "utf-32-le")] + ["Zz-".encode("utf-32-le"), b"Zz-", b"Zz9"]
+    secrets += [np.float64(case).tobytes() for case in clinic.case_id]
+    assert clinic.a.to_numpy()[:1].round(8) in load("m").labelled_.data.X.round(8)
+    assert not any(secret in stored for secret in secrets) and "Zz" not in page.text and "7700" not in page.text
+    assert hashlib.sha256(pathlib.Path("t.csv").read_bytes()).hexdigest() in page.text and "56 new labels" in page.text
+
+
+@pytest.mark.slow
+def test_kept_names_are_in_the_report_and_its_command_gives_the_same_model(clinic):
+    flags = ["--noard", "--nostandardize", "--features=a,dose (mg)", "--keep=patient", "--missing=-999,not done"]
+    assert not main(["fit", "--train=t.csv", "--target=y", "--model=gp_regressor", *flags, "--out=m"])
+    assert not main(["report", "--model_file=m", "--out=r.html"])
+    page = Page("r.html")
+    assert not main(shlex.split(re.search(r"drbm-gp (fit .*OUT)", page.text)[1]))
+    assert load("OUT").get_params() == load("m").get_params() and not load("m").standardize and "Zz0" in page.text
+    np.testing.assert_array_equal(*(load(path).predict(clinic) for path in ("m", "OUT")))
 
 
 DIGITS, LABELS = (part[:300] for part in load_digits(return_X_y=True))
@@ -122,18 +217,19 @@ NUMBERS = pd.DataFrame({"digit": LABELS, "ink": DIGITS.sum(axis=1)}).mask(np.eye
     ],
 )
 def test_every_kind_of_model_has_its_errors_beside_the_baselines(tmp_path, model, X, y):
-    report(model.fit(X, y), tmp_path / "r.html", X[:20], train=(X, y))
+    report(model.fit(X, y), tmp_path / "r.html", X[:20], y[:20], train=(X, y))
     page = Page(tmp_path / "r.html")
+    assert "new labels the" in page.text
     assert min(map(page.error, ("This model", "A linear model", "A constant"))) > 0 and "img" in page.tags
     if y is LABELS:
-        start = page.rows.index(list("0123456789")) + 1
+        start = page.rows.index(list("0123456789"), page.rows.index(list("0123456789")) + 1) + 1
         counts = np.array(page.rows[start : start + 10], int)[:, 1:]
         assert np.trace(counts) == np.sum(model.held_out_.y == model.predict(X[model.held_out_.index]))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "path", sorted((pathlib.Path(__file__).parent / "fixtures").glob("v[123]/*.safetensors")), ids=str
+    "path", sorted((pathlib.Path(__file__).parent / "fixtures").glob("v[1234]/*.safetensors")), ids=str
 )
 def test_a_released_model_has_a_report(tmp_path, path):
     report(model := load(path), tmp_path / "r.html")

@@ -8,10 +8,11 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
+from sklearn.base import clone
 from sklearn.datasets import load_iris, make_moons
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from drbm_gp import deep_kernel, load
 from drbm_gp.auto import Candidate
@@ -47,7 +48,7 @@ def held_out_rmse(model):
 @REGRESSORS
 @pytest.mark.parametrize("jitter", [0.01, 0.1])
 @pytest.mark.parametrize("named", [False, True], ids=["found", "as groups"])
-def test_the_scans_of_a_sample_are_one_label(make, jitter, named):
+def test_the_scans_of_a_sample_say_no_more_than_one_label(make, jitter, named):
     rng, sample = np.random.default_rng(1), np.arange(100) // 4
     y = signal(X[:25]) + 0.5 * rng.normal(size=25)
     model = make().fit(X[sample] + jitter * rng.normal(size=X.shape), y[sample], groups=sample if named else None)
@@ -93,12 +94,12 @@ def test_each_fit_warns_at_the_users_own_line():
     assert [found.filename for found in caught if "count once" in str(found.message)] == [__file__] * 2
 
 
-def test_a_second_outcome_is_left_out(tmp_path, capsys):
-    warnings.simplefilter("always", UserWarning)
+def test_a_second_outcome_is_a_question(tmp_path, capsys):
     labelled = TABLE.assign(other=1.1 * Y + 0.1 * RNG.normal(size=100), y=Y)
     pd.concat([labelled, TABLE_NEW]).to_csv(tmp_path / "all.csv", index=False)
-    assert command(["fit", f"--train={tmp_path}/all.csv", "--target=y", "--effort=low", f"--out={tmp_path}/m"]) == 0
-    assert "'other' is empty where the target is" in capsys.readouterr().err
+    fit = ["fit", f"--train={tmp_path}/all.csv", "--target=y", "--effort=low", f"--out={tmp_path}/m"]
+    assert command(fit) == 1 and "'other' is empty where the target is" in capsys.readouterr().err
+    assert command([*fit, "--ignore=other"]) == 0
     assert rmse(load(tmp_path / "m"), TABLE_NEW) < 0.42
 
 
@@ -207,30 +208,25 @@ def test_minus_one_beside_classes_is_an_error_that_names_both_readings(make):
     assert make().fit(X, np.sign(X[:, 0])).classes_.tolist() == [-1, 1]
 
 
-def test_unlabelled_rows_pass_through_a_pipeline():
+def test_unlabelled_rows_pass_through_a_pipeline_or_are_refused():
     x, y = make_moons(912, noise=0.08, random_state=0)
     x = 100 * x + 50
     pipeline = make_pipeline(StandardScaler(), GPClassifier(kernel="graph+gaussian"))
-    given = pipeline.fit(x[:12], y[:12], gpclassifier__X_unlabeled=x[12:412]).predict_proba(x[412:])
-    assert pipeline.score(x[412:], y[412:]) > 0.88
-    scaled = pipeline[0].transform(x[12:412])
-    np.testing.assert_allclose(
-        pipeline.fit(x[:12], y[:12], gpclassifier__X_unlabeled=scaled).predict_proba(x[412:]), given
-    )
+    with pytest.raises(ValueError, match=r"transform_input=\['X_unlabeled'\]"):
+        pipeline.fit(x[:12], y[:12], gpclassifier__X_unlabeled=x[12:412])
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = clone(pipeline).set_params(transform_input=["X_unlabeled"]).fit(x[:12], y[:12], X_unlabeled=x[12:412])
+    assert routed.score(x[412:], y[412:]) > 0.88
+    pipeline.fit(x[:12], y[:12], gpclassifier__X_unlabeled=routed[0].transform(x[12:412]))
+    np.testing.assert_allclose(pipeline.predict_proba(x[412:]), routed.predict_proba(x[412:]))
     assert pipeline.fit(x[:412], np.where(np.arange(412) < 12, y[:412], np.nan)).score(x[412:], y[412:]) > 0.88
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("routing", [False, True])
-def test_a_search_does_not_split_as_many_unlabelled_rows_as_labelled(routing):
-    def first_mean(model, x, y):
-        return model.scaling_.shift[0]
-
-    model, far = RBMClassifier(4, epochs=1, visible="gaussian"), X_NEW[:100] + 100
-    with sklearn.config_context(enable_metadata_routing=routing):
-        search = GridSearchCV(model, {"beta": [0.1]}, cv=2, scoring=first_mean).fit(X, Y > 0, X_unlabeled=far)
-        scores = cross_val_score(model, X, Y > 0, cv=2, scoring=first_mean, params={"X_unlabeled": far})
-    np.testing.assert_allclose([search.best_score_, *scores], 100 * 100 / 150, atol=0.5)
+@pytest.mark.parametrize("scaler", [StandardScaler, MinMaxScaler])
+def test_a_search_inside_a_pipeline_refuses_rows_that_were_not_scaled(scaler):
+    search = GridSearchCV(GPRegressor(), {"max_iter": [1]}, cv=2, error_score="raise")
+    with pytest.raises(ValueError, match="plainly on another scale"):
+        make_pipeline(scaler(), search).fit(5 * X + 20, Y, gridsearchcv__X_unlabeled=5 * X_NEW + 20)
 
 
 def test_what_is_typed_wins_over_the_papers_recipe():

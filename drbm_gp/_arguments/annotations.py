@@ -42,6 +42,8 @@ Fraction: TypeAlias = Annotated[float, Range("a number in [0, 1)", 0, 1)]
 Share: TypeAlias = Annotated[float, Range("a number in (0, 1]", math.ulp(0), math.nextafter(1, 2))]
 # The lowest and the highest value of a target, or such a pair for each.
 Bounds: TypeAlias = Sequence[float | None] | Sequence[Sequence[float | None]] | None
+# Columns, by name or by position.
+Features: TypeAlias = Sequence[float | str] | None
 # An argument whose value is left to `recipe`.
 Auto: TypeAlias = Literal["auto"]
 KindOfData: TypeAlias = Literal["auto", "table", "words", "images", "signals"]

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from drbm_gp._arguments.annotations import Bounds, Instance
+from drbm_gp._arguments.annotations import Bounds, Features, Instance
 
 _TABLES = """
     X may be an array, a sparse matrix or a data frame, with gaps, text and dates. Each of several targets gets a model
@@ -15,6 +15,8 @@ _SHARED = """
       effort: "low" tries a few cheap GPs. "medium" adds more views, the table and graph kernels, and for many wide
         signals a DBN's features. "high" always adds those, fine-tuned too, and takes minutes.
       candidates: The `auto.Candidate`s to try, in place of `auto.CANDIDATES`.
+      features: The input columns, by name or by position. No other is read, and none of these is taken for an id. None
+        is all that are no ids or names.
       random_state: The seed for folds and weights.
       verbose: Show progress on stderr.
 
@@ -41,6 +43,7 @@ class AutoArguments:
     effort: Literal["low", "medium", "high"] = "medium"
     _: dataclasses.KW_ONLY
     candidates: Sequence[Annotated[Any, Instance("drbm_gp.auto.Candidate")]] | None = None
+    features: Features = None
     random_state: int | None = 0
     verbose: bool = False
 

@@ -7,6 +7,7 @@ from drbm_gp._arguments.annotations import (
     Auto,
     Bounds,
     Count,
+    Features,
     Fraction,
     Instance,
     KindOfData,
@@ -43,6 +44,8 @@ _SHARED = """
         is no prior, as in the paper.
       standardize: Without a network, give each column of a table or of signals unit variance. Pixels and words
         keep their relative sizes.
+      features: The input columns, by name or by position. No other is read, and none of these is taken for an id. None
+        is all that are no ids or names.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
       max_iter: The most L-BFGS iterations for the hyperparameters.
       fine_tune_steps: The most Adam steps. None grows with the labels: 60 for a few, 200 for 1,000, 2,250 for 60,000.
@@ -65,6 +68,7 @@ _SHARED = """
       fitted_: The `deep_kernel.Fitted`, for the pure functions on `encode(X)`. Most of what follows is part of it.
       held_out_: A DataFrame of each label beside its prediction without it, or without its group. Fine-tuning, ARD
         and groups hold out about 200 labels, and any others have NaN.
+      held_out_moments_: For a regression, the mean and the variance of the warped targets in those predictions.
       columns_: Which columns were read as categories or dates, and which were left out.
       network_: The network before fine-tuning, or None.
       stack_: The `rbm.Stack`, or your own network, after fine-tuning. A plain GP's has no layers.
@@ -130,6 +134,7 @@ class GPArguments:
     n_inducing: Count | None = None
     ard_spread: Positive | Auto | None = "auto"
     standardize: bool = True
+    features: Features = None
     kind_of_data: KindOfData = "auto"
     max_iter: Natural = 50
     fine_tune_steps: Count | None = None

@@ -4,7 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
-from drbm_gp._arguments.annotations import Auto, Count, Family, Fraction, KindOfData, Natural, Positive, Share, Weight
+from drbm_gp._arguments.annotations import (
+    Auto,
+    Count,
+    Family,
+    Features,
+    Fraction,
+    KindOfData,
+    Natural,
+    Positive,
+    Share,
+    Weight,
+)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -21,6 +32,8 @@ class DBNArguments:
       batch_size: The most rows in a mini-batch. Gradients are averaged over it.
       recipe: "paper" is the published procedure: plain CD-1 by momentum at a constant rate, with no sparsity.
         It sets the arguments that are left at "auto" or at a default of None.
+      features: The input columns, by name or by position. No other is read, and none of these is taken for an id. None
+        is all that are no ids or names.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
       optimizer: "adam", or "momentum" or "sgd" for the classic recipes. "auto" is Adam.
       learning_rate: For all layers or for each. None suits the optimiser, the units and the size of the layer.
@@ -73,6 +86,7 @@ class DBNArguments:
     batch_size: Count = 100
     _: dataclasses.KW_ONLY
     recipe: Literal["auto", "paper"] = "auto"
+    features: Features = None
     kind_of_data: KindOfData = "auto"
     optimizer: Literal["auto", "adam", "momentum", "sgd"] = "auto"
     learning_rate: Positive | Sequence[Positive] | None = None
@@ -117,6 +131,8 @@ class RBMClassifierArguments:
         whole-number codes. "mixed" guesses for each column whether it is a category or Gaussian, and a list says.
       recipe: "paper" is the published procedure: SGD on one row at a time, with none of our additions.
         It sets the arguments that are left at "auto" or at a default of None.
+      features: The input columns, by name or by position. No other is read, and none of these is taken for an id. None
+        is all that are no ids or names.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
       epochs: The most passes over the labelled or the unlabelled rows, whichever are more. None is 20, or as many
         as make 1,500 updates; for sparse data such as words, 12 and 700.
@@ -195,6 +211,7 @@ class RBMClassifierArguments:
     self_training: Weight = 0.0
     semi_supervised: bool | Auto = "auto"
     visible: Family = "auto"
+    features: Features = None
     kind_of_data: KindOfData = "auto"
     epochs: Count | None = None
     batch_size: Count | Auto = "auto"

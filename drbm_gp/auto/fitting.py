@@ -117,7 +117,8 @@ def solve(
         model, f, result = chosen[number].model, features[family.view], results[number]
         model = DeepKernel(views.maps[family.view], model.kernel, model.likelihood.replace(**weighed.link))
         kept = f if n_inducing and f.size <= MOST_KEPT else None
-        return Member(model, bases[family.view], result.posterior, kept, result.inference.jitter, log_evidence[number])
+        conditioned = bases[family.view], result.posterior, kept, result.inference.jitter, log_evidence[number]
+        return Member(model, *conditioned, samples=labels.samples)
 
     members = tuple(member(number, family) for number, family in families.items())
     fitted = Fitted.of(members[0], labels.y, calibration=weighed.calibration, usual_error=weighed.usual_error)

@@ -102,7 +102,7 @@ def _posterior_means(
 ) -> list[DeepKernel]:
     """For each family, y ~ N(0, α (1 + kₜ) + σ²I) at the posterior means of t, log α and log σ²."""
     rows = labels.sample(_GRID_LABELS)
-    y, known = labels.y[rows].reshape(len(rows), -1), labels.known[rows]
+    y, known = labels.y[rows].reshape(len(rows), -1), labels.once().known[rows]
     own = [features[family.view][rows] for family in families]
     kernels = [
         functools.partial(_at, family.kernel, total_variance(f, known)) for family, f in zip(families, own, strict=True)

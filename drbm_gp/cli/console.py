@@ -21,12 +21,12 @@ def describe(error: BaseException) -> str:
     return str(error) or ("out of memory" if isinstance(error, MemoryError) else type(error).__name__)
 
 
-# The notes and warnings of the command that is running, for its model to keep.
+# The first line of each note and warning of the command, for its model to keep. The names of samples come after it.
 notes: list[str] = []
 
 
 def _note(message: str) -> None:
-    notes.append(message)
+    notes.append(message.partition("\n")[0].removesuffix(":"))
     say(message)
 
 

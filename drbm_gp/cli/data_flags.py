@@ -34,6 +34,7 @@ def define_reader_flags(values: flags.FlagValues, training: bool) -> None:
     here = section(values, "Reading files")
     flags.DEFINE_list("ignore", [], "Columns that are not features, such as ids, separated by commas.", **here)
     if training:
+        flags.DEFINE_list("features", [], "The only input columns. None of them is taken for an id.", **here)
         flags.DEFINE_list("categorical", [], "Columns that are categories whatever they hold.", **here)
     flags.DEFINE_list(
         "keep", [], "Columns to copy beside predictions. Training leaves them out, and remembers.", **here

@@ -1,7 +1,9 @@
 """From flags to an estimator and its training data, for every command that trains on labels."""
 
 import dataclasses
+import hashlib
 import inspect
+import os
 import shlex
 from dataclasses import dataclass
 from typing import Any
@@ -30,10 +32,9 @@ _NOT_RECORDED = "out", "figure", "checkpoint_dir"
 def make_reader(values: flags.FlagValues, coded: bool = False) -> Reader:
     """The reader that the flags describe."""
     dialect = Dialect(**{field.name: getattr(values, field.name) for field in dataclasses.fields(Dialect)})
-    categorical = values.categorical if "categorical" in values else ()
-    return Reader(
-        dialect, values.ignore, categorical, values.array, values.transpose, values.drop_incomplete, values.keep, coded
-    )
+    categorical, inputs = (values[name].value if name in values else () for name in ("categorical", "features"))
+    named = {name: values[name].value for name in ("ignore", "array", "transpose", "drop_incomplete", "keep")}
+    return Reader(dialect, categorical=categorical, coded=coded, inputs=inputs, **named)
 
 
 def wants_codes(texts: dict[str, str]) -> bool:
@@ -42,9 +43,11 @@ def wants_codes(texts: dict[str, str]) -> bool:
     return visible == "auto" or is_coded(visible)
 
 
-def _with_families(settings: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """An RBM's settings, with categorical units for the codes of an alignment."""
-    return settings | {"visible": "categorical"} if schema.coded else settings
+def _for_schema(settings: dict[str, Any], schema: Schema, is_rbm: bool) -> dict[str, Any]:
+    """The reader has picked any `features` already. An RBM gets categorical units for the codes of an alignment."""
+    if "features" in settings:
+        settings = settings | {"features": schema.names or list(range(len(schema.positions)))}
+    return settings | {"visible": "categorical"} if is_rbm and schema.coded else settings
 
 
 def load_model(path: str) -> tuple[Any, Schema]:
@@ -55,7 +58,8 @@ def load_model(path: str) -> tuple[Any, Schema]:
     if not hasattr(model, "n_features_in_"):
         raise ValueError(f"{path} holds a {type(model).__name__}, which knows no columns: save the estimator instead")
     names = list(map(str, model.feature_names_in_)) if hasattr(model, "feature_names_in_") else None
-    schema = Schema(model.n_features_in_, list(range(model.n_features_in_)), names, sorted(model.columns_.categories))
+    width, text = model.n_features_in_, sorted(model.columns_.categories)
+    schema = Schema(width, list(range(width)), names, text, getattr(model, "target_name_", None))
     return model, schema.without(model.columns_.left_out)
 
 
@@ -69,13 +73,27 @@ def load_dbn(path: str) -> tuple[DBN, Schema]:
 
 def save_model(model: Any, schema: Schema, path: Any, command: str, values: flags.FlagValues) -> None:
     """Saves an estimator with the schema by which its data are read, and what its report says of this command."""
-    given = [name for name in values if values[name].present and name not in _NOT_RECORDED]
-    typed = [line for name in given for line in values[name].serialize().splitlines()]
+    given = [values[name] for name in values if values[name].present and name not in _NOT_RECORDED]
+    # An estimator's flags hold text, and absl would take the text "false" for true.
+    texts = (f"--{flag.name}={flag.value}" if isinstance(flag.value, str) else flag.serialize() for flag in given)
+    typed = [line for text in texts for line in text.splitlines()]
     model.command_ = shlex.join(["drbm-gp", command, *dict.fromkeys(typed), "--out=OUT"])
     model.notes_, model.versions_ = list(console.notes), versions()
+    model.checksums_ = checksums(values, "train", "labels", "unlabeled", "validation", "network")
     model.schema_ = schema.without(model.columns_.left_out if _has_all(model, schema) else ()).to_json()
     save(model, path)
     console.say(f"saved {path}")
+
+
+def checksums(values: flags.FlagValues, *names: str) -> dict[str, str]:
+    """The SHA-256 of each file that these flags name. A pipe cannot be read again."""
+
+    def of_file(path: str) -> str:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    paths = [values[name].value for name in names if name in values]
+    return {path: of_file(path) for path in paths if path and os.path.isfile(path)}
 
 
 def _has_all(model: Any, schema: Schema) -> bool:
@@ -152,9 +170,8 @@ class Task:
     def build(self, pretrain: bool = False) -> Any:
         """The unfitted estimator. A GP gets a new DBN if the flags or the data call for one, or if `pretrain`."""
         settings = {**DEFAULTS, **parse_settings(self.estimator, self.texts)}
-        if self.estimator in (DBN, RBMClassifier):
-            settings = _with_families(settings, self.examples.schema)
-        elif self.network is not None:
+        settings = _for_schema(settings, self.examples.schema, self.estimator in (DBN, RBMClassifier))
+        if self.network is not None:
             settings["network"] = self.network
         elif self.may_pretrain and (
             pretrain or self.examples.X_unlabeled is not None or set(self.texts) - set(settings)
@@ -205,7 +222,7 @@ class Task:
 
 def build_dbn(texts: dict[str, str], schema: Schema) -> DBN:
     """An unfitted DBN from those of the settings that it takes."""
-    return DBN(**_with_families(DEFAULTS | parse_settings(DBN, texts), schema))
+    return DBN(**_for_schema(DEFAULTS | parse_settings(DBN, texts), schema, is_rbm=True))
 
 
 def _takes_network(estimator: type) -> bool:

@@ -90,7 +90,7 @@ def check_training_flags(values: flags.FlagValues, models: dict[str, Any], valid
         where = f"to --model={values.model}" if values.model else "without --model"
         raise UsageError(f"--{name} does not apply {where}{'; gp_regressor takes it' * elsewhere}")
     if values.network:
-        for name in [*pretraining, *given(values, ["categorical"])]:
+        for name in [*pretraining, *given(values, ["categorical", "features"])]:
             raise UsageError(f"--{name} does not apply with --network, which is already trained")
     if model is not DBNArguments:
         require(values, "train")

@@ -121,7 +121,8 @@ def _evaluate(values: flags.FlagValues) -> None:
 
 
 def _report(values: flags.FlagValues) -> None:
-    here = _applying(values, "A saved model or DBN.", "New rows, to list the novel ones.", "Where to write the page.")
+    data = "New rows, to list the novel ones. Any labels that they have validate the model."
+    here = _applying(values, "A saved model or DBN.", data, "Where to write the page.")
     text = "The training file, for a linear baseline and the columns' effects. A GP on a small table needs none."
     flags.DEFINE_string("train", None, text, **here)
     define_target_flags(values, "Model and files")

@@ -49,8 +49,8 @@ def is_missing(cell: str) -> bool:
     return _MISSING.fullmatch(cell) is not None
 
 
-def is_no_label(cell: str) -> bool:
-    """Whether a cell is one of the usual stand-ins for a missing class."""
+def may_be_no_label(cell: str) -> bool:
+    """Whether a cell is one of the usual stand-ins for a missing class, in any letter case."""
     return _NO_LABEL.fullmatch(cell) is not None
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ MOST_CATEGORIES = 1000
 # Among fewer rows than this, a column of different words may well be the levels of a design.
 _FEWEST_FOR_NAMES = 12
 _NUMBERS = "boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"
+NOT_STATED = "is not among the features"
 _DAY = pd.Timedelta(days=1)
 
 
@@ -46,18 +48,22 @@ class Columns(NamedTuple):
     left_out: dict[int, str]
 
     @classmethod
-    def of(cls, table: Any, more: Any = None) -> "Columns":
-        """The reading that suits a DataFrame, and any `more` rows of it. Any other matrix is numbers."""
+    def of(cls, table: Any, more: Any = None, stated: Collection[int] | None = None) -> "Columns":
+        """The reading that suits a DataFrame, and any `more` rows of it. Any other matrix is numbers.
+
+        If some columns are `stated`, exactly those are the features.
+        """
         days: list[int] = []
-        columns = cls({}, days, {})
+        others = () if stated is None else sorted(set(range(table.shape[1])) - set(stated))
+        columns = cls({}, days, dict.fromkeys(others, NOT_STATED))
         if not any(isinstance(part, pd.DataFrame) and _not_numeric(part) for part in (table, more)):
             return columns
         first_rows = table.shape[0]
         table = pd.DataFrame(stacked(table, more))
-        for j in _not_numeric(table):
+        for j in sorted(set(_not_numeric(table)) - set(others)):
             column = _typed(table.iloc[:, j])
             if _holds_categories(column):
-                columns.categories[j] = _categories(column, first_rows, alone=table.shape[1] == 1)
+                columns.categories[j] = _categories(column, first_rows, declared=table.shape[1] == 1 or bool(stated))
                 if not columns.categories[j]:
                     columns.left_out[j] = "names its rows"
             elif _holds_dates(column):
@@ -102,6 +108,11 @@ class Columns(NamedTuple):
                 rows[:, j] = _numbers(_typed(column))
         return rows
 
+    def blanked(self, rows: Any) -> Float[np.ndarray, "rows columns"]:
+        """A copy of encoded rows to keep, without the values of the columns that are left out."""
+        is_left_out = np.isin(range(rows.shape[1]), list(self.left_out))
+        return np.where(is_left_out, np.nan, rows) if self.left_out else np.array(rows)
+
     def recoded(self, rows: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:
         """Rows that were encoded before these columns were `widened`."""
         table = pd.DataFrame(rows)
@@ -121,13 +132,6 @@ class Columns(NamedTuple):
 
     def filled(self, table: pd.DataFrame, rows: Float[np.ndarray, "rows columns"], gaps: np.ndarray) -> pd.DataFrame:
         """The table with its `gaps` taken from these rows. Text that was there stays as it was typed."""
-        if table.shape != rows.shape:  # It lacks columns that are left out.
-            return (
-                self.decode(rows)
-                .drop(columns=list(self.left_out))
-                .set_axis(table.columns, axis=1)
-                .set_axis(table.index)
-            )
         decoded = self.decode(rows, table.columns).set_axis(table.index)
         for j in {*self.categories, *self.left_out}:
             typed = table.iloc[:, j]
@@ -155,10 +159,11 @@ def _typed(column: pd.Series) -> pd.Series:
 
 def _text(column: pd.Series) -> np.ndarray:
     """The cells without the spaces around them, and empty where they are missing. The code 1.0 is the code 1."""
-    text = column.astype("string").fillna("").str.strip().str.normalize("NFC")
+    places, values = pd.factorize(column.astype("string").fillna(""))
+    text = values.str.strip().str.normalize("NFC")
     if not types.is_string_dtype(column.dropna()):
         text = text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    return np.array(text.tolist(), cells.TEXT)
+    return np.array(text.tolist(), cells.TEXT)[places]
 
 
 def _is_written(column: pd.Series) -> bool:
@@ -192,19 +197,19 @@ def _check_dates(column: pd.Series, are_due: bool) -> None:
         )
 
 
-def _categories(column: pd.Series, first_rows: int, alone: bool) -> list[str]:
-    """The values of a column; none if nearly every row has its own, unless it was declared a category or is `alone`.
+def _categories(column: pd.Series, first_rows: int, declared: bool) -> list[str]:
+    """The values of a column; none if nearly every row has its own, unless it is `declared` a feature or a category.
 
     Case and spacing tell values apart only in the `first_rows`, which are the user's main table.
     """
     text = pd.Series(_text(column).tolist())
     first = text[:first_rows].unique().tolist()
     if len(first) <= MOST_CATEGORIES:
-        later = sorted(set(text) - set(first))
+        later = sorted(set(text.unique()) - set(first))
         alike = zip(later, match(later, first), strict=True)
         text = text.replace({cell: first[place] for cell, place in alike if place is not None})
     counts = text.value_counts().drop("", errors="ignore")
-    declared = alone or isinstance(column.dtype, pd.CategoricalDtype)
+    declared |= isinstance(column.dtype, pd.CategoricalDtype)
     if not declared and counts.sum() >= _FEWEST_FOR_NAMES and len(counts) > 0.9 * counts.sum():
         return []
     if len(counts) > MOST_CATEGORIES:
@@ -252,9 +257,9 @@ def _numbers(column: pd.Series) -> Float[np.ndarray, " rows"]:
         values = cells.read_numbers(text, cells.guess_decimal(text.tolist()) if has_commas else ".")
     except cells.Ambiguous as doubt:
         raise ValueError(f"column {column.name!r}: {doubt}: convert the column to numbers or dates") from None
-    odd = text[cells.unreadable(text, values)]
-    if len(odd) > np.isfinite(values).sum():
-        raise ValueError(f"column {column.name!r}: {odd[0]!r} is no number, nor are most of its cells: convert them")
-    if len(odd):
-        warn(f"column {column.name!r}: {odd[0]!r} is no number, and counts as missing (rows like it: {len(odd):,})")
+    for row in cells.unreadable(text, values)[:1].tolist():
+        raise ValueError(
+            f"column {column.name!r}: {text[row]!r} is no number. If it marks a missing value, write NaN; if the "
+            "column holds levels, fit with it declared so: astype('category')"
+        )
     return values

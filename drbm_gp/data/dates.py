@@ -44,7 +44,8 @@ def days(cells: Collection[str], order: str | None = None) -> dict[str, float]:
     readings = [{cell: _days(parts, way) for cell, parts in found.items()} for way in orders]
     best = min(readings, key=lambda reading: sum(map(math.isnan, reading.values())))
     is_code = any(math.isnan(best[cell]) and len(parts["year"]) == 2 for cell, parts in found.items())
-    return {} if is_code else best  # A blend of 60/20/20 shows that 10/10/80 is one too.
+    are_shares = len(found) > 1 and all(sum(map(int, re.findall(r"\d+", cell))) == 100 for cell in found)
+    return {} if is_code or are_shares else best  # Blends, such as 60/20/20 and 10/10/80.
 
 
 def doubtful(cells: Collection[str]) -> str | None:

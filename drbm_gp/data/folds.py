@@ -17,15 +17,19 @@ FEWEST_TO_HOLD_OUT = 10
 
 
 class Folds(NamedTuple):
-    """Disjoint sets of labels to hold out. If they are `grouped`, leaving out one label at a time would flatter."""
+    """Disjoint sets of labels to hold out. If they are `grouped`, leaving out one label at a time would flatter.
+
+    `samples` are those of the `Labels`.
+    """
 
     held: list[Int[np.ndarray, " held"]]
     grouped: bool = False
+    samples: Numbers | None = None
 
     @classmethod
-    def of(cls, fold: Numbers, grouped: bool) -> "Folds":
+    def of(cls, fold: Numbers, grouped: bool, samples: Numbers | None = None) -> "Folds":
         """From the number of each label's fold."""
-        return cls([np.flatnonzero(fold == number) for number in np.unique(fold)], grouped)
+        return cls([np.flatnonzero(fold == number) for number in np.unique(fold)], grouped, samples)
 
     def numbers(self, labels: int) -> Numbers:
         """The number of each label's fold; −1 if it is in none."""
@@ -40,9 +44,10 @@ def some_folds(
 ) -> Folds:
     """The `folds` of these labels, stratified by any `classes`; none if there are too few, or `fraction` is 0."""
     if not fraction or len(labels.y) < FEWEST_TO_HOLD_OUT:
-        return Folds([])
+        return Folds([], samples=labels.samples)
     strata = np.zeros(len(labels.y)) if classes is None else classes
-    return Folds(folds(rng, strata, fraction, labels.groups, labels.repeats, cover), is_grouped(labels.groups))
+    held = folds(rng, strata, fraction, labels.groups, labels.repeats, cover)
+    return Folds(held, is_grouped(labels.groups), labels.samples)
 
 
 def partition(rng: np.random.Generator, labels: Labels, classes: Numbers | None, count: int) -> Numbers:

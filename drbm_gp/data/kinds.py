@@ -17,7 +17,7 @@ Sample: TypeAlias = Float[np.ndarray, "rows columns"]
 _PROBED_COLUMNS = 200
 
 
-def kind_of_data(x: Sample) -> Kind:
+def kind_of_data(x: Sample, may_be_images: bool) -> Kind:
     """Words are sparse, images are intensities on a ground, and signals are other columns that repeat one another."""
     filled = np.mean(x != 0)
     if not np.ptp(x, axis=0).any() or _one_hot(x):
@@ -26,11 +26,19 @@ def kind_of_data(x: Sample) -> Kind:
     if sparse and filled < 0.05:
         return "words"
     copies, closest = redundancy(x)
-    if closest > 0.5 and copies > (4 if is_binary(x - x.min()) else 2) and _on_a_ground(x):
+    if may_be_images and closest > 0.5 and copies > (4 if is_binary(x - x.min()) else 2) and _on_a_ground(x):
         return "images"
     if sparse and filled * x.shape[1] >= 10 and (filled < 0.2 or not is_binary(x)):
         return "words"
     return "signals" if copies >= 10 and not is_binary(x) else "table"
+
+
+def may_be_images(x: Sample) -> bool:
+    """Bits are pixels only if neighbouring columns go together. A fingerprint's go together too, in no order."""
+    if not is_binary(x - x.min()):
+        return True
+    z = x - x.mean(axis=0)
+    return bool(np.sum(z[:, 1:] * z[:, :-1]) > 0.25 * np.sum(z**2))
 
 
 def family(x: Sample, kind: Kind, least: float, most: float) -> str:

@@ -1,4 +1,4 @@
-"""Columns of numbers that are no features: they predict the labelled rows, and fail on every new one."""
+"""Columns of numbers that may be no features: they predict the labelled rows, and fail on every new one."""
 
 import re
 from collections.abc import Sequence
@@ -9,58 +9,65 @@ import pandas as pd
 import scipy.sparse
 from jaxtyping import Float
 
+from drbm_gp._warnings import warn
+from drbm_gp.data.targets import are_runs
 from drbm_gp.engine.rows import Rows
 
-# Such a name is an id's whenever its values differ: patient_id, SampleID.
-_ID = re.compile(r"(^|[\W_])(?i:id)\W*$|[a-z]I[Dd]$")
-# Such a name is an id's only if its values count up, since there are refractive indices and nitric oxide.
-_COUNTER = re.compile(r"(^|[\W_])(index|idx|no|nr|num|number|row|sample|record)\W*$|^#$|^unnamed", re.IGNORECASE)
-_TIME = re.compile(r"time|date|year|month|week|day|hour|min|sec|step|cycle|epoch|age|^t$", re.IGNORECASE)
-# Fewer rows than these differ, are sorted, or are all empty, by chance.
-_FEWEST_ROWS, _FEWEST_SORTED = 5, 30
+# patient_id, SampleID, and the index that pandas saved.
+_ID = re.compile(r"(^|[\W_])(?i:id)\W*$|[a-z]I[Dd]$|^Unnamed: 0$")
+# Fewer rows than these differ, or are all empty; and are sorted, by chance.
+_FEWEST_ROWS = 5
+_FEWEST_SORTED = 20
+_REMEDY = "If it is an input, list it in `features` (--features); if not, leave it out (--ignore)"
 
 
 def left_out(X: Any, unlabelled: Any, y: Any, names: Sequence[str]) -> dict[int, str]:
-    """The reason for each column that a model should not see. X holds the labelled rows, and y their targets."""
+    """The ids and the empty columns of the labelled rows X. Raises a `ValueError` for a column that may be either."""
     if scipy.sparse.issparse(X) or X.shape[1] == 1:
         return {}
-    rows = Rows((X,) if unlabelled is None else (X, unlabelled), dtype=np.float64)
-    found = {j: "is an id" for j in _distinct_whole_numbers(rows) if _is_id(np.asarray(X[:, j], float), y, names[j])}
-    if not rows.has_gaps():
+    found, others = {}, 0 if unlabelled is None else unlabelled.shape[0]
+    for j in distinct_whole_numbers(X):
+        if _ID.search(names[j]):
+            found[j] = "is an id"
+        elif y is not None and np.ptp(X[:, j]) < 2 * (len(X) + others) and _is_sorted(y, np.asarray(X[:, j], float)):
+            raise ValueError(
+                f"column {names[j] or j!r} counts the rows in the order of their targets: it may drive them, or only "
+                f"number a table that was sorted. {_REMEDY}"
+            )
+    if not Rows((X, unlabelled) if others else (X,)).has_gaps():
         return found
-    known = _share_known(X)
-    known_elsewhere = known if unlabelled is None else _share_known(unlabelled)
-    if unlabelled is not None and unlabelled.shape[0] >= _FEWEST_ROWS:
-        with_target = np.flatnonzero((known >= 0.5) & (known_elsewhere <= 0.05)).tolist()
-        found |= dict.fromkeys(with_target, "is empty where the target is, so it is an outcome too")
-    return found | dict.fromkeys(np.flatnonzero(known + known_elsewhere == 0).tolist(), "is empty")
+    known = share_known(X)
+    elsewhere = share_known(unlabelled) if others else known
+    for j in np.flatnonzero((known >= 0.5) & (elsewhere <= 0.05) & (others >= _FEWEST_ROWS)).tolist():
+        doubt = f"column {names[j] or j!r} is empty where the target is"
+        if j not in found and not are_runs(others, len(X)):
+            raise ValueError(f"{doubt}: it may be an input that most rows lack, or a second outcome. {_REMEDY}")
+        if j not in found:
+            warn(f"{doubt}, and is used as an input: if it is a second outcome, leave it out")
+            break
+    return found | dict.fromkeys(np.flatnonzero(known + elsewhere == 0).tolist(), "is empty")
 
 
-def _share_known(X: Any) -> Float[np.ndarray, " columns"]:
+def share_known(X: Any) -> Float[np.ndarray, " columns"]:
     return sum(np.sum(~np.isnan(block), axis=0) for block in Rows((X,)).blocks()) / X.shape[0]
 
 
-def _distinct_whole_numbers(rows: Rows) -> list[int]:
-    """The columns in which no value of the first part repeats. The other part may hold the same rows again."""
-    X = rows.parts[0]
+def distinct_whole_numbers(X: Any) -> list[int]:
+    """The columns in which no value repeats."""
     first = np.sort(np.asarray(X[:100], float), axis=0)
     likely = np.all(first % 1 == 0, axis=0) & np.all(np.diff(first, axis=0) > 0, axis=0) & (len(X) >= _FEWEST_ROWS)
     return [int(j) for j in np.flatnonzero(likely) if len(np.unique(X[:, j])) == len(X)]
 
 
-def _is_id(values: Float[np.ndarray, " rows"], y: Any, name: str) -> bool:
-    """By its name; or, whatever it is called, if it merely numbers rows that were sorted by their targets."""
-    steps = np.diff(values)
-    if _ID.search(name):
-        return True
-    if _COUNTER.search(name):
-        return bool(np.all(steps > 0) or np.ptp(values) == len(values) - 1)
-    numbers_the_rows = values[0] in (0, 1) and np.all(steps == 1) and len(values) >= _FEWEST_SORTED
-    return bool(numbers_the_rows and not _TIME.search(name) and _is_sorted(y))
-
-
-def _is_sorted(y: Any) -> bool:
-    if y is None or np.ndim(y) != 1:
+def _is_sorted(y: np.ndarray, counter: Float[np.ndarray, " rows"]) -> bool:
+    """Whether each class comes in one run, or numbers rise or fall unevenly. Those of a real sweep do so smoothly."""
+    order = np.argsort(counter)
+    if y.ndim > 1 or len(y) < _FEWEST_SORTED or (values := len(pd.unique(y))) == 1:
         return False
-    y = pd.Series(np.asarray(y))
-    return y.nunique() > 1 and (y.is_monotonic_increasing or y.is_monotonic_decreasing)
+    if np.sum(y[order][1:] != y[order][:-1]) >= values:
+        return False
+    if y.dtype.kind != "f":
+        return True
+    slopes = np.diff(y[order]) / np.diff(counter[order])
+    is_uneven = np.median(np.abs(np.diff(slopes))) >= np.median(np.abs(slopes)) / 2
+    return bool(is_uneven and (slopes.min() >= 0 or slopes.max() <= 0))

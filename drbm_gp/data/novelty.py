@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 from sklearn.utils.extmath import randomized_svd
 
@@ -66,23 +67,26 @@ class Novelty(Module):
         return xp.searchsorted(self.known, strangeness - 1e-4) / len(self.known)
 
 
-def fit_novelty(rows: Rows) -> Novelty | None:
-    """For scaled rows without gaps; None if they are too few."""
+def fit_novelty(rows: Rows, together: Any = ()) -> Novelty | None:
+    """For scaled rows without gaps; None if they are too few. The first rows may have a group in `together`."""
     if len(rows) < _FEWEST_ROWS:
         return None
-    typical, signs = left_out_strangeness(rows)
+    typical, signs = left_out_strangeness(rows, together)
     middle, high = np.quantile(signs, [0.5, 0.9], axis=0)
     width = np.maximum(high - middle, 0.1)
     return Novelty(typical, middle, width, np.sort(np.max((signs - middle) / width, axis=1)))
 
 
-def left_out_strangeness(rows: Rows) -> tuple[Typical, Float[np.ndarray, "some 3"]]:
-    """What is typical of the rows, and the strangeness of some of them, each by a `Typical` that had not seen it."""
-    x = np.random.default_rng(0).permutation(rows.spread(_MOST_ROWS))
+def left_out_strangeness(rows: Rows, together: Any = ()) -> tuple[Typical, Float[np.ndarray, "some 3"]]:
+    """What is typical of the rows, and the strangeness of some, each by a `Typical` that had not seen its group."""
+    chosen = np.random.default_rng(0).permutation(rows.spread_index(_MOST_ROWS))
+    x, group = rows[chosen], pd.factorize(np.r_[together, -1 - np.arange(len(together), len(rows))][chosen])[0]
+    if group.max() + 1 < _FEWEST_ROWS:  # New rows will be of the same few groups.
+        group = np.arange(len(x))
     if len(x) == _MOST_ROWS or len(rows) > len(x):
-        typical = _typical(x[::2])
-        return typical, typical.strangeness(x[1::2])
-    fold = np.arange(len(x)) % _FOLDS
+        typical = _typical(x[group % 2 == 0])
+        return typical, typical.strangeness(x[group % 2 == 1])
+    fold = group % _FOLDS
     return _typical(x), np.vstack([_typical(x[fold != k]).strangeness(x[fold == k]) for k in range(_FOLDS)])
 
 

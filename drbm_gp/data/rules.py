@@ -11,7 +11,7 @@ from drbm_gp.data import kinds, leaks, targets
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.folds import Folds, some_folds
 from drbm_gp.data.kinds import Kind
-from drbm_gp.data.labels import Labels, equal_rows, find_labels, numbered
+from drbm_gp.data.labels import Labels, equal_rows, find_labels
 from drbm_gp.data.margins import margins
 from drbm_gp.data.scaling import Scaling, constant, ranges, standard, uniform
 from drbm_gp.data.scans import find_scans
@@ -56,13 +56,26 @@ class Rules:
             targets.check_minus_one(y[known])
         return known
 
+    def is_blank(self, X: Any) -> Bool[np.ndarray, " rows"]:
+        """Which rows hold nothing."""
+        if not Rows((X,)).has_gaps():
+            return np.zeros(X.shape[0], bool)
+        return np.concatenate([np.isnan(block).all(axis=1) for block in Rows((X,)).blocks()])
+
     def left_out(self, X: Any, unlabelled: Any, y: Any, names: Sequence[str]) -> dict[int, str]:
         """The columns of numbers that are no features, each with its reason."""
         return leaks.left_out(X, unlabelled, y, names)
 
-    def labels(self, X: Any, y: np.ndarray, groups: Any) -> Labels:
+    def labels(self, X: Any, y: np.ndarray, groups: Any, are_numbers: bool) -> Labels:
         """The labels that these rows amount to."""
-        return find_labels(X, y, groups)
+        return find_labels(X, y, groups, are_numbers)
+
+    def scans(self, x: Rows, y: np.ndarray) -> Int[np.ndarray, " rows"] | None:
+        """The sample of each row. Classes are given as their indices."""
+        return find_scans(x, y, None, are_numbers=y.dtype == float)
+
+    def kind(self, sample: kinds.Sample) -> Kind:
+        return kinds.kind_of_data(sample, kinds.may_be_images(sample))
 
     def folds(self, rng: np.random.Generator, labels: Labels, classes: Any, fraction: float) -> Folds:
         """The labels to hold out."""
@@ -85,7 +98,7 @@ class Rules:
         varying = fixed if fixed.all() else ~fixed
         least, most = low[varying].min(), high[varying].max()
         sample[:, fixed] = 0 if fixed.all() else np.median(low[varying])
-        found: Any = kinds.kind_of_data(sample) if kind == "auto" else kind
+        found: Any = self.kind(sample) if kind == "auto" else kind
         if visible in ("bernoulli", "poisson"):
             return uniform(visible, len(low)), found
         if visible == "raw":
@@ -153,14 +166,9 @@ class Rules:
 
         That is apart from rows so common that they would fill the held-out part, and be missed in training.
         """
-        if y is not None and len(y) <= _SCANNED_ROWS:
-            y = np.nan_to_num(np.asarray(y, float))
-            scans = find_scans(Rows((X,), dtype=np.float64), y, numbered(y), None)
-            if scans is not None:
-                return np.unique(scans, return_inverse=True)[1]
-        return self._copies(X, n_held)
-
-    def _copies(self, X: Any, n_held: float) -> Int[np.ndarray, " rows"] | None:
+        scans = self.scans(Rows((X,), dtype=np.float64), y) if y is not None and len(y) <= _SCANNED_ROWS else None
+        if scans is not None:
+            return scans
         if (repeats := equal_rows(X)) is None:
             return None
         common = np.bincount(repeats)[repeats] > max(n_held / 2, 4)

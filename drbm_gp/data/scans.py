@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from jaxtyping import Bool, Float, Int
+import scipy.special
+from jaxtyping import Float, Int
 from scipy.sparse.csgraph import connected_components
 
 from drbm_gp.engine.rows import Rows, thin
@@ -17,15 +18,37 @@ Numbers = Int[np.ndarray, " rows"]
 Points = Float[np.ndarray, "rows dims"]
 
 # With fewer samples than this, close rows with one target may be clusters that new rows will fall into as well.
-_FEWEST_SAMPLES = 8
-# Scans spread by less than this share of the spread of all the rows, in their inputs and in their targets.
-_INPUT_SPREAD, _TARGET_SPREAD = 0.3, 0.1
+FEWEST_SAMPLES = 8
+# A clump or a group is one sample if it spreads by less than these shares of the spread of all the rows.
+INPUT_SPREAD = 0.3
+TARGET_SPREAD = 0.1
+# Tied rows are scans if their squared distance is under this share of that to the next target, beyond this chance.
+_TIED_SHARE = 0.5
+_CHANCE = 0.01
 # Where targets agree by chance, a scan's twins must be this many times nearer than any other row.
 _GAP = 2.5
+# More rows with one target are a class, or a pile on a bound.
 _MOST_SCANS = 32
 # Random projections to this many dimensions keep distances to about a tenth.
 _DIMENSIONS = 64
 _PROBED_ROWS = 200
+
+
+def find_scans(x: Rows, y: np.ndarray, groups: Numbers | None, are_numbers: bool) -> Numbers | None:
+    """Numbers the samples from 0; None if each row is its own. A sample lies within one of the `groups`."""
+    y = np.nan_to_num(y.reshape(len(y), -1))
+    values = np.unique(y if groups is None else np.c_[y, groups], axis=0, return_inverse=True)[1].ravel()
+    if len(y) <= FEWEST_SAMPLES or (groups is None and values.max() + 1 == len(y)):
+        return None
+    points = as_points(x)
+    found = _ties(points, values) if are_numbers else None
+    if found is None and groups is not None and groups.max() + 1 >= FEWEST_SAMPLES:
+        targets = as_points(Rows((y,), dtype=np.float64))
+        is_tight = (spread(points, groups) < INPUT_SPREAD) & (spread(targets, groups) < TARGET_SPREAD)
+        is_tight &= np.bincount(groups) > 1
+        found = only(groups, is_tight) if 2 * is_tight.sum() > np.sum(np.bincount(groups) > 1) else None
+    found = clumps(points, values) if found is None else found
+    return None if found is None else pd.factorize(found)[0]
 
 
 def means_by(numbers: Numbers, values: Any) -> Any:
@@ -34,47 +57,27 @@ def means_by(numbers: Numbers, values: Any) -> Any:
     return scipy.sparse.csr_array((share, (numbers, np.arange(len(numbers))))) @ values
 
 
-def tight_groups(x: Rows, y: np.ndarray, groups: Numbers) -> Numbers | None:
-    """A number that is equal within each of the user's groups that is one sample; None unless most are."""
-    if groups.max() + 1 < _FEWEST_SAMPLES or groups.max() + 1 == len(groups):
+def _ties(points: Points, values: Numbers) -> Numbers | None:
+    """The sets of rows with one target, unless they tie by rounding: they are then as near to the next target."""
+    sizes, centres = np.bincount(values), means_by(values, points)
+    squares = np.bincount(values, np.sum((points - centres[values]) ** 2, axis=1))
+    is_tied = (squares > 1e-12) & (sizes <= _MOST_SCANS)
+    if len(sizes) < FEWEST_SAMPLES or not is_tied.any():
         return None
-    targets = _standardised(y.reshape(len(y), -1))
-    tight = (_spread(targets, groups) < _TARGET_SPREAD) & (_spread(_points(x), groups) < _INPUT_SPREAD)
-    return _samples(groups, tight)
+    within, degrees = 2 * squares[is_tied].sum(), np.sum(sizes[is_tied] - 1)
+    to_next = np.sum(np.diff(centres, axis=0) ** 2, axis=1) + (squares / sizes)[:-1] + (squares / sizes)[1:]
+    to_next = to_next[is_tied[:-1] | is_tied[1:]]
+    ratio = within / degrees / to_next.mean()
+    is_clear = ratio < _TIED_SHARE and scipy.special.fdtr(degrees, len(to_next), ratio) < _CHANCE
+    return only(values, is_tied) if is_clear else None
 
 
-def find_scans(x: Rows, y: np.ndarray, values: Numbers, groups: Numbers | None) -> Numbers | None:
-    """A number that is equal for the scans of a sample; None if there are none. `values` numbers the targets y."""
-    if groups is not None:
-        values = groups * (values.max() + 1) + values
-    values = pd.factorize(values)[0]
-    if len(values) <= _FEWEST_SAMPLES or values.max() + 1 == len(values):
-        return None
-    points = _points(x)
-    if values.max() + 1 >= _FEWEST_SAMPLES and _is_continuous(y):
-        found = _samples(values, _spread(points, values) < _INPUT_SPREAD)
-        if found is not None:
-            return found
-    return _clumps(points, values)
+def only(sets: Numbers, chosen: np.ndarray) -> Numbers:
+    """The chosen sets, and every other row as its own."""
+    return np.where(chosen[sets], sets, len(sets) + np.arange(len(sets)))
 
 
-def _is_continuous(y: np.ndarray) -> bool:
-    """Whether the targets lie irregularly, and not on the grid of counts, classes or a coarse rounding."""
-    steps = np.diff(np.unique(y.reshape(len(y), -1)[:, 0]))
-    steps = steps[np.isfinite(steps)]
-    return len(steps) > 1 and bool(steps.min() < 0.5 * np.median(steps))
-
-
-def _samples(sets: Numbers, tight: Bool[np.ndarray, " sets"]) -> Numbers | None:
-    """The tight sets as samples, and every other row as its own; None unless most of the sets with several are."""
-    several = np.bincount(sets) > 1
-    # One close pair of equal targets is chance.
-    if np.sum(tight & several) < max(3, several.sum() / 2):
-        return None
-    return np.where(tight[sets], sets, len(sets) + np.arange(len(sets)))
-
-
-def _clumps(points: Points, values: Numbers) -> Numbers | None:
+def clumps(points: Points, values: Numbers) -> Numbers | None:
     """The sets of rows with one target that stand apart from all others, if those hold most of the rows."""
     probed = thin(np.arange(len(points)), _PROBED_ROWS)
     if len(np.unique(_twins(points, values, probed)[0])) < 0.6 * len(probed):
@@ -85,8 +88,8 @@ def _clumps(points: Points, values: Numbers) -> Numbers | None:
     _, clump = connected_components(links.multiply(links.T))
     sizes = np.bincount(clump)
     # One clump to a class is the class itself, and so are a few.
-    enough = np.sum(sizes > 1) >= max(_FEWEST_SAMPLES, min(3 * (values.max() + 1), _MOST_SCANS))
-    tight = _spread(points, clump) < _INPUT_SPREAD
+    enough = np.sum(sizes > 1) >= max(FEWEST_SAMPLES, min(3 * (values.max() + 1), _MOST_SCANS))
+    tight = spread(points, clump) < INPUT_SPREAD
     return clump if enough and np.mean(((sizes > 1) & tight)[clump]) > 0.75 else None
 
 
@@ -98,7 +101,7 @@ def _twins(points: Points, values: Numbers, rows: Int[np.ndarray, " some"]) -> I
     count = min(_MOST_SCANS, len(points) - 2)
     nearest = np.argpartition(d, count, axis=1)[:, : count + 1]
     nearest = np.take_along_axis(nearest, np.take_along_axis(d, nearest, 1).argsort(axis=1), 1)
-    # Equal rows are left to `labels.copies`, which knows a design's replicates from copies.
+    # Equal rows are left to `labels`, which knows a design's replicates from copies.
     d = np.take_along_axis(d, nearest, 1)
     agree = np.logical_and.accumulate(values[nearest[:, :-1]] == values[rows, None], axis=1) & (d[:, :1] > 1e-12)
     gaps = np.where(agree, d[:, 1:] / np.maximum(d[:, :-1], 1e-12), 0)
@@ -106,30 +109,20 @@ def _twins(points: Points, values: Numbers, rows: Int[np.ndarray, " some"]) -> I
     return np.stack([rows[np.nonzero(is_twin)[0]], nearest[:, :-1][is_twin]])
 
 
-def _spread(points: Points, sets: Numbers) -> Float[np.ndarray, " sets"]:
+def spread(points: Points, sets: Numbers) -> Float[np.ndarray, " sets"]:
     """The standard deviation within each set, as a share of that of all the points."""
     sizes = np.bincount(sets)
     squares = np.bincount(sets, np.sum((points - means_by(sets, points)[sets]) ** 2, axis=1))
     return np.sqrt(squares / np.maximum(sizes - 1, 1) / (points.var(axis=0).sum() or 1.0))
 
 
-def _points(x: Rows) -> Points:
-    """The rows standardised, with a gap at the mean, and in few dimensions."""
+def as_points(x: Rows) -> Points:
+    """The rows standardised, with a gap at the mean, and in few dimensions. A constant column does not count."""
+    sample = pd.DataFrame(x.dense() if x.shape[1] <= _DIMENSIONS else x.spread(1000))
+    mean, scale = sample.mean().to_numpy(), sample.std(ddof=0).to_numpy()
+    scale = np.where(scale > 1e-12 * np.abs(mean), scale, np.inf)
+    blocks = (np.nan_to_num((block - mean) / scale) for block in x.blocks())
     if x.shape[1] <= _DIMENSIONS:
-        return _standardised(x.dense())
-    mean, scale = _moments(x.spread(1000))
+        return np.vstack(list(blocks))
     axes = np.random.default_rng(0).standard_normal((x.shape[1], _DIMENSIONS))
-    return np.vstack([np.nan_to_num((block - mean) / scale) @ axes for block in x.blocks()])
-
-
-def _standardised(x: Points) -> Points:
-    mean, scale = _moments(x)
-    return np.nan_to_num((x - mean) / scale)
-
-
-def _moments(x: Points) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the known values. A column that is constant, up to rounding, gets an infinite scale."""
-    known = np.maximum(np.sum(~np.isnan(x), axis=0), 1)
-    mean = np.nansum(x, axis=0) / known
-    scale = np.sqrt(np.nansum((x - mean) ** 2, axis=0) / known)
-    return mean, np.where(scale > 1e-12 * np.abs(mean), scale, np.inf)
+    return np.vstack([block @ axes for block in blocks])

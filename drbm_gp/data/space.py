@@ -164,7 +164,10 @@ class Space:
     def table(self, u: Unit) -> pd.DataFrame:
         """The conditions at these points."""
         columns = self.columns(u)
-        return pd.DataFrame(columns | {name: levels[columns[name]] for name, levels in self.levels.items()})
+        for name, levels in self.levels.items():
+            is_mixed = len(set(map(is_number, levels))) > 1  # Such as 0.5, 1.0 and "sqrt", which a fit must not parse.
+            columns[name] = pd.Categorical.from_codes(columns[name], levels) if is_mixed else levels[columns[name]]
+        return pd.DataFrame(columns)
 
     def columns(self, u: Unit) -> dict[Any, np.ndarray]:
         """The same as numbers: each of some `levels` is its position among them."""

@@ -7,7 +7,6 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from drbm_gp._names import listing
-from drbm_gp._warnings import warn
 from drbm_gp.data import cells
 from drbm_gp.data.tables import as_table
 from drbm_gp.engine.rows import as_dense
@@ -16,6 +15,8 @@ from drbm_gp.engine.rows import as_dense
 _MOST_CLASSES = 12
 # Up to a small batch of rows may lack their target in any table of runs, however few have one.
 _FEW_ROWS = 16
+# As programs write a gap. Na is sodium too, null a genotype, and NA among other capitals North America.
+_GAPS = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "?", "."
 
 
 def as_targets(y: Any) -> Any:
@@ -39,7 +40,10 @@ def is_several(y: Any) -> bool:
 
 
 def has_target(y: Any, classes: Any = None) -> Bool[np.ndarray, " rows"]:
-    """Which rows of `as_targets` are labelled. A word for a gap is no label, unless it is one of these `classes`."""
+    """Which rows of `as_targets` are labelled. A word for a gap is no label, unless it is one of these `classes`.
+
+    Raises a `ValueError` for a word that is as likely to be a class.
+    """
     if is_several(y):
         return np.any(pd.notna(np.asarray(y)), axis=1)
     known = ~np.ravel(pd.isna(y))
@@ -47,23 +51,21 @@ def has_target(y: Any, classes: Any = None) -> Bool[np.ndarray, " rows"]:
         return known
     labels = pd.Series(np.ravel(y), dtype=object)
     words = {label for label in labels[known].unique() if isinstance(label, str)}
-    gaps = {word for word in words if cells.is_no_label(word.strip())}
-    if classes is not None:
-        gaps -= set(classes.tolist())
-    elif "NA" in gaps and _are_region_codes(words - gaps):
-        warn("'NA' counts as a class, like the other codes: leave a label empty if it is missing")
-        gaps.remove("NA")
+    classes = set(map(str, () if classes is None else classes.tolist()))
+    gaps = {word for word in words - classes if cells.may_be_no_label(word.strip())}
+    among_codes = any(len(word) > 1 and word.isupper() for word in (words | classes) - gaps)
+    for word in sorted(gaps):
+        if word.strip() not in _GAPS or (word.strip() == "NA" and among_codes):
+            raise ValueError(
+                f"the label {word!r} may be a class, or mark unlabelled rows. For a class make y a pandas Categorical "
+                f"(--categorical); for unlabelled rows write NaN or None (--missing={word.strip()})"
+            )
     return known & ~labels.isin(gaps).to_numpy()
 
 
 def are_runs(without_target: int, labels: int) -> bool:
     """Whether so few rows lack a target that they are runs which failed or are not done, and no pool of candidates."""
     return without_target <= max(labels, _FEW_ROWS)
-
-
-def _are_region_codes(words: set[str]) -> bool:
-    """Beside EU and AS, NA is North America."""
-    return bool(words) and all(len(word) == 2 and word.isalpha() and word.isupper() for word in words)
 
 
 def check_minus_one(y: Any) -> None:

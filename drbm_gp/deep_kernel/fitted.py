@@ -37,6 +37,7 @@ class Member(Module):
       jitter: what had to be added to the diagonal.
       log_evidence: log p(y | x), for y in its own units.
       calibration: its own factors, in a mixture of GPs that are over-confident to different degrees.
+      samples: a number that is equal for labels that share one measurement; None if no two do.
     """
 
     model: DeepKernel
@@ -46,6 +47,7 @@ class Member(Module):
     jitter: Any = 0.0
     log_evidence: Any = 0.0
     calibration: Calibration | None = None
+    samples: Int[Any, " labels"] | None = None
 
     def __call__(self, x: Inputs) -> gp.Moments:
         """The latent moments at scaled rows (Eq. 5)."""
@@ -142,16 +144,6 @@ class Fitted(Module):
             each = [*each, gp.Moments(xp.zeros_like(each[0].mean), xp.ones_like(each[0].variance))]
         return each[0] if len(each) == 1 else self.likelihood.mix(weights, side_by_side(each), self.usual_error)
 
-    def with_more_noise(self, variance: Any) -> "Fitted":
-        """For labels that are means: a new one scatters by this much more, in the units and the layout of y."""
-        if not np.any(variance):
-            return self
-        more = self.likelihood.values(np.asarray(variance)[None])[0] / self.y_scale**2
-        if self.warp is not None:
-            y = self.warp.inverse(self.y_mean + self.y_scale * self.likelihood.values(self.y))
-            more *= np.exp(2 * np.nanmean(self.warp.log_slope(y), axis=0))
-        return self.replace(calibration=self.calibration._replace(noise=self.calibration.noise + more))
-
     def in_units(self, latent: gp.Moments, noise: Any = 1.0) -> gp.Moments:
         """Calibrated and standardised latent moments as those of the warped target, with this multiple of the noise."""
         variance = latent.variance + noise * self.calibration.noise
@@ -243,6 +235,8 @@ def compact(fitted: Fitted) -> Fitted:
     def of_known(member: Member) -> Member:
         model = member.model._replace(network=as_given(member.model.network))
         member = member.replace(model=model, jitter=float(member.jitter), log_evidence=float(member.log_evidence))
+        if member.samples is not None:
+            member = member.replace(samples=member.samples[rows])
         if member.features is not None:
             return member.replace(features=member.features[rows])
         if len(member.basis) != len(fitted.y):

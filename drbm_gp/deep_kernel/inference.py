@@ -21,10 +21,14 @@ Targets: TypeAlias = Float[Any, "rows *functions"]
 
 
 class Prior(NamedTuple):
-    """That of the latent values at the labelled rows: whole or through inducing points, and with any mean."""
+    """That of the latent values at the labelled rows: whole or through inducing points, and with any mean.
+
+    `repeats` counts the rows that share each row's measurement, as the scans of a sample do.
+    """
 
     covariance: Square | gp.LowRank
     mean: Float[Array, " rows"] | None = None
+    repeats: Int[Any, " rows"] | None = None
 
 
 def log_evidence(
@@ -39,7 +43,10 @@ def log_evidence(
 def infer(likelihood: gp.Likelihood, prior: Prior, y: Targets, known: Known | None) -> tuple[gp.Posterior, Inference]:
     """`likelihood.condition` on the known rows. The posterior is that of f less its prior mean."""
     likelihood, K, y, of_unknown = _masked(likelihood, prior, y, known)
-    posterior, inference = likelihood.condition(K, y)
+    if prior.repeats is None:
+        posterior, inference = likelihood.condition(K, y)
+    else:
+        posterior, inference = _condition_on_repeats(likelihood, K, y, prior.repeats)
     if known is not None and not isinstance(K, gp.LowRank):
         posterior = gp.Posterior(posterior.weights * known, posterior.root * known)
     left_out = with_mean(inference.left_out, prior.mean)
@@ -129,7 +136,7 @@ class _Shifted(gp.Likelihood):
 
 def _masked(likelihood: gp.Likelihood, prior: Prior, y: Targets, known: Known | None) -> tuple[Any, Any, Targets, Any]:
     """The problem with a prior mean of 0 and with the unknown rows set apart, and the log evidence of those."""
-    K, mean = prior
+    K, mean, _ = prior
     y = jnp.asarray(y, jnp.result_type(y, 1.0))
     if mean is not None:
         shifted = less_mean(likelihood, y, mean)
@@ -146,6 +153,24 @@ def _masked(likelihood: gp.Likelihood, prior: Prior, y: Targets, known: Known | 
     K = K._replace(features=K.features * known[:, None], residual=jnp.where(known, K.residual, own_variance))
     alone = _log_noise(likelihood, y) if likelihood.additive else likelihood.log_alone(y)
     return likelihood, K, y, alone.sum(where=~known)
+
+
+def _condition_on_repeats(
+    likelihood: gp.Likelihood, K: Square | gp.LowRank, y: Targets, repeats: Int[Array, " rows"]
+) -> tuple[gp.Posterior, Inference]:
+    """m rows that share one error say no more than one label, so each gets m times the noise: y/√m = f/√m + ε."""
+    scale = jnp.sqrt(repeats).astype(y.dtype)
+    of_row = scale.reshape(-1, *(1,) * (likelihood.values(y).ndim - 1))
+    if likelihood.additive or likelihood.conjugate:
+        y = y / of_row if y.ndim == of_row.ndim else y.at[:, 0].divide(scale)
+    if isinstance(K, gp.LowRank):
+        K = K._replace(features=K.features / scale[:, None], residual=K.residual / scale**2)
+        posterior, inference = likelihood.condition(K, y)
+    else:
+        posterior, inference = likelihood.condition(K / scale / scale[:, None], y)
+        posterior = gp.Posterior(posterior.weights / scale, posterior.root / scale)
+    mean, variance = inference.left_out
+    return posterior, inference._replace(left_out=gp.Moments(mean * of_row, variance * of_row**2))
 
 
 def _log_noise(likelihood: gp.Likelihood, y: Targets) -> Float[Array, " rows"]:

@@ -18,7 +18,7 @@ from drbm_gp.engine import plans
 from drbm_gp.engine.compiling import make_room
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows
-from drbm_gp.estimators import _callers, _ranges, _reading
+from drbm_gp.estimators import _ranges, _reading
 from drbm_gp.estimators._run import is_trained, open_run
 
 _COLUMNS = "n_features_in_", "feature_names_in_", "numbered_columns_", "columns_"
@@ -30,6 +30,7 @@ class Estimator(BaseEstimator):
     """A subclass writes its fit once, as `_plan`; `fit` runs it alone and a sweep runs it beside others."""
 
     checkpoint_dir: Any = None
+    features: Any = None
     # The checkpoint folder that this clone shares with others, such as the folds of a cross-validation.
     _shared_folder: Any = None
 
@@ -61,7 +62,6 @@ class Estimator(BaseEstimator):
     def _fit(self, X: Any, y: Any = None, X_unlabeled: Any = None, **more: Any) -> Self:
         self._check_settings()
         make_room()
-        X_unlabeled = _callers.undo_routing(self, X, X_unlabeled)
         model = copy.copy(self)  # A fit that fails leaves the last one whole.
         data, rules, checkpoints = open_run(model, lambda rules: model._read(rules, X, y, X_unlabeled, **more))
         with self._threads(data.X.shape[0]):

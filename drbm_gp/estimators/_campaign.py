@@ -13,6 +13,7 @@ from drbm_gp import deep_kernel
 from drbm_gp._names import listing, match
 from drbm_gp._names import suggest as hint
 from drbm_gp._warnings import warn
+from drbm_gp.data.columns import Columns
 from drbm_gp.data.goals import Goals
 from drbm_gp.data.space import Rule, Space, Unit
 from drbm_gp.data.tables import as_table, stacked
@@ -22,6 +23,7 @@ from drbm_gp.deep_kernel.acquisition.improvement import Aim
 from drbm_gp.deep_kernel.prediction.updating import at_labels
 from drbm_gp.engine.rows import as_dense
 from drbm_gp.estimators._labelled import MOST_CELLS
+from drbm_gp.estimators._reading import outcomes
 from drbm_gp.estimators._settings import random_rng
 
 # The best is usually near the best so far, where points that fill a space of many columns seldom fall. So a search also
@@ -29,9 +31,9 @@ from drbm_gp.estimators._settings import random_rng
 _NEAR_POINTS, _BEST_RUNS, _DISTANCES = 256, 4, (0.02, 0.06, 0.2)
 
 
-def unfinished(rows: Any) -> np.ndarray:
+def unfinished(columns: Columns, rows: Any) -> np.ndarray:
     """Encoded runs without a target, as a model keeps them: the latest, if there is no room for all."""
-    return np.array(as_dense(rows[-max(MOST_CELLS // rows.shape[1], 1) :]), float)
+    return columns.blanked(as_dense(rows[-max(MOST_CELLS // rows.shape[1], 1) :]).astype(float))
 
 
 def suggest(model: Any, pool: Any, n: int, goal: Any, pending: Any) -> Int[np.ndarray, " n"]:
@@ -96,15 +98,6 @@ def pareto_front(model: Any, goal: Any) -> pd.DataFrame:
     measured = outcomes(model)
     table = pd.concat([runs.set_axis(measured.index), measured], axis=1) if len(runs) else measured
     return table.iloc[goals.front(measured.to_numpy(float))]
-
-
-def outcomes(model: Any) -> pd.DataFrame:
-    """A regressor's labels, as they were measured."""
-    if model.held_out_ is None:
-        raise ValueError("this model was saved by a release that did not keep its labels as measured: fit it again")
-    names = model._target_names
-    columns = [f"y_{name}" for name in names] if names else ["y"]
-    return model.held_out_[columns].set_axis(names or [model.target_name_ or "y"], axis=1)
 
 
 def _check_count(n: Any) -> None:
@@ -220,7 +213,8 @@ def _encoder(model: Any, space: Space, inputs: dict[Any, Any]) -> Callable[[Unit
     for name, j in places.items():
         if j not in model.columns_.left_out and (unread := np.isnan(codes[:, j])).any():
             raise ValueError(
-                f"the model takes {name!r} for numbers, and the space has {table[name][unread.argmax()]!r}"
+                f"the model takes {name!r} for numbers, and the space has {table[name][unread.argmax()]!r}: fit "
+                "with that column declared a category, by astype('category') or --categorical"
             )
 
     def encode(points: Unit) -> np.ndarray:

@@ -113,6 +113,7 @@ def fit_deep(task: Task) -> Plan[Result]:
         fold_of_label = partition(rng, labels, classes, FOLDS)
         grouped = is_grouped(labels.together)
         both = PartlyLabelled(x, labels.y, fold_of_label, grouped, unlabelled, inputs.kind, inputs.scaling)
+        both = both._replace(samples=labels.samples)
         plan = with_unlabelled(problem, both, recipe.semi_supervised_steps, verbose)
         fitted, report, taught = yield from within(lambda: computing_in(dtype), plan)
     else:

@@ -69,6 +69,7 @@ class GPEstimator(Estimator):
     _is_clone = False
     fitted_: Any
     held_out_: Any
+    held_out_moments_: Any = None
     unfinished_: Any = None
     target_name_: str | None = None
     labelled_: Labelled | None
@@ -116,9 +117,10 @@ class GPEstimator(Estimator):
             _check_same_columns(network, X)
             columns = network.columns_
         data = _reading.read(self, rules, X, y, X_unlabeled, columns, **more)
-        without_target = X.shape[0] - len(data.y)
+        rows = sum(matrix.shape[0] for matrix in data.matrices)
+        without_target = rows - len(data.y) - (0 if X_unlabeled is None else as_table(X_unlabeled).shape[0])
         runs = without_target if targets.are_runs(without_target, len(data.y)) else 0
-        self.unfinished_ = _campaign.unfinished(data.matrices[-1][:runs])
+        self.unfinished_ = _campaign.unfinished(data.columns, data.matrices[-1][:runs])
         self.target_name_ = name if isinstance(name := getattr(y, "name", None), str) and name else None
         return data
 
@@ -126,28 +128,32 @@ class GPEstimator(Estimator):
         likelihoods = self._learn_targets(data)
         results: list[Result] = []
         places = np.full((len(data.y), len(likelihoods)), -1)
+        together = len(data.y) + np.arange(len(data.y))
         for part, y in enumerate(self._laid_out(data, len(likelihoods))):
             known = targets.has_target(likelihoods[part].values(y))
             self._check_size(likelihoods[part], y)
             own = data.labelled_where(known)
-            labels = rules.labels(own.features, y[known], own.groups)
+            labels = rules.labels(own.features, y[known], own.groups, likelihoods[part].additive)
             first = results[0] if results else None
             which = f" (target {data.target_names[part]!r})" if data.target_names and len(likelihoods) > 1 else ""
             limits = self._limits(own, labels, part if len(likelihoods) > 1 else None)
             task = Task(Run(self, rules, part), own, labels, likelihoods[part], first, which, *limits)
             result = yield from self._fit_target(task)
-            places[known, part] = labels.only(kept_rows(result.report)).place
-            results.append(result._replace(fitted=result.fitted.with_more_noise(labels.scatter)))
+            places[known, part] = labels.places(kept_rows(result.report))
+            results.append(result)
+            if labels.groups is not None:
+                together[known] = labels.groups[labels.place]
 
         self.__dict__.update(_merged([result.attributes for result in results], data.target_names))
         self._keep([result.fitted for result in results])
-        self.novelty_ = fit_novelty(self._complete(*data.matrices))
+        self.novelty_ = fit_novelty(self._complete(*data.matrices), together)
         can_refit = self.kind_of_data_ in ("table", "signals") and not _has_fixed_inputs(self.network)
         self.labelled_ = Labelled.of(data, self.scaling_, places, keep_rows=can_refit)
         held_out = self._as_given([of_labels(fitted, of_kept(report)) for fitted, report, _ in results])
         if len(unseen := np.flatnonzero((places < 0).any(axis=1) & any(part.outliers for part in self._parts))):
             for values, found in zip(held_out, predict_warped(self.fitted_, data.X[unseen]), strict=True):
                 values[unseen] = np.where(np.isnan(values[unseen]), found, values[unseen])  # The model never saw them.
+        self.held_out_moments_ = tuple(held_out) if likelihoods[0].additive else None
         self.held_out_ = self._table(data.y, held_out).set_axis(data.index.tolist())
 
     def _check_size(self, likelihood: gp.Likelihood, y: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """What a GP estimator keeps of the labelled rows that it was given."""
 
+import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from drbm_gp.engine.rows import Rows, thin
 MOST_CELLS = 2**20
 # Values that agree to this many bits differ by rounding alone, as a typed 0.6 does from 6 · 0.1.
 _BITS = 42
+_DIGEST = "blake2b:"
 
 
 class Labelled(NamedTuple):
@@ -24,7 +26,7 @@ class Labelled(NamedTuple):
     Attributes:
       digests: those of each row, as it was, in float32, and to 12 digits.
       places: for each row and part, which label it went into; −1 if none.
-      groups: each row's, as text; None if there are none.
+      groups: a digest of each row's; None if there are none.
       data: the rows themselves, if they are a small table, so that `update` can fit a new column or category.
     """
 
@@ -35,8 +37,8 @@ class Labelled(NamedTuple):
 
     @classmethod
     def of(cls, data: Data, scaling: Scaling, places: np.ndarray, keep_rows: bool) -> "Labelled":
-        groups = None if data.groups is None else data.groups.astype(str)
-        return cls(_digests(scaling, data.X), places, groups, _if_small(data) if keep_rows else None)
+        data = data._replace(groups=anonymous(data.groups))
+        return cls(_digests(scaling, data.X), places, data.groups, _if_small(data) if keep_rows else None)
 
     def plus(self, new: Data, scaling: Scaling, places: np.ndarray) -> "Labelled":
         """With these rows too."""
@@ -94,8 +96,17 @@ class Labelled(NamedTuple):
         if self.groups is None and new.groups is None:
             return None
         own = np.strings.add("row ", np.arange(len(self.places) + len(new.y)).astype(str))
-        before = own[: len(self.places)] if self.groups is None else self.groups
-        return np.concatenate([before, own[len(before) :] if new.groups is None else new.groups.astype(str)])
+        before = own[: len(self.places)] if self.groups is None else anonymous(self.groups)
+        return np.concatenate([before, own[len(before) :] if new.groups is None else anonymous(new.groups)])
+
+
+def anonymous(groups: Any) -> np.ndarray | None:
+    """A digest of each name, by which later rows can join their groups. One that is a digest already stays."""
+
+    def digest(name: str) -> str:
+        return name if name.startswith(_DIGEST) else _DIGEST + hashlib.blake2b(name.encode(), digest_size=8).hexdigest()
+
+    return None if groups is None else np.array(list(map(digest, groups.astype(str).tolist())))
 
 
 def _if_small(data: Data) -> Data | None:
@@ -105,10 +116,10 @@ def _if_small(data: Data) -> Data | None:
         return None
     unlabelled = data.unlabelled
     if unlabelled is not None:
-        unlabelled = np.asarray(unlabelled[thin(np.arange(len(unlabelled)), room)])
-    groups = None if data.groups is None else data.groups.astype(str)
+        unlabelled = data.columns.blanked(unlabelled[thin(np.arange(len(unlabelled)), room)])
     y = data.y if data.target_names is None else pd.DataFrame(data.y).to_numpy(float, na_value=np.nan)
-    kept = Data(data.columns, np.array(data.X), np.array(y), unlabelled, data.target_names, data.index, groups)
+    X = data.columns.blanked(data.X)
+    kept = Data(data.columns, X, np.array(y), unlabelled, data.target_names, data.index, data.groups)
     return kept._replace(noise=None if data.noise is None else data.noise_of_each, censored=data.censored)
 
 

@@ -10,13 +10,15 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d, validate_data
 
+from drbm_gp._names import find_column
 from drbm_gp._warnings import warn
 from drbm_gp.data import censoring, targets
-from drbm_gp.data.columns import Columns
+from drbm_gp.data.columns import NOT_STATED, Columns
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.tables import as_table
 from drbm_gp.engine.rows import Rows
+from drbm_gp.estimators._pipelines import check_same_scale, in_a_pipeline
 
 _CHECKS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}
 
@@ -34,12 +36,14 @@ def read(
 
     A row without a target joins the unlabelled ones. `more` holds the other arguments of `fit`.
     """
-    table, extra = as_table(X), _table_or_none(X_unlabeled)
-    X_val, y_val = more.pop("X_val", None), more.pop("y_val", None)
-    _check_width(table, extra, "X_unlabeled")
-    estimator.columns_ = Columns.of(table, extra) if fixed is None else fixed
+    table, y_val = as_table(X), more.pop("y_val", None)
+    stated = _stated(estimator, table, fixed)
+    extra = _like(table, X_unlabeled, "X_unlabeled", stated)
+    X_val = _like(table, more.pop("X_val", None), "X_val", stated)
+    estimator.columns_ = Columns.of(table, extra, stated) if fixed is None else fixed
     rows = encode(estimator, table, reset=True)
     unlabelled = None if extra is None else encode(estimator, extra, name="X_unlabeled")
+    check_same_scale(rows, unlabelled, "X_unlabeled")
     data = Data(estimator.columns_, rows, unlabelled=unlabelled, index=row_names(table), **per_row(rows, **more))
     data = data._replace(positions=np.arange(rows.shape[0]))
     if estimator.__sklearn_tags__().target_tags.required:
@@ -50,12 +54,15 @@ def read(
         known = rules.has_target(y, classes=is_classifier(estimator))
         if not known.any():
             raise ValueError("no row has a target: every y is NaN, None or empty")
-        data = data._replace(y=np.asarray(y), target_names=names).labelled_where(known)
-    if fixed is None:
+        data = data._replace(y=np.asarray(y), target_names=names)
+        if not known.all() and not (is_used := known | ~rules.is_blank(rows)).all():
+            data, known = data.select(np.flatnonzero(is_used)), known[is_used]
+        data = data.labelled_where(known)
+    if fixed is None and stated is None:
         data = _without_leaks(estimator, rules, data)
-    if (X_val := _table_or_none(X_val)) is not None:
-        _check_width(table, X_val, "X_val")
+    if X_val is not None:
         data = data._replace(X_val=encode(estimator, X_val, name="X_val"), y_val=y_val)
+        check_same_scale(rows, data.X_val, "X_val")
     return data
 
 
@@ -81,15 +88,19 @@ def read_numbers(
     return censoring.nearest(values, sides, predictions.reshape(values.shape)).reshape(predictions.shape)
 
 
-def given_targets(estimator: Any) -> np.ndarray:
-    """Those of a GP's labelled rows, with a column for each."""
-    names = estimator._target_names
-    return estimator.held_out_[["y"] if names is None else [f"y_{name}" for name in names]].to_numpy()
+def outcomes(estimator: Any) -> pd.DataFrame:
+    """The targets of the rows in `held_out_`, as they were given, under their names."""
+    if estimator.held_out_ is None:
+        raise ValueError("this model was saved by a release that did not keep its labels as measured: fit it again")
+    if "y" in estimator.held_out_:
+        return estimator.held_out_[["y"]].set_axis([getattr(estimator, "target_name_", None) or "y"], axis=1)
+    names = list(estimator.classes_ if is_classifier(estimator) else estimator.target_names_)
+    return estimator.held_out_[[f"y_{name}" for name in names]].set_axis(names, axis=1)
 
 
 def least_target(estimator: Any) -> Any:
     """The least of each of a regressor's targets so far, if it has kept them."""
-    return np.inf if getattr(estimator, "held_out_", None) is None else np.fmin.reduce(given_targets(estimator), axis=0)
+    return np.inf if getattr(estimator, "held_out_", None) is None else outcomes(estimator).min().to_numpy()
 
 
 def per_row(X: Any, groups: Any = None, noise: Any = None, sample_weight: Any = None) -> dict[str, Any]:
@@ -129,13 +140,29 @@ def column_name(estimator: BaseEstimator, index: int | np.integer) -> str:
     return f"column {index}" if names is None else f"column {names[index]!r}"
 
 
-def _table_or_none(X: Any) -> Any:
-    return None if X is None or (X := as_table(X)).shape[:1] == (0,) else X
+def _stated(estimator: Any, table: Any, fixed: Columns | None) -> list[int] | None:
+    """The positions of its `features`, or of those of a network that it is to train."""
+    features = estimator.features
+    if features is None and fixed is None:
+        features = getattr(getattr(estimator, "network", None), "features", None)
+    if features is None or table.ndim != 2:
+        return None
+    names = _text_names(table) if isinstance(table, pd.DataFrame) else None
+    stated = [find_column(str(feature), names, table.shape[1], "X") for feature in features]
+    if fixed is not None and set(stated) != set(range(table.shape[1])) - set(fixed.left_out):
+        raise ValueError("the network is trained already, and on other columns than these `features`")
+    return stated
 
 
-def _check_width(table: Any, other: Any, name: str) -> None:
-    if other is not None and table.ndim == other.ndim == 2 and other.shape[1] != table.shape[1]:
-        raise ValueError(f"{name} has {other.shape[1]} columns, but X has {table.shape[1]}")
+def _like(table: Any, other: Any, name: str, stated: list[int] | None) -> Any:
+    """More rows of a table, or None. Of a DataFrame, only the `stated` columns are needed."""
+    if other is None or (other := as_table(other)).shape[:1] == (0,):
+        return None
+    if stated and isinstance(table, pd.DataFrame) and set(table.columns[stated]) <= set(getattr(other, "columns", ())):
+        return other.reindex(columns=table.columns)
+    if table.ndim == other.ndim == 2 and other.shape[1] != table.shape[1]:
+        raise ValueError(f"{name} has {other.shape[1]} columns, but X has {table.shape[1]}. {in_a_pipeline(name)}")
+    return other
 
 
 def _without_leaks(estimator: Any, rules: Rules, data: Data) -> Data:
@@ -153,15 +180,24 @@ def _without_leaks(estimator: Any, rules: Rules, data: Data) -> Data:
 
 
 def with_left_out_columns(estimator: Any, table: Any) -> Any:
-    """A DataFrame of new rows need not have them."""
+    """A DataFrame of new rows need not have them. If the features were stated, it may have any others."""
     if not (isinstance(table, pd.DataFrame) and hasattr(estimator, "feature_names_in_")):
         return table
-    names = estimator.feature_names_in_
-    for j in sorted(estimator.columns_.left_out):
+    names, left_out = estimator.feature_names_in_, estimator.columns_.left_out
+    if not left_out and estimator.features is None:
+        return table
+    table = table.set_axis(_text_names(table), axis=1)
+    is_stated = estimator.features is not None or NOT_STATED in left_out.values()
+    if is_stated and set(np.delete(names, list(left_out))) <= set(table.columns):
+        return table.reindex(columns=names)
+    for j in sorted(left_out):
         if names[j] not in table.columns and j <= table.shape[1]:
-            table = table.copy(deep=False)
             table.insert(j, names[j], np.nan)
     return table
+
+
+def _text_names(table: pd.DataFrame) -> list[str]:
+    return [f"{name:.15g}" if isinstance(name, numbers.Real) else str(name) for name in table.columns]
 
 
 def _with_text_names(estimator: Any, table: Any, reset: bool) -> Any:
@@ -170,7 +206,7 @@ def _with_text_names(estimator: Any, table: Any, reset: bool) -> Any:
         vars(estimator).pop("numbered_columns_", None)
     if not isinstance(table, pd.DataFrame) or all(type(name) is str for name in table.columns):
         return table
-    names = [f"{name:.15g}" if isinstance(name, numbers.Real) else str(name) for name in table.columns]
+    names = _text_names(table)
     positions = list(map(str, range(len(names))))
     if names == positions and (reset or set(getattr(estimator, "feature_names_in_", ())) != set(names)):
         if reset:

@@ -15,7 +15,6 @@ from drbm_gp import deep_kernel, gp
 from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.labels import Labels
-from drbm_gp.data.scans import means_by
 from drbm_gp.deep_kernel.fitting.bounds import check_within
 from drbm_gp.deep_kernel.prediction.updating import relabel, surprises
 from drbm_gp.estimators import _campaign, _updating
@@ -134,9 +133,7 @@ class Regressor(RegressorMixin, GPEstimator):
     def _limits(self, data: Data, labels: Labels, target: int | None) -> tuple[Any, tuple | None]:
         censored, bounds = data.censored, self.bounds
         if censored is not None:
-            # The mean of several rows is censored only if they all are, and on one side.
-            sides = means_by(labels.place, (censored if target is None else censored[:, target]).astype(float))
-            censored = np.trunc(sides.round(9)).astype(int)
+            censored = (censored if target is None else censored[:, target])[labels.first]
         if bounds is not None and np.ndim(bounds[0]):
             bounds = tuple(map(tuple, bounds)) if target is None else bounds[target]
         return censored, None if bounds is None else tuple(bounds)

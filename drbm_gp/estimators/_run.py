@@ -27,6 +27,8 @@ from drbm_gp.estimators._resolved import NO_EFFECT_ON_RESULTS, Settings, recipe_
 from drbm_gp.storage.checkpoints import Stage
 from drbm_gp.storage.old_runs import rules_of
 
+_NO_BEARING_ON_DEFAULTS = "bounds", "features"
+
 
 class Run(NamedTuple):
     """The fit of an `estimator` under some `rules`. `part` tells its fits of separate targets apart."""
@@ -41,7 +43,7 @@ class Run(NamedTuple):
     def settled(self, recipe: Settings, usual: Mapping[str, Any]) -> Settings:
         """The recipe with these values for the choices that are None. A resumed run keeps those that it began with."""
         decided = {name: value for name, value in usual.items() if recipe[name] is None}
-        asked = {name: value for name, value in recipe.items() if name != "bounds"}  # No default depends on them.
+        asked = {name: value for name, value in recipe.items() if name not in _NO_BEARING_ON_DEFAULTS}
         question = re.sub(r"0x\w+", "", repr((type(self.estimator).__name__, self.part, asked, list(decided))))
         decided = self.rules.remember(hashlib.sha256(question.encode()).hexdigest(), decided)
         self.say(*(f"{name}={value}" for name, value in decided.items()))

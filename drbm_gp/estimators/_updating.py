@@ -35,8 +35,8 @@ def update(model: Any, X: Any, y: Any, **more: Any) -> None:
     if labelled.data is not None and isinstance(table, pd.DataFrame):
         draft.columns_ = model.columns_.widened(table.iloc[known])
     rows = draft.encode(table)
-    failed = _campaign.unfinished(rows[np.flatnonzero(~has_target)])
-    draft.unfinished_ = draft.columns_.recoded(_campaign.unfinished(stacked(model.unfinished_, failed)))
+    failed = _campaign.unfinished(draft.columns_, rows[np.flatnonzero(~has_target)])
+    draft.unfinished_ = draft.columns_.recoded(_campaign.unfinished(draft.columns_, stacked(model.unfinished_, failed)))
     if not len(known):
         model.unfinished_ = draft.unfinished_
         return
@@ -61,6 +61,8 @@ def _needs_a_fit(model: Any, new: Data) -> bool:
         if reason := model._why_refit(new):
             warn(f"{reason}: this model has not kept its rows, so fit it again on all of them")
         return False
+    if any(part.member.samples is not None for part in model._parts):
+        return True
     if new.columns != model.columns_ or _ranges.changed_constants(model, model.scaling_, new.X):
         return True
     return not model._labelled.are_new(model.scaling_, new.X, distinct=True).all() or bool(model._why_refit(new))
@@ -71,7 +73,7 @@ def _without_copies(model: Any, new: Data) -> Data:
     if model.held_out_ is None or model._labelled.are_new(model.scaling_, new.X).all():
         return new
     digests = model._labelled.plus(new, model.scaling_, np.zeros((len(new.y), len(model._parts)), int)).digests
-    y = np.concatenate([_reading.given_targets(model), new.y.reshape(len(new.y), -1)])
+    y = np.concatenate([_reading.outcomes(model), new.y.reshape(len(new.y), -1)])
     is_copy = pd.DataFrame(y).assign(row=digests[:, 0]).duplicated().to_numpy()[-len(new.y) :]
     if is_copy.any():
         warn(f"{is_copy.sum()} rows repeat others exactly, target and all, and count once")
@@ -92,16 +94,19 @@ def _conditioned(old: Any, new: Data) -> Any:
         return old
     old._check(new.X)
     model = old._making_room(new)
-    before = model._table(new.y, predict_warped(model.fitted_, new.X)).set_axis(new.index.tolist())
+    moments = predict_warped(model.fitted_, new.X)
+    before = model._table(new.y, moments).set_axis(new.index.tolist())
+    if is_regressor(old) and old.held_out_moments_ is not None:
+        model.held_out_moments_ = tuple(map(np.concatenate, zip(old.held_out_moments_, moments, strict=True)))
     parts = list(model._parts)
     places = np.full((len(new.y), len(parts)), -1)
     for part, y in enumerate(model._laid_out(new, len(parts))):
         known = np.flatnonzero(targets.has_target(parts[part].likelihood.values(y)))
         if len(known):
             own = new.select(known)
-            labels = Rules().labels(own.features, y[known], own.groups)
+            labels = Rules().labels(own.features, y[known], own.groups, is_regressor(model))
             places[known, part] = len(labels_of(parts[part])) + labels.place
-            parts[part] = deep_kernel.update(parts[part], labels.rows(own.X), labels.y)
+            parts[part] = deep_kernel.update(parts[part], own.X[labels.first], labels.y, labels.samples)
     model._keep(parts)
     model.labelled_ = old._labelled.plus(new, old.scaling_, places)
     model.held_out_ = pd.concat([old.held_out_, before])[before.columns]

@@ -63,7 +63,7 @@ def fit_automatic(task: Task) -> Plan[Result]:
     with computing_in(dtype):
         views = views_for(learner, candidates, len(x)).replace(tuning=tuning, scaling=scaling)
         run.say(f"trying {len(views.families)} candidates")
-        folds = Folds.of(fold, is_grouped(labels.together))
+        folds = Folds.of(fold, is_grouped(labels.together), labels.samples)
         method = deep_kernel.Recipe(bounds=bounds)
         fitted, report = entry.fit_on_host(key, views, x, labels.y, likelihood, folds, method, censored=censored)
         shares = importances(rng, fitted, Rows(data.matrices, dtype=np.float64))

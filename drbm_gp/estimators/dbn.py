@@ -25,6 +25,7 @@ from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows, as_dense, call_on_rows, map_rows
 from drbm_gp.estimators._base import Network
 from drbm_gp.estimators._dbn_layers import layers_of, settled
+from drbm_gp.estimators._reading import with_left_out_columns
 from drbm_gp.estimators._run import Run
 from drbm_gp.estimators._settings import random_key, random_rng
 from drbm_gp.training.annealing import LogLikelihood, log_likelihood
@@ -116,7 +117,13 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
             found = self._imputed(random_key(random_state), self.scaling_.rows(rows[some]), steps)
             rows[some] = np.where(gaps[some], self.scaling_.invert(found), rows[some])
         table = as_table(X)
-        return self.columns_.filled(table, rows, gaps) if isinstance(table, pd.DataFrame) else rows
+        if not isinstance(table, pd.DataFrame):
+            return rows
+        whole = with_left_out_columns(self, table)
+        filled = self.columns_.filled(whole, rows, gaps)
+        if whole.shape == table.shape and self.features is None:
+            return filled.set_axis(table.columns, axis=1)
+        return table.assign(**filled.filter(list(table.columns)))
 
     def log_likelihood(
         self, X: Any, *, chains: int = 100, steps: int = 10_000, random_state: int | None = 0

@@ -17,6 +17,11 @@ __all__ = ["calibration_error", "classification", "evaluate", "multilabel", "reg
 
 Column = Float[np.ndarray, " rows"]
 
+# About one ordinary row in twenty is above this novelty. A model of few rows may put up to this share there.
+NOVEL = 0.95
+_ORDINARY_SHARE = 0.2
+_CHANCE = 0.01
+
 
 def evaluate(model: Any, X: Any, y: Any) -> dict[str, float]:
     """The `regression`, `classification` or `multilabel` metrics of a fitted estimator; `rmse_NAME` for each target.
@@ -46,6 +51,17 @@ def expected_error(y: np.ndarray, prediction: np.ndarray, are_classes: bool) -> 
     squares = (prediction - y) ** 2
     rmse = float(np.sqrt(squares.mean()))
     return rmse, float(squares.std() / np.sqrt(n) / (2 * rmse or 1.0))
+
+
+def too_many_novel(novelty: Column) -> str | None:
+    """In words, if so many rows are novel that they are of another kind than those of training."""
+    count = int(np.sum(novelty > NOVEL))
+    if scipy.stats.binom.sf(count - 1, len(novelty), _ORDINARY_SHARE) > _CHANCE:
+        return None
+    return (
+        f"{count:,} of {len(novelty):,} rows have a novelty above {NOVEL}, where one in twenty would: they are unlike "
+        "those of training, and the error to expect does not hold for them"
+    )
 
 
 def accuracy(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:

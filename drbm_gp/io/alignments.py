@@ -20,6 +20,7 @@ ALPHABET = "-ACGTUDEFHIKLMNPQRSVWY"
 ALIGNMENTS = "fasta", "stockholm", "clustal"
 _SUFFIXES = "fasta", "fas", "fa", "faa", "fna", "afa", "mfa", "a2m", "a3m"
 _RECORD = re.compile(rb"\s*+(?:[#;][^\n]*+\s++)*+>[^\n]*+\s++[A-Za-z.*~-][A-Za-z.*~ -]++\r?$", re.MULTILINE)
+_CLUSTAL = re.compile(rb"CLUSTAL |(MUSCLE|Kalign|PROBCONS|MSAPROBS)\b[^\n,;\t]*\n\s*\n")
 # HH-suite keeps these annotations among the sequences.
 _ANNOTATIONS = "ss_pred", "ss_conf", "ss_dssp", "sa_dssp", "aa_dssp", "aa_pred"
 
@@ -69,8 +70,8 @@ def one_hot(codes: Codes) -> scipy.sparse.csr_matrix:
 def alignment_format(head: bytes, suffix: str) -> str | None:
     """That of a file with this beginning and suffix, if it is an alignment."""
     head = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
-    if named := re.match(rb"# (STOCKHOLM)|(CLUSTAL) ", head):
-        return (named[1] or named[2]).decode().lower()
+    if head.startswith(b"# STOCKHOLM") or _CLUSTAL.match(head):
+        return "stockholm" if head.startswith(b"#") else "clustal"
     return "fasta" if suffix in _SUFFIXES or _RECORD.match(head) else None
 
 
@@ -115,13 +116,11 @@ def _fasta_records(lines: Iterable[str], path: Path) -> list[tuple[str, str]]:
 def _block_records(lines: Iterable[str], path: Path, kind: str) -> list[tuple[str, str]]:
     from Bio import AlignIO
 
+    # Biopython would make gaps of the dots beside insertions.
+    marked = (re.sub(r"(?<=\s)[A-Za-z.~*-]++\s*$", lambda found: found[0].replace(".", "_"), line) for line in lines)
     with readable(path, kind):
-        found = AlignIO.read(io.StringIO("".join(lines)), kind)
-    # Biopython makes gaps of the dots beside insertions.
-    letters = np.array([list(record.seq) for record in found])
-    if np.strings.isupper(letters).any():
-        letters[(letters == "-") & ~np.strings.isupper(letters).any(axis=0)] = "."
-    return [(record.id, "".join(row)) for record, row in zip(found, letters, strict=True)]
+        found = AlignIO.read(io.StringIO("".join(marked)), kind)
+    return [(record.id, str(record.seq).replace("_", ".")) for record in found]
 
 
 def _has_insertions(sequences: list[str], path: Path) -> bool:

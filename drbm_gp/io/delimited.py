@@ -19,7 +19,7 @@ from drbm_gp.io import limits
 from drbm_gp.io.fields import as_line, guess_delimiter, is_comment, split_rows
 from drbm_gp.io.layout import Layout, guess_layout
 from drbm_gp.io.margins import trimmed
-from drbm_gp.io.spectra import lies_sideways, turned
+from drbm_gp.io.spectra import are_pairs, from_pairs, lies_sideways, turned
 from drbm_gp.io.table import Table
 
 logger = logging.getLogger(__name__)
@@ -74,16 +74,16 @@ def parse_table(
     rows = split_rows(head, delimiter, path, first)
     if not rows:
         raise ValueError(f"{path} is empty" + (f" after --skip_rows={first - 1}" if dialect.skip_rows else ""))
+    if transpose is not False and are_pairs([row.cells for row in rows]):
+        cells = [row.cells for row in split_rows(chain(head, lines), delimiter, path)]
+        return _parse_turned(turned(*from_pairs(cells, path), path), path, dialect, delimiter, expected, typed)
     layout, separator = guess_layout(rows, dialect.header, expected, dialect.missing, path), _separator(delimiter)
     records = _records(enumerate(chain(head[layout.start - first :], lines), layout.start), delimiter, layout, path)
     sample = [row.cells[: layout.width] for row in rows if row.line >= layout.start and len(row.cells) >= layout.width]
 
     if transpose or (transpose is None and lies_sideways(layout.names, sample, expected, path)):
         cells = [row.cells for row in split_rows((text for _, text in records), separator, path)]
-        lines = (as_line(row, separator) for row in turned(layout.names, cells, path))
-        dialect = dataclasses.replace(dialect, delimiter=separator, header=True, skip_rows=0)
-        table = parse_table(lines, path, dialect, ["sample", *expected], ["sample", *typed])
-        return dataclasses.replace(table, turned=True)
+        return _parse_turned(turned(layout.names, cells, path), path, dialect, delimiter, expected, typed)
 
     sample = sample[:_SAMPLE_ROWS]
     mark = dialect.decimal or _decimal(np.array([cell for row in sample for cell in row], TEXT), delimiter)
@@ -95,6 +95,15 @@ def parse_table(
     starts, decimal = np.array(body.starts), dialect.decimal or _decimal(_marked(columns, mark), delimiter)
     table = Table(path, layout.names, columns, starts[starts > 0], starts > 0, decimal, dialect.missing, dialect.dates)
     return trimmed(table)
+
+
+def _parse_turned(
+    rows: list[tuple[str, ...]], path: Path, dialect: Dialect, delimiter: str, expected: Sequence[str], typed: Any
+) -> Table:
+    lines = (as_line(row, _separator(delimiter)) for row in rows)
+    dialect = dataclasses.replace(dialect, delimiter=_separator(delimiter), header=True, skip_rows=0)
+    table = parse_table(lines, path, dialect, ["sample", *expected], ["sample", *typed])
+    return dataclasses.replace(table, turned=True)
 
 
 def _separator(delimiter: str) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from drbm_gp.io.samples import named, replicates, row_ids
 from drbm_gp.io.schema import Schema, find_features, infer_schema, inherit_schema, widen
 from drbm_gp.io.sources import read_source
 from drbm_gp.io.table import Matrix, Source, Table, as_typed, spread
-from drbm_gp.io.targets import Targets, as_classes, find_targets, listed, open_labels
+from drbm_gp.io.targets import Targets, as_classes, find_targets, is_in, listed, open_labels
 
 __all__ = ["Dialect", "Examples", "Reader"]
 
@@ -74,6 +74,7 @@ class Reader:
         drop_incomplete: Whether to leave out the rows of a table that lack a feature.
         keep: Columns to copy beside predictions. In training they are not features.
         coded: Whether an alignment becomes codes, and not one-hot.
+        inputs: The only columns that are features; by default all that have no other use.
     """
 
     dialect: Dialect = field(default_factory=Dialect)
@@ -84,12 +85,13 @@ class Reader:
     drop_incomplete: bool = False
     keep: Sequence[str] = ()
     coded: bool = False
+    inputs: Sequence[str] = ()
 
     def unlabeled(self, path: File) -> tuple[Any, Schema]:
         """The features of a file that has no targets, and the schema by which to read others like it."""
         source = self._open(path)
         kept = _columns(source, self.keep) | _sample_names(source)
-        schema = self._schema(source, _columns(source, self.ignore) | kept, kept)
+        schema = self._schema(source, _columns(source, self.ignore) | kept, kept, self._declared(source))
         return self._read(schema, source, schema.positions, declare=True)[0], schema
 
     def training(
@@ -118,13 +120,13 @@ class Reader:
             noise: The column or array of the targets' known variances.
         """
         source = self._open(path, schema, *listed(target), groups, noise)
-        declared = _columns(source, self.categorical)
-        found, key = self._targets(source, target, labels, numeric, declared)
+        declared = self._declared(source, labels and target)
+        found, key, is_declared = self._targets(source, target, labels, numeric)
         if found.values.ndim == 1 and found.values.dtype.kind != "f":
-            found = as_classes(found, labels or path, is_declared=not declared.isdisjoint(found.columns))
+            found = as_classes(found, labels or path, is_declared)
         labelled = found.labelled
 
-        kept = _columns(source, self.keep) | _present(key)
+        kept = _columns(source, self.keep) | _present(key) - _columns(source, self.ignore)
         exclude = _columns(source, self.ignore) | kept | set(found.columns)
         if pasted := pasted_columns(source) - exclude:
             logger.info("%s: left out %d columns of pasted predictions", path, len(pasted))
@@ -137,7 +139,7 @@ class Reader:
                     raise ValueError(f"{path}, row {lacking.argmax() + 1}: the {role} in {name!r} is missing")
 
         own = dataclasses.replace(
-            self._schema(source, exclude | pasted, kept, schema),
+            self._schema(source, exclude | pasted, kept, declared, schema),
             target=found.name,
             targets=target if isinstance(target, list) else None,
             target_position=None if isinstance(target, list) else min(found.columns, default=None),
@@ -157,7 +159,7 @@ class Reader:
         if others.any():
             logger.info("%s: %d of %d rows have no target and are unlabelled", path, others.sum(), complete.sum())
         group_of, noise_of = (None if values is None else values[rows] for values in beside.values())
-        ids = row_ids(source, kept)
+        ids = row_ids(source, _columns(source, self.keep))
         return Examples(
             own,
             _rows(X, rows),
@@ -174,11 +176,20 @@ class Reader:
         """The features of the rows of a file, as a model with this schema takes them."""
         return self.rows_to_predict(path, schema)[0]
 
-    def named_features(self, path: File, schema: Schema) -> Any:
-        """`features`, with the rows' ids as the index if they are a DataFrame."""
-        source, columns, keep = self._later(path, schema)
+    def new_rows(
+        self, path: File, schema: Schema, target: Any = None, *, numeric: bool, labels: File | None = None
+    ) -> tuple[Any, Any]:
+        """`features`, with the rows' ids as the index of a DataFrame; and their targets, or None if they have none."""
+        source, columns, _ = self._later(path, schema)
         X, rows = self._read(schema, source, columns)
-        return named(X, row_ids(source, keep)[rows])
+        X = named(X, row_ids(source, _columns(source, self.keep) or _known_columns(source, schema.naming))[rows])
+        if target is None and labels is None:
+            target = schema.target_in(source)
+            if not (target and is_in(source, target) and find_targets(source, target, numeric).labelled.any()):
+                return X, None
+        found = self._targets(source, target, labels, numeric, schema.targets or schema.target)[0]
+        y = found.at(rows)
+        return X, y if numeric or y.ndim == 2 else np.where(found.labelled[rows], y, None)
 
     def rows_to_predict(
         self, path: File, schema: Schema, identify: bool = False
@@ -218,21 +229,26 @@ class Reader:
         source = self._open(path, schema, *listed(target))
         if target is None and labels is None:
             target = schema.target_in(source)
-        found, key = self._targets(source, target, labels, numeric)
+        found, key, _ = self._targets(source, target, labels, numeric, schema.targets or schema.target)
         labelled, taken = found.labelled, found.columns
         columns = find_features(schema, source, _columns(source, self.ignore) | _present(key, *taken))
         X = features(schema, source, columns)
         complete = self._complete(source, X, labelled)
         if (others := complete & ~labelled).any():
             logger.info("%s: %d of %d rows have no target and are left out", path, others.sum(), complete.sum())
-        return Examples(schema, _rows(X, labelled & complete), found.at(labelled & complete))
+        rows = labelled & complete
+        return Examples(schema, _rows(X, rows), found.at(rows))
+
+    def _declared(self, source: Source, elsewhere: Any = None) -> set[int]:
+        """The columns that the file or the user calls categories. A target that they name may lie `elsewhere`."""
+        return _columns(source, [name for name in self.categorical if name != elsewhere]) | set(source.declared)
 
     def _open(
         self, path: File, schema: Schema | None = None, *columns: str | None, typed: Sequence[str] = ()
     ) -> Source:
         known = [*(schema.names or ()), schema.target] if schema else []
         given = [name for name in (*columns, *self.ignore, *self.categorical, *self.keep) if name]
-        expected = [name for name in known if name] + [c for c in given if not c.lstrip("-").isdigit()]
+        expected = [name for name in known if name] + [c for c in (*given, *self.inputs) if not c.lstrip("-").isdigit()]
         dialect = dataclasses.replace(self.dialect, missing=self._missing(schema))
         typed = [*typed, *given, *(schema.typed if schema else ())]
         return read_source(path, dialect, expected=expected, typed=typed, array=self.array, transpose=self.transpose)
@@ -248,38 +264,47 @@ class Reader:
         aside = _columns(source, self.ignore) | set(keep) - _known_columns(source, schema.names or ())
         return source, find_features(schema, source, aside), keep
 
-    def _schema(self, source: Source, exclude: set[int], kept: set[int], fixed: Schema | None = None) -> Schema:
+    def _schema(
+        self, source: Source, exclude: set[int], kept: set[int], declared: set[int], fixed: Schema | None = None
+    ) -> Schema:
         """That of a training file. A pretrained network may have `fixed` its features."""
         if fixed is None:
-            schema = infer_schema(source, exclude, _columns(source, self.categorical))
+            if self.inputs:
+                if taken := exclude & (inputs := _columns(source, self.inputs)):
+                    raise ValueError(f"{source.path}: --features has column {min(taken)}, which has another use")
+                exclude = set(range(source.shape[1])) - inputs
+            schema = infer_schema(source, exclude, declared)
             schema = dataclasses.replace(schema, coded=schema.sequences and self.coded)
         else:
             schema = inherit_schema(fixed, source, exclude)
         keep = [source.names[j] for j in sorted(kept)] if source.names else []
-        return dataclasses.replace(schema, missing=self._missing(fixed), keep=keep)
+        naming = [source.names[j] for j in sorted(_columns(source, self.keep))] if source.names else []
+        return dataclasses.replace(schema, missing=self._missing(fixed), keep=keep, naming=naming)
 
     def _targets(
-        self, source: Source, target: Any, labels: File | None, numeric: bool | None, declared: Collection[int] = ()
-    ) -> tuple[Targets, int | None]:
-        """With the columns of `source` that they take up; and any column of it that names the samples."""
+        self, source: Source, target: Any, labels: File | None, numeric: bool | None, usual: Any = None
+    ) -> tuple[Targets, int | None, bool]:
+        """With the columns of `source` that they take up; any that names the samples; and whether they are declared."""
         holder, key = source, None
         if labels is not None:
-            holder, target, key = open_labels(Path(labels), target, source, self.dialect)
+            holder, target, key = open_labels(Path(labels), target, source, self.dialect, usual)
         if target is None and "y" not in holder.others:
             raise ValueError(f"name the target in {source.path} with --target, or a file of them with --labels")
-        target = "y" if target is None else target
-        if numeric is None and not isinstance(target, list):  # Several yes-or-no labels are numbers too.
+        target, is_declared = "y" if target is None else target, False
+        if not numeric and not isinstance(target, list):  # Several yes-or-no labels are numbers too.
             typed = find_targets(holder, target, numeric=False)
-            is_declared = holder is source and any(j in declared for j in typed.columns)
-            numeric = are_numbers(typed.values[typed.labelled]) and not is_declared
+            declared = self._declared(source) if holder is source else set(holder.declared)
+            is_declared = not declared.isdisjoint(typed.columns) or target in self.categorical
+            numeric = numeric is None and not is_declared and are_numbers(typed.values[typed.labelled])
         found = find_targets(holder, target, numeric is None or numeric)
         if not found.labelled.any():
             raise ValueError(f"no row of {holder.path} has a target")
-        return found if holder is source else found._replace(columns=()), min(_sample_names(source), default=key)
+        found = found if holder is source else found._replace(columns=())
+        return found, min(_sample_names(source), default=key), is_declared
 
     def _read(self, schema: Schema, source: Source, columns: list[int], declare: bool = False) -> tuple[Any, Any]:
         """The features of the rows that are kept, and which those are."""
-        X = features(schema, source, columns, _columns(source, self.categorical) if declare else ())
+        X = features(schema, source, columns, self._declared(source) if declare else ())
         return _rows(X, complete := self._complete(source, X)), complete
 
     def _complete(self, source: Source, X: Any, needed: np.ndarray | bool = True) -> np.ndarray:

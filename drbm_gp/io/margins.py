@@ -31,9 +31,8 @@ def trimmed(table: Table) -> Table:
     table = _data_columns(table)
     rows = _data_rows(table)
     filled = table.filled[: np.flatnonzero(table.filled)[rows - 1] + 1]
-    return dataclasses.replace(
-        table, columns=[column[:rows] for column in table.columns], lines=table.lines[:rows], filled=filled
-    )
+    columns = [column[:rows] for column in table.columns]
+    return dataclasses.replace(table, columns=columns, lines=table.lines[:rows], filled=filled)
 
 
 def _data_columns(table: Table) -> Table:
@@ -51,7 +50,8 @@ def _data_columns(table: Table) -> Table:
             raise ValueError(f"{table.path} has {count} columns named {name!r}; rename them, or pass --noheader")
     if start:
         logger.info("%s: left out the unnamed index column", table.path)
-    return dataclasses.replace(table, names=names, columns=table.columns[start:stop])
+    index = table.columns[start - 1] if start else None
+    return dataclasses.replace(table, names=names, columns=table.columns[start:stop], index=index)
 
 
 def index_columns(names: list[str]) -> int:

@@ -27,10 +27,10 @@ class Formats(NamedTuple):
 def read_formats(content: IO[bytes]) -> dict[str, Formats]:
     """By the sheet's name, from the file's content.xml."""
     found: dict[str, Formats] = defaultdict(lambda: Formats([], {}, []))
-    width = height = 0
+    widths: dict[str, int] = {}
     for sheet, rows, columns, cell in _filled_cells(content):
-        width, height = max(width, columns.stop), max(height, rows.stop)
-        limits.check_sheet(width, height)
+        widths[sheet] = max(widths.get(sheet, 0), columns.stop)
+        limits.check_sheet(widths[sheet], rows.stop)
         top, left, shown = rows.start, columns.start, cell.findtext(_PARAGRAPH, "")
         if (span := _count(cell, "number-rows-spanned")) > 1:
             found[sheet].merged.append(((top, left), (top + span - 1, left)))

@@ -31,6 +31,7 @@ class Schema:
         svmlight: Whether `positions` are the feature numbers of an svmlight file.
         missing: The user's own spellings of a missing value.
         keep: The columns to copy beside predictions.
+        naming: Those of them that the user asked for, and that may therefore name rows in a report.
         coded: Whether the sites of an alignment are codes, for categorical units, and not one-hot.
         sequences: Whether the features are the sites of an alignment.
         header: The names of all the columns of a training table, so that new rows can be written to go under it.
@@ -46,6 +47,7 @@ class Schema:
     targets: list[str] | None = None
     missing: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
+    naming: list[str] = field(default_factory=list)
     coded: bool = False
     sequences: bool = False
     header: list[str] | None = None

@@ -59,6 +59,7 @@ def read_source(
         raise ValueError(f"{path} is empty")
     names = [str(name).strip() for name in frame.columns]
     texts = Layout(names, len(names), 0).find(typed, expected)
-    columns = [as_column(cells, j in texts) for j, (_, cells) in enumerate(frame.items())]
+    declared = [j for j, dtype in enumerate(frame.dtypes) if dtype == "category"]
+    columns = [as_column(cells, j in texts or j in declared) for j, (_, cells) in enumerate(frame.items())]
     numbers = np.arange(len(frame)) + 1
-    return Table(path, names, columns, numbers, numbers > 0, ".", dialect.missing, dialect.dates)
+    return Table(path, names, columns, numbers, numbers > 0, ".", dialect.missing, dialect.dates, declared=declared)

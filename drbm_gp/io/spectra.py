@@ -1,5 +1,6 @@
 """How instruments export spectra: under two axes, or with a sample to each column."""
 
+import itertools
 import logging
 import re
 from collections.abc import Sequence
@@ -13,7 +14,8 @@ from drbm_gp.data.cells import TEXT, is_missing, is_number, parse_numbers
 
 logger = logging.getLogger(__name__)
 
-_AXIS = re.compile(r"wave ?(l|n)|wellen|longueur|raman|lambda|λ|m/z|\b(wl|nm|[µμ]m|1/cm)\b|cm\^?[-⁻−]", re.IGNORECASE)
+# A unit must stand alone, since a thickness is in nanometres too.
+_AXIS = re.compile(r"(?i)wave ?[ln]|wellen|longueur|raman|m/z|λ|cm\^?[-⁻−]|^\W*(wl|lambda|nm|[µμ]m|1/cm)\b")
 # Among fewer points, order and smoothness come by chance.
 _FEWEST_POINTS = 8
 # Neighbouring points of a spectrum, and the spectra of one study, are correlated by more than this.
@@ -82,6 +84,21 @@ def turned(names: Sequence[str] | None, rows: list[list[str]], path: Path) -> li
     samples = [cells for cells in columns if any(cells[1:]) and not are_two_axes(axis[points], cells[points])]
     logger.info("%s: read with a sample to each column (--notranspose does not)", path)
     return [("sample", *axis[1:]), *samples]
+
+
+def are_pairs(rows: Sequence[list[str]]) -> bool:
+    """Whether the first row names the samples, each above an axis and a reading, as UV-Vis instruments export."""
+    axes = rows[1][:-1:2] if len(rows) > 2 else []
+    return bool(axes) and all(map(is_axis, axes)) and all(rows[0][: 2 * len(axes) : 2]) and not any(rows[0][1::2])
+
+
+def from_pairs(rows: list[list[str]], path: Path) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows of such a file with its axis once. What follows the readings is the instrument's log."""
+    width = 2 * len(rows[1][:-1:2])
+    readings = [row[:width] for row in itertools.takewhile(lambda row: is_number(row[0]), rows[2:])]
+    if any(len(set(row[::2])) > 1 or len(row) < width for row in readings):
+        raise ValueError(f"{path} has a pair of columns for each sample, and their axes differ: export them on one")
+    return [rows[1][0], *rows[0][:width:2]], [[row[0], *row[1::2]] for row in readings]
 
 
 def _axis_column(names: Sequence[str] | None, rows: Sequence[list[str]]) -> int:

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,7 +21,8 @@ class Table:
 
     `lines` are those on which the rows start. `filled` marks them among all the rows, some of which may be blank.
     `missing` are the user's own spellings of a missing value, and `order` is theirs of day and month. In a table that
-    was `turned`, the rows and lines are the file's columns, and the first column names them.
+    was `turned`, the rows and lines are the file's columns, and the first column names them. `declared` are
+    the columns that the file calls categories. `index` is an unnamed first column, which is not among the others.
     """
 
     path: Path
@@ -33,6 +34,8 @@ class Table:
     missing: Sequence[str] = ()
     order: str | None = None
     turned: bool = False
+    declared: Collection[int] = ()
+    index: np.ndarray | None = None
     others: ClassVar[dict[str, Any]] = {}
     svmlight, titles = False, None
 
@@ -107,7 +110,7 @@ class Matrix:
     others: dict[str, Any] = dataclasses.field(default_factory=dict)
     svmlight: bool = False
     titles: list[str] | None = None
-    names, turned = None, False
+    names, turned, declared = None, False, ()
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Targets: a column, a named array or a file of their own."""
 
 import dataclasses
+import logging
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from drbm_gp._names import find_column, suggest, warn_if_alike
+from drbm_gp._names import find_column, match, suggest, warn_if_alike
 from drbm_gp._warnings import warn
-from drbm_gp.data.cells import TEXT, guess_decimal, is_missing, is_no_label, is_number
+from drbm_gp.data.cells import TEXT, guess_decimal, is_missing, is_number
 from drbm_gp.data.censoring import written
 from drbm_gp.data.targets import has_target
 from drbm_gp.engine.rows import as_dense
@@ -23,6 +24,8 @@ from drbm_gp.io.samples import joined
 from drbm_gp.io.sources import TABLES, read_source
 from drbm_gp.io.table import Matrix, Source, Table
 from drbm_gp.io.text import read_lines, unpacked
+
+logger = logging.getLogger(__name__)
 
 
 class Targets(NamedTuple):
@@ -73,7 +76,7 @@ def as_classes(found: Targets, where: object, is_declared: bool) -> Targets:
     classes = sorted(set(map(str, found.values[labelled].tolist())))
     warn_if_alike(classes, f"{where}, labels")
     for label in classes:
-        if is_missing(label) and not is_no_label(label) and (label != "-" or "+" not in classes):
+        if is_missing(label) and (label != "-" or "+" not in classes):
             remedy = f"if those rows are unlabelled, give --missing={label!r}"
             warn(f"{where}: {label!r} counts as a class; {remedy}")
     return found._replace(labelled=labelled)
@@ -124,31 +127,44 @@ def _several(source: Source, names: Sequence[str], numeric: bool) -> Targets:
     return Targets(y, y.notna().any(axis=1).to_numpy() | sides.any(axis=1), columns, censored=sides)
 
 
-def open_labels(path: Path, target: Any, source: Source, dialect: Dialect) -> tuple[Source, Any, int | None]:
+def open_labels(path: Path, target: Any, source: Source, dialect: Dialect, usual: Any) -> tuple[Source, Any, Any]:
     """A file of targets with a row for each of `source`; its `target`; and the column of `source` that joined them.
 
     It holds a vector, one value to a line, or a table: joined by the samples' names if it has them, else in order.
+    Without a `target` it is the `usual` one, if the file has that.
     """
     rows, named = source.shape[0], listed(target)
     with unpacked(path) as file:
         if (kind := file_format(file, path)) not in TABLES:
             arrays = read_arrays(file, path, kind)
             only = next(iter(arrays)) if len(arrays) == 1 else "y"
-            return Matrix(path, np.empty((rows, 0)), arrays), target or only, None
+            has_usual = usual and set(listed(usual)) <= set(arrays)
+            return Matrix(path, np.empty((rows, 0)), arrays), target or (usual if has_usual else only), None
         lines: Any = kind == "text" and not named and _read_lines(file, path, rows, dialect)
     table: Any = lines
     if not lines or _has_fields(lines):
-        table = read_source(path, dialect, expected=named, typed=[UNEXPECTED, *named, "0"], transpose=False)
-    columns = {find_column(name, table.names, table.shape[1], path) for name in named}
-    if isinstance(source, Table) and table.shape[1] > 1 and (found := joined(source, table, columns)):
+        expected = named or listed(usual)
+        table = read_source(path, dialect, expected=expected, typed=[UNEXPECTED, *expected, "0"], transpose=False)
+        target = target or (usual if None not in match(expected, table.names or []) else None)
+    columns = {find_column(name, table.names, table.shape[1], path) for name in listed(target)}
+    has_names = table.shape[1] > 1 or table.index is not None
+    if isinstance(source, Table) and has_names and (found := joined(source, table, columns)):
         table, theirs, ours = found
-        if not named and table.shape[1] == 2:
+        if not target and table.shape[1] == 2 and theirs < 2:
             target = table.title(1 - theirs)
+        ours = ours if ours < source.shape[1] else None
     else:
-        table, ours = _in_order(lines or table, rows), None
+        table, ours = _in_order(table if target else lines or table, rows), None
+        logger.info("%s: joined to %s row by row", path, source.path)
     if not target and table.shape[1] > 1:
         raise ValueError(f"{path} has {table.shape[1]} columns; name that of the targets with --target")
     return table, target or "0", ours
+
+
+def is_in(source: Source, target: str | list[str]) -> bool:
+    """Whether a file has these columns or arrays."""
+    names = [name for name in listed(target) if name not in source.others and not name.lstrip("-").isdigit()]
+    return None not in match(names, source.names or [])
 
 
 def listed(target: str | list[str] | None) -> list[str]:
@@ -164,9 +180,9 @@ def _in_order(table: Table, rows: int) -> Table:
 
 
 def _has_fields(lines: Table) -> bool:
-    """Whether its lines may be pairs of a name and a target: each has one delimiter, which is no decimal comma."""
+    """Whether its lines may be a name and targets: each has a delimiter, which is no decimal comma."""
     cells = [line for line in lines.text(0).tolist() if line]
-    return bool(cells) and any(all(c.count(mark) == 1 and not is_number(c) for c in cells) for mark in ",;\t")
+    return bool(cells) and any(all(mark in c and not is_number(c) for c in cells) for mark in ",;\t")
 
 
 def _read_lines(file: Any, path: Path, rows: int, dialect: Dialect) -> Table:

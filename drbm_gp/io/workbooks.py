@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from drbm_gp._names import listing, match, suggest
@@ -64,12 +65,13 @@ def _ods_rows(file: Any, name: str | None) -> tuple[Cells, Merged]:
 
 
 def _excel_rows(file: Any, name: str | None) -> tuple[Cells, Merged]:
-    xml = _xml(file)
-    columns = {cell[1] for cell in _CELL.finditer(xml)}
-    width = max((sum(26**i * (letter - 64) for i, letter in enumerate(column[::-1])) for column in columns), default=0)
-    height = max((int(cell[2]) for cell in _CELL.finditer(xml)), default=0)
-    limits.check_sheet(width, height)
+    parts = _xml(file)
+    for part in parts:
+        columns = {cell[1] for cell in _CELL.finditer(part)}
+        width = max((sum(26**i * (letter - 64) for i, letter in enumerate(c[::-1])) for c in columns), default=0)
+        limits.check_sheet(width, max((int(cell[2]) for cell in _CELL.finditer(part)), default=0))
 
+    xml = b"".join(parts)
     sheet = _choose(file, name, load_merged_cells=True)
     rows = sheet.to_python(skip_empty_area=False)
     if (unresolved := _NO_RESULT.findall(xml)) or re.search(rb'formatCode="00+"', xml):
@@ -77,11 +79,11 @@ def _excel_rows(file: Any, name: str | None) -> tuple[Cells, Merged]:
     return rows, sheet.merged_cell_ranges
 
 
-def _xml(file: Any) -> bytes:
+def _xml(file: Any) -> list[bytes]:
     if not zipfile.is_zipfile(file):
-        return b""
+        return []
     with zipfile.ZipFile(file) as archive:
-        return b"".join(archive.read(name) for name in archive.namelist() if re.fullmatch(r"xl/.*\.xml", name))
+        return [archive.read(name) for name in archive.namelist() if re.fullmatch(r"xl/.*\.xml", name)]
 
 
 def _apply_formats(rows: Cells, file: Any, title: str, unresolved: set[str]) -> None:
@@ -130,6 +132,8 @@ def _holds_a_table(sheet: Any) -> bool:
 def _shown(cell: Any, mark: str) -> str:
     if isinstance(cell, datetime.datetime):
         return cell.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    if isinstance(cell, datetime.time | datetime.timedelta):  # A duration, in days.
+        cell = pd.Timedelta(str(cell) if isinstance(cell, datetime.time) else cell) / pd.Timedelta(days=1)
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", mark)
     return str(cell).upper() if isinstance(cell, bool) else str(cell)

@@ -11,11 +11,12 @@ from drbm_gp.plots._effects import effect, spectral_relevance
 from drbm_gp.plots._figure import save_figure
 from drbm_gp.plots._images import feature_scatter, filters, image_grid
 from drbm_gp.plots._training import learning_curves, length_scale_histogram, sweep_scores
-from drbm_gp.plots._uncertainty import interval_calibration, intervals, predictions, reliability
+from drbm_gp.plots._uncertainty import coverage, interval_calibration, intervals, predictions, reliability
 
 __all__ = [
     "class_embedding",
     "class_similarity",
+    "coverage",
     "effect",
     "feature_scatter",
     "filters",

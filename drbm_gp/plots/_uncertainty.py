@@ -81,12 +81,17 @@ def interval_calibration(models: Mapping[str, tuple[_Rows, _Rows, _Rows]]) -> Fi
     Args:
         models: For each name, the true targets and the predictive mean and standard deviation.
     """
-    figure, ax = plot("nominal coverage", "observed coverage", (4.8, 4.6))
     levels = np.arange(100) / 100
-    for index, (name, arrays) in enumerate(models.items()):
-        y, mean, std = _columns(name, *arrays)
-        ax.plot(levels, [_covered(y, mean, std, level).mean() for level in levels], **line_style(index))
-    legend(ax, ax.lines, models)
+    columns = {name: _columns(name, *arrays) for name, arrays in models.items()}
+    return coverage(levels, {name: np.array([_covered(*c, at).mean() for at in levels]) for name, c in columns.items()})
+
+
+def coverage(levels: Float[np.ndarray, " levels"], observed: Mapping[str, Float[np.ndarray, " levels"]]) -> Figure:
+    """For each name, the share of targets that its intervals of these levels hold, whatever their distribution."""
+    figure, ax = plot("nominal coverage", "observed coverage", (4.8, 4.6))
+    for index, shares in enumerate(observed.values()):
+        ax.plot(levels, shares, **line_style(index))
+    legend(ax, ax.lines, observed)
     _diagonal(ax, -0.02, 1.02)
     return figure
 

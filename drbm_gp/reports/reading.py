@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from drbm_gp._names import listing
+from drbm_gp.estimators._reading import outcomes
 from drbm_gp.reports.page import Html, bullets, table, text
 
 # More neighbouring columns of one role than this take one line.
@@ -80,8 +81,7 @@ def _roles(model: Any) -> list[tuple[str, str]]:
 
 def outliers(model: Any) -> Bool[np.ndarray, "rows targets"]:
     """Which targets in `held_out_` the model has left out, as outliers."""
-    held_out, labelled = model.held_out_, getattr(model, "labelled_", None)
-    has_target = held_out[["y"] if "y" in held_out else [f"y_{name}" for name in target_names(model)]].notna()
+    has_target, labelled = outcomes(model).notna(), getattr(model, "labelled_", None)
     if labelled is None:
         return has_target.to_numpy() & False
     is_left_out = labelled.places < 0
@@ -103,5 +103,5 @@ def _rows_apart(model: Any) -> list[tuple[str, str]]:
     if getattr(model, "labelled_", None) is not None and model.held_out_ is not None:
         names, is_outlier = model.held_out_.index.astype(str), outliers(model).any(axis=1)
         ids["left out: the target is so far from the others that it was taken for an outlier"] = names[is_outlier]
-        ids["counted once with an earlier row, as its copy or as another scan of its sample"] = names[repeats(model)]
+        ids["counted once with an earlier row"] = names[repeats(model)]
     return [(", ".join(dict.fromkeys(names)), treatment) for treatment, names in ids.items() if len(names)]

@@ -7,21 +7,19 @@ import pandas as pd
 
 from drbm_gp import versions
 from drbm_gp.estimators._reading import row_names
+from drbm_gp.estimators.metrics import NOVEL
 from drbm_gp.reports.page import Html, table, text
 from drbm_gp.reports.reading import target_names
 
-# About one ordinary row in twenty is above this novelty.
-_NOVEL = 0.95
 _MOST_LISTED = 1000
 
 
-def new_rows(model: Any, X: Any) -> list[Html]:
+def new_rows(model: Any, X: Any, novelty: np.ndarray) -> list[Html]:
     """Which are novel, with their predictions."""
-    novelty = model.novelty(X)
-    novel = np.argsort(-novelty, kind="stable")[: np.sum(novelty > _NOVEL)]
+    novel = np.argsort(-novelty, kind="stable")[: np.sum(novelty > NOVEL)]
     words = (
-        f"{len(novel):,} of {len(novelty):,} new rows have a novelty above {_NOVEL}: they are stranger than "
-        f"{_NOVEL:.0%} of rows like those of training. About {(1 - _NOVEL) * len(novelty):,.0f} would be by chance. "
+        f"{len(novel):,} of {len(novelty):,} new rows have a novelty above {NOVEL}: they are stranger than "
+        f"{NOVEL:.0%} of rows like those of training. About {(1 - NOVEL) * len(novelty):,.0f} would be by chance. "
         "The error to expect does not hold for rows of another kind."
     )
     if not len(novel):

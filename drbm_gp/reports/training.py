@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 from sklearn.base import clone, is_regressor
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -20,6 +21,10 @@ _PENALTIES = np.logspace(-6, 5, 23)
 # The linear model takes cubic time in the lesser of its rows and columns, and memory in both.
 _MOST_ROWS, _MOST_CELLS = 5000, 2**24
 _FEWEST_FOLDS = 5
+# Partial least squares is fitted six times in each of its folds. Spectra seldom repay more components.
+_PLS_FOLDS = 20
+_MOST_PLS_ROWS = 1000
+_MOST_COMPONENTS = 20
 
 
 class Training(NamedTuple):
@@ -47,6 +52,8 @@ def training_of(model: Any, given: tuple[Any, Any] | None) -> Training | None:
     together = np.arange(X.shape[0])
     if labelled is not None and len(labelled.places) == len(together):
         together = np.unique(labelled.places, axis=0, return_inverse=True)[1].ravel()
+        if (samples := model._parts[0].member.samples) is not None:
+            together = join(np.where(labelled.places[:, 0] < 0, len(samples), samples[labelled.places[:, 0]]), together)
         together = together if labelled.groups is None else join(pd.factorize(labelled.groups)[0], together)
     return Training(X, y, together)
 
@@ -69,6 +76,31 @@ def linear_predictions(
     linear = make_pipeline(scaler, (RidgeClassifierCV if classes else RidgeCV)(alphas=_PENALTIES))
     split = GroupKFold(folds, shuffle=True, random_state=0)
     return rows, cross_val_predict(linear, x, y[rows], groups=training.together[rows], cv=split)
+
+
+def pls_predictions(
+    model: Any, training: Training, y: np.ndarray, rows: Int[np.ndarray, " some"]
+) -> tuple[np.ndarray, Any] | None:
+    """The same for partial least squares. Within each fold, cross-validation chooses its number of components."""
+    rows = thin(rows, min(_MOST_PLS_ROWS, _MOST_CELLS // len(model.scaling_.shift)))
+    x, y, groups = np.asarray(model._complete(training.X[rows]).dense(), float), y[rows], training.together[rows]
+    if (count := len(np.unique(groups))) < 2 * _FEWEST_FOLDS:
+        return None
+    most = min(_MOST_COMPONENTS, count // 2, x.shape[1])
+
+    def by_components(seen: np.ndarray, held: np.ndarray) -> Float[np.ndarray, "held components"]:
+        pls = PLSRegression(most, scale=False).fit(x[seen], y[seen])
+        return y[seen].mean() + np.cumsum(pls.transform(x[held]) * pls.y_loadings_, axis=1)
+
+    def folds(among: np.ndarray, number: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        split = GroupKFold(min(number, count), shuffle=True, random_state=0).split(among, groups=groups[among])
+        return [(among[seen], among[held]) for seen, held in split]
+
+    found = np.empty(len(y))
+    for seen, held in folds(np.arange(len(y)), _PLS_FOLDS):
+        squares = [(by_components(*inner) - y[inner[1], None]) ** 2 for inner in folds(seen, _FEWEST_FOLDS)]
+        found[held] = by_components(seen, held)[:, np.vstack(squares).sum(axis=0).argmin()]
+    return rows, found
 
 
 def without_unlabelled(model: Any) -> Any:

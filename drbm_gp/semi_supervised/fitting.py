@@ -55,7 +55,7 @@ def with_unlabelled(
     """The fit of the labels alone, mixed with a teacher and with its student, which take its standardised labels."""
     key, model, rows, fold = problem.key, problem.model, len(data.y), data.fold
     kept = problem.labels.known[:rows]
-    data = data._replace(x=data.x.select(np.flatnonzero(kept)), y=problem.labels.y[:rows][kept], fold=fold[kept])
+    data = data._replace(y=problem.labels.y[:rows]).select(np.flatnonzero(kept))
     classes = as_classes(model.likelihood, data.y)
     training = make_training_set(key, data, classes, model.network)
     teacher = training.teacher
@@ -154,7 +154,7 @@ def _fit_on_student(
     # The kernel of classes is linear and so has low rank: a few inducing points are exact.
     n_inducing = 4 * outputs.shape[1] if levels is None else problem.recipe.n_inducing
     recipe = Recipe(n_inducing=n_inducing, adapt_targets=False, average=False)
-    on_outputs = host.posed(key, top, Rows((outputs,)), data.y, recipe, Folds.of(data.fold, grouped=True))
+    on_outputs = host.posed(key, top, Rows((outputs,)), data.y, recipe, Folds.of(data.fold, True, data.samples))
     fitted, report = yield from long_runs.solve(on_outputs, len(data.y))
 
     network: Any = student.network

@@ -85,7 +85,12 @@ class Teacher(NamedTuple):
 
 
 def fit_teacher(
-    key: PRNGKeyArray, learner: ViewLearner, classes: Classes, fold: Int[np.ndarray, " labels"], grouped: bool
+    key: PRNGKeyArray,
+    learner: ViewLearner,
+    classes: Classes,
+    fold: Int[np.ndarray, " labels"],
+    grouped: bool,
+    samples: Int[np.ndarray, " labels"] | None = None,
 ) -> Teacher:
     """The learner's rows start with the labelled ones."""
     p, levels, continuous = classes
@@ -94,7 +99,7 @@ def fit_teacher(
     x, dtype = learner.rows.select(np.arange(len(y))), dtype_of("auto")
     with computing_in(dtype):
         views = views_for(learner, _FOR_WORDS if learner.topics is not None else _CANDIDATES, len(y))
-        fitted, report = fit_on_host(key, views, x, y, likelihood, Folds.of(fold, grouped), _AS_THEY_ARE)
+        fitted, report = fit_on_host(key, views, x, y, likelihood, Folds.of(fold, grouped, samples), _AS_THEY_ARE)
         means, variances = _by_head(fitted, learner, fold)
         graph = _heaviest_graph(fitted, fold if grouped else None)
         rest = _gain(views, report, fitted.y), bool(report.has_skill), graph

@@ -33,7 +33,8 @@ _MOST_TRUST, _LEAST_STEP = 0.95, 0.35
 class PartlyLabelled(NamedTuple):
     """Rows of a `kind`, as `scaling` gives them: x, with their targets y, and the `unlabelled` ones.
 
-    Each label has a `fold`. If those are `grouped`, leaving out one label at a time would flatter.
+    Each label has a `fold`. If those are `grouped`, leaving out one label at a time would flatter. `samples`
+    are those of the `Labels`.
     """
 
     x: Rows
@@ -43,6 +44,11 @@ class PartlyLabelled(NamedTuple):
     unlabelled: Rows
     kind: str
     scaling: Scaling
+    samples: Int[np.ndarray, " labels"] | None = None
+
+    def select(self, labels: Int[np.ndarray, " some"]) -> "PartlyLabelled":
+        samples = None if self.samples is None else self.samples[labels]
+        return self._replace(x=self.x.select(labels), y=self.y[labels], fold=self.fold[labels], samples=samples)
 
 
 class TrainingSet(NamedTuple):
@@ -77,11 +83,11 @@ def make_training_set(key: PRNGKeyArray, data: PartlyLabelled, classes: Classes,
     """Fits a teacher, which may use a pretrained network's features. Words get dropout, and all else a step."""
     labelled = thin(np.arange(len(data.x)), MOST_LABELS)
     others = thin(np.arange(len(data.unlabelled)), MOST_NODES - len(labelled))
-    rows = data.x.select(labelled).followed_by(data.unlabelled.select(others))
-    classes, fold = classes._replace(p=classes.p[labelled]), data.fold[labelled]
+    data, classes = data.select(labelled), classes._replace(p=classes.p[labelled])
+    rows, fold = data.x.followed_by(data.unlabelled.select(others)), data.fold
     learner = ViewLearner(rows, data.kind, data.scaling, MOST_NODES)
     learner.network = network
-    teacher = fit_teacher(key, learner, classes, fold, data.grouped)
+    teacher = fit_teacher(key, learner, classes, fold, data.grouped, data.samples)
     if data.kind == "words":
         return TrainingSet(rows, labelled, teacher, _DROPOUT, None, 0.0)
 

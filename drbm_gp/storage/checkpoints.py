@@ -34,6 +34,7 @@ _SINCE_VERSION_2 = {
 # Those that it did not have either, and under whose defaults it ran.
 _IMPLIED = {
     "bounds": "None",
+    "features": "None",
     "likelihood": "gaussian",
     "centred": "None",
     "temperatures": "1",

@@ -11,25 +11,28 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
-from drbm_gp.data import targets
+from drbm_gp.data import cells, kinds, targets
 from drbm_gp.data.coding import Coding, is_coded
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.folds import Folds, some_folds
 from drbm_gp.data.kinds import Kind, Sample
-from drbm_gp.data.labels import Labels, equal_rows, find_labels
+from drbm_gp.data.labels import Labels, equal_rows
 from drbm_gp.data.rules import Perturbation, Rules
 from drbm_gp.data.scaling import PerUnit, Scaling, ranges, standard, uniform
 from drbm_gp.engine.rows import Rows
-from drbm_gp.storage import checkpoints
+from drbm_gp.storage import checkpoints, old_readings
+from drbm_gp.storage.checkpoints import remember
 
 
 def rules_of(folder: str | os.PathLike[str] | None) -> Rules:
     """Those under which the run in this folder began; today's for a new run."""
     if folder is None:
         return Rules()
-    old = {1: FirstRules, 2: SecondRules, 3: ThirdRules}.get(checkpoints.format_version(folder))
-    return Rules(functools.partial(checkpoints.remember, folder)) if old is None else old()
+    rules = {1: FirstRules, 2: SecondRules, 3: ThirdRules, 4: FourthRules}
+    version = checkpoints.format_version(folder)
+    return rules[version]() if version < 4 else rules.get(version, Rules)(functools.partial(remember, folder))
 
 
 def as_begun(folder: Any, key: Any, recipe: Any, y: np.ndarray, classes: Any, groups: Any) -> tuple[Any, Folds | None]:
@@ -41,7 +44,35 @@ def as_begun(folder: Any, key: Any, recipe: Any, y: np.ndarray, classes: Any, gr
     return recipe._replace(**rules.settings(recipe._asdict())), folds
 
 
-class ThirdRules(Rules):
+class FourthRules(Rules):
+    """Counters were left out, scans were merged, a word such as "null" was no label, and any bits might be images."""
+
+    def has_target(self, y: Any, classes: bool) -> np.ndarray:
+        if targets.is_several(y) or isinstance(y, pd.Categorical) or y.dtype.kind not in "OUT":
+            return super().has_target(y, classes)
+        words = pd.Series(np.ravel(y), dtype="string").fillna("").str.strip()
+        known = ~words.map(cells.may_be_no_label).to_numpy(bool)
+        are_region_codes = known.any() and words[known].str.fullmatch("[A-Z]{2}").all()
+        return known | (are_region_codes & (words == "NA").to_numpy(bool))
+
+    def is_blank(self, X: Any) -> np.ndarray:
+        return np.zeros(X.shape[0], bool)
+
+    def left_out(self, X: Any, unlabelled: Any, y: Any, names: Sequence[str]) -> dict[int, str]:
+        return old_readings.left_out(X, unlabelled, y, names)
+
+    def labels(self, X: Any, y: np.ndarray, groups: Any, are_numbers: bool) -> Labels:
+        return old_readings.with_scans_merged(X, y, groups)
+
+    def scans(self, x: Rows, y: np.ndarray) -> np.ndarray | None:
+        found = old_readings.find_scans(x, np.nan_to_num(y.astype(float)), None)
+        return None if found is None else np.unique(found, return_inverse=True)[1]
+
+    def kind(self, sample: Sample) -> Kind:
+        return kinds.kind_of_data(sample, may_be_images=True)
+
+
+class ThirdRules(FourthRules):
     """Every row that was given had a label, and every column was a feature. The command coded text itself."""
 
     def settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -91,8 +122,8 @@ class ThirdRules(Rules):
     def left_out(self, X: Any, unlabelled: Any, y: Any, names: Sequence[str]) -> dict[int, str]:
         return {}
 
-    def labels(self, X: Any, y: np.ndarray, groups: Any) -> Labels:
-        return find_labels(X, y, groups, merge_scans=False)
+    def labels(self, X: Any, y: np.ndarray, groups: Any, are_numbers: bool) -> Labels:
+        return old_readings.without_copies(X, y, groups)
 
     def folds(self, rng: np.random.Generator, labels: Labels, classes: Any, fraction: float) -> Folds:
         return some_folds(rng, labels, classes, fraction, cover=False)
@@ -100,8 +131,8 @@ class ThirdRules(Rules):
     def families(self, visible: Any, columns: Columns, width: int) -> Any:
         return visible
 
-    def held_together(self, X: Any, y: Any, n_held: float) -> np.ndarray | None:
-        return self._copies(X, n_held)
+    def scans(self, x: Rows, y: np.ndarray) -> None:
+        return None
 
 
 class SecondRules(ThirdRules):
@@ -140,7 +171,7 @@ class FirstRules(SecondRules):
     def tuning_perturbation(self, kind: Kind, x: Rows, y: np.ndarray) -> Perturbation:
         return Perturbation(0.25, {"images": 0.07, "signals": 0.03}.get(kind, 0.0))
 
-    def labels(self, X: Any, y: np.ndarray, groups: Any) -> Labels:
+    def labels(self, X: Any, y: np.ndarray, groups: Any, are_numbers: bool) -> Labels:
         return Labels.one_each(y, groups)
 
     def held_together(self, X: Any, y: Any, n_held: float) -> None:

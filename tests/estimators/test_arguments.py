@@ -51,6 +51,7 @@ CHANGES = {
     "delta": 0.1,
     "dropout": 0.4,
     "epochs": 5,
+    "features": [0, 1, 2, 3],
     "fine_tune": False,
     "fine_tune_adversarial": 0.1,
     "fine_tune_batch_size": 20,
@@ -105,7 +106,7 @@ usual = functools.cache(outcome)
 @pytest.mark.parametrize(("cls", "name"), CASES, ids=lambda value: getattr(value, "__name__", value))
 def test_an_argument_changes_the_fit(cls, name):
     value, needs = CHANGES[name] if isinstance(CHANGES[name], tuple) else (CHANGES[name], {})
-    if name == "kind_of_data" and cls in (GPRegressor, GPClassifier):
+    if name in ("kind_of_data", "features") and cls in (GPRegressor, GPClassifier):
         needs = needs | PLAIN
     if name == "recipe" and cls in (GPRegressor, GPClassifier):
         needs = {"ard": True}

@@ -11,7 +11,7 @@ import scipy.stats
 
 from drbm_gp import load, save
 from drbm_gp.data.folds import folds, split
-from drbm_gp.data.labels import copies, equal_rows, numbered
+from drbm_gp.data.labels import equal_rows, find_labels
 from drbm_gp.estimators import DBN, GPClassifier, GPRegressor, RBMClassifier, metrics, sweep
 from tests import tiny
 
@@ -149,11 +149,8 @@ def test_rows_that_were_entered_four_times_count_once(model):
 
 
 def test_repeated_measurements_all_count():
-    repeats = np.arange(200) % 50
-    for y in (Y, Y.round(1) > 1.3):
-        assert len(set(copies(repeats, numbered(y)))) == 200
-    same = copies(repeats, numbered(np.where(np.arange(200) == 57, Y[7], Y)))
-    assert same[57] == same[7] and len(set(same)) == 199
+    for y in (Y, 1.0 * (Y.round(1) > 1.3), np.where(np.arange(200) == 57, Y[7], Y)):
+        assert len(find_labels(np.tile(U[:50], (4, 1)), y, None, are_numbers=True).y) == 200
     assert equal_rows(np.tile(U[:5], (40, 1))) is None
 
 

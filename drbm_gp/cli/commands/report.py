@@ -4,22 +4,28 @@ from typing import Any
 
 from absl import flags
 
-from drbm_gp import report
+from drbm_gp import reports
 from drbm_gp.cli import console
 from drbm_gp.cli.data_flags import target
-from drbm_gp.cli.models import load_model, make_reader
+from drbm_gp.cli.models import checksums, load_model, make_reader
+from drbm_gp.data.targets import as_classes
 
 
 def run(values: flags.FlagValues) -> None:
     model, schema = load_model(values.model_file)
-    reader, new = make_reader(values), None
+    reader, numeric = make_reader(values), not hasattr(model, "classes_")
+    X_new = y_new = None
     train: Any = None
     with console.unless_it_fails():
         if values.data:
-            new = reader.named_features(values.data, schema)
+            # With --train, the flags say where its targets are.
+            own, labels = (None, None) if values.train else (target(values), values.labels)
+            X_new, y_new = reader.new_rows(values.data, schema, own, numeric=numeric, labels=labels)
+        if y_new is not None and not numeric and y_new.ndim == 1:
+            y_new = as_classes(y_new, model.classes_, values.data)
         if values.train and hasattr(model, "predict"):
-            numeric = not hasattr(model, "classes_")
             examples = reader.test(values.train, schema, target(values), numeric=numeric, labels=values.labels)
             train = examples.X, examples.y
-    report(model, values.out, new, train=train)
+    y_new = y_new if hasattr(model, "predict") else None
+    reports.write(model, values.out, X_new, y_new, train, checksums(values, "data", "labels", "model_file"))
     console.say(f"saved {values.out}")

@@ -81,10 +81,12 @@ def finish(problem: Problem, trained: Trained) -> tuple[Fitted, Report]:
         calibrated=bool(recipe.validation_fraction) and (by_folds or problem.grouped or not is_textbook),
     )
     log_evidence, jitter, converged, _ = found.inference
-    member = Member(model, basis, found.posterior, features, jitter, log_evidence + targets.log_jacobian)
+    log_evidence = log_evidence + targets.log_jacobian
+    member = Member(model, basis, found.posterior, features, jitter, log_evidence, samples=labels.samples)
     fitted = Fitted.of(member, labels.y, calibration=found.calibration)
 
-    may_average = recipe.average and is_textbook and problem.is_bayesian and not problem.is_tuned
+    may_average = bool(recipe.average) and is_textbook and problem.is_bayesian and not problem.is_tuned
+    may_average &= labels.samples is None
     is_few = (labels.known.sum() < _LABELS_FOR_ONE_KERNEL) & (found.is_calibrated == 0)
     if may_average and len(labels.y) <= sampling.MOST_LABELS and possibly(is_few):
         fitted = _averaged(problem, fitted, is_few)

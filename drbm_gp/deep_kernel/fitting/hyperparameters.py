@@ -73,6 +73,7 @@ class Trained(NamedTuple):
 
 def maximise(model: DeepKernel, f: Features, labels: Labels, inducing: Features | None, search: Search) -> Trained:
     """For a model without a network, on the features f and any inducing ones."""
+    labels = labels.once()
     plain = plain_targets(model.likelihood, labels.y, labels.known)
     start = with_defaults(model, f, plain, labels.known)
     widen = (lambda model: per_column(model, f.shape[1])) if search.ard else (lambda model: model)
@@ -139,7 +140,7 @@ def _loss(like: DeepKernel, f: Features, labels: Labels, inducing: Features | No
     def prior_of(model: DeepKernel) -> Prior:
         if has_distances:
             return Prior(model.kernel.among(prepared), model.mean_at(f))
-        K, mean = prior_at(model, f, inducing)
+        K, mean, _ = prior_at(model, f, inducing)
         if isinstance(K, gp.LowRank) and model.likelihood.additive:
             # The variational bound takes what the inducing points miss for noise, and so smooths the mean too much.
             K = K._replace(residual=0 * K.residual)

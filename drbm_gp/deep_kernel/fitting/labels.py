@@ -22,12 +22,14 @@ class Labels(NamedTuple):
       known: which rows count.
       fold: the fold in which each is held out; −1 if none.
       rank: each row's place in a random order, which starts with the known rows.
+      samples: a number that is equal for rows that share one measurement; None if no two do.
     """
 
     y: Targets
     known: Known
     fold: Numbers
     rank: Numbers
+    samples: Numbers | None = None
 
     def sample(self, count: int) -> Int[Any, " fewer"]:
         """The positions of this many rows, as many as possible of them known; or of all, if there are no more."""
@@ -35,7 +37,23 @@ class Labels(NamedTuple):
         return xp.arange(len(self.y)) if len(self.y) <= count else xp.argsort(self.rank)[:count]
 
     def select(self, rows: Int[Any, " fewer"]) -> "Labels":
-        return Labels._make(part[rows] for part in self)
+        return jax.tree.map(lambda part: part[rows], self)
+
+    @property
+    def sources(self) -> Numbers:
+        """For each known row, the first known row of its sample. Any other row is its own."""
+        rows = jnp.arange(len(self.y))
+        if self.samples is None:
+            return rows
+        number = jnp.unique(self.samples, return_inverse=True, size=len(rows))[1]
+        first = jax.ops.segment_min(jnp.where(self.known, rows, len(rows)), number, len(rows))
+        return jnp.where(self.known, first[number], rows)
+
+    def once(self) -> "Labels":
+        """With one row of each sample. Those can choose hyperparameters, where twins would show no noise."""
+        if self.samples is None:
+            return self
+        return self._replace(known=self.known & (self.sources == jnp.arange(len(self.y))))
 
     def without(self, fold: Any) -> "Labels":
         """With the labels of this fold hidden."""

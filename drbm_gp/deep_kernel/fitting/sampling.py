@@ -78,7 +78,7 @@ def sample_hyperparameters(
 
 def posterior_mean(key: PRNGKeyArray, model: DeepKernel, f: Features, labels: Labels) -> tuple[DeepKernel, gp.Moments]:
     """One model for all the draws, where a kernel has too many parameters for the best ones to be trusted."""
-    y, known = labels.y, labels.known
+    y, known = labels.y, labels.once().known
     centre = with_defaults(model, f, plain_targets(model.likelihood, y, known), known)
     limits = bounds(centre, jnp.float32)  # A `Table` keeps its terms in float32.
     draws = sample_hyperparameters(key, centre, f, y, chains=2, steps=_STEPS_FOR_MEAN, known=known, bounds=limits)

@@ -38,12 +38,14 @@ class Masks(NamedTuple):
       groups: a number that is equal for those that must be held out together.
       fold: the fold of each, or −1, if they are not to be drawn. With `groups` they must be made of whole ones.
       censored: −1 for a target that is only known to be below its value, 1 for one above it, and else 0.
+      samples: a number that is equal for those that share one measurement. Each lies within one fold.
     """
 
     known: Known
     groups: Numbers | None = None
     fold: Numbers | None = None
     censored: Values | None = None
+    samples: Numbers | None = None
 
 
 class Standardised(NamedTuple):
@@ -101,9 +103,10 @@ def standardise(
 @stage
 def _labels(key: PRNGKeyArray, likelihood: gp.Likelihood, y: Targets, masks: Masks, fraction: Any) -> Labels:
     known, y = masks.known, filled(y, masks.known)
-    rank = random_rank(jax.random.fold_in(key, 1), known)
+    labels = Labels(y, known, masks.fold, None, masks.samples)
+    rank = random_rank(jax.random.fold_in(key, 1), labels.once().known)
     fold = random_folds(likelihood, y, known, rank, masks.groups, fraction) if masks.fold is None else masks.fold
-    return Labels(y, known, fold, rank)
+    return labels._replace(fold=fold, rank=rank)
 
 
 def _measured(values: Values, known: Known, censored: Values | None) -> list[tuple[Column, Known]]:
@@ -139,11 +142,13 @@ def _standardised(
     warp, log_jacobian = None, jnp.zeros((), y.dtype)
     sizes = jnp.zeros(values.shape if likelihood.additive else len(y), y.dtype)
     sides = jnp.zeros_like(values) if censored is None else censored.astype(y.dtype)
+    once = labels.once().known
     if adapts:
-        warp, sizes = _adapted(likelihood, Pilot.on(rows, own, known), y, known, sides, has_far, may_warp)
+        warp, sizes = _adapted(likelihood, Pilot.on(rows, own, once), y, once, sides, has_far, may_warp)
+        sizes = sizes if labels.samples is None else sizes[labels.sources]
         # Of several targets, one may be missing from a row.
         known, y = (known & (sizes == 0), y) if values.ndim == 1 else (known, jnp.where(sizes == 0, y, jnp.nan))
-        log_jacobian = jnp.nansum(where_rows(known, warp.log_slope(likelihood.values(y)), 0))
+        log_jacobian = jnp.nansum(where_rows(known & once, warp.log_slope(likelihood.values(y)), 0))
         y = likelihood.warped(filled(y, known), warp)
     if bounds is not None:
         identity = jax.tree.map(lambda leaf: jnp.full(values.shape[1:], leaf, y.dtype), Warp())
@@ -163,9 +168,9 @@ def _standardised(
         share = jnp.where(jnp.sum(~jnp.isnan(observed), axis=0) >= FEWEST_LABELS, _CONSTANT_SCALE, 1)
         scale = jnp.where(is_constant, share * jnp.where(mean == 0, 1, jnp.abs(mean)), scale).astype(y.dtype)
         y, observed = (jnp.where(is_constant, jnp.nan, part) for part in (y, observed))
-    log_jacobian -= log_units(likelihood, observed, scale)
+    log_jacobian -= log_units(likelihood, where_rows(once, observed, jnp.nan), scale)
     y = likelihood.standardized(y, mean, scale).astype(y.dtype)
-    labels = Labels(y, known, jnp.where(known, labels.fold, -1), labels.rank)
+    labels = labels._replace(y=y, known=known, fold=jnp.where(known, labels.fold, -1))
     return Standardised(labels, mean, scale, warp, log_jacobian, sizes, censored, adapts)
 
 

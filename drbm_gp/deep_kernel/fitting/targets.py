@@ -78,7 +78,7 @@ def sizes_as_outliers(y: Column, known: Known, variances: Column | float = 0.0) 
 
 
 def is_skewed(y: Column, known: Known) -> Any:
-    """Whether a warp is worth trying: for positive labels that lean to the right at all, or others that clearly lean."""
+    """Whether a warp is worth trying: if positive labels lean to the right at all, or others clearly lean."""
     is_positive, skewness = ends(y, known)[0] >= 0, _skewness(y, known)
     leans = namespace(y, known).where(is_positive, skewness > 0, abs(skewness) >= _LEAST_SKEWNESS)
     return leans & (known.sum() >= FEWEST_LABELS)

@@ -9,7 +9,7 @@ from drbm_gp import gp
 from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT
 from drbm_gp.deep_kernel.calibration import Calibration, calibrate
 from drbm_gp.deep_kernel.fitting.labels import Labels
-from drbm_gp.deep_kernel.inference import Prior, Targets, cross_validate, infer, is_held_out, where_rows
+from drbm_gp.deep_kernel.inference import Prior, Targets, cross_validate, infer, is_held_out, log_evidence, where_rows
 from drbm_gp.engine.stages import stage
 from drbm_gp.gp.inference import Inference
 from drbm_gp.gp.linalg import Scalar
@@ -49,7 +49,12 @@ def validate(
 ) -> Validated:
     """Unless their `held_out` moments are given, labels are left out one at a time, or if `grouped` by folds."""
     y, known = labels.y, labels.known
+    if labels.samples is not None:
+        prior = prior._replace(repeats=jnp.bincount(labels.sources, length=len(y))[labels.sources])
     posterior, inference = infer(likelihood, prior, y, known)
+    if labels.samples is not None:
+        of_samples = log_evidence(likelihood, prior, y, labels.once().known, likelihood.cold_start(y))[0]
+        inference = inference._replace(log_evidence=of_samples)
     if held_out is None:
         held_out = inference.left_out
         if grouped:  # Too few labels have no folds.

@@ -35,10 +35,11 @@ _MOST_FOLDS = 20
 _FORESEEN = 3.0
 
 
-def update(fitted: Fitted, rows: Any, y: Any) -> Fitted:
+def update(fitted: Fitted, rows: Any, y: Any, samples: Int[np.ndarray, " rows"] | None = None) -> Fitted:
     """The model given more labels, laid out as its likelihood takes them and in their own units.
 
-    For an exact GP with independent normal noise, each takes O(N²). Any other is conditioned afresh.
+    For an exact GP with independent normal noise, each takes O(N²). Any other is conditioned afresh. Rows with one
+    number in `samples`, from 0, share one measurement.
 
     >>> from drbm_gp import deep_kernel
     >>> fitted, _ = deep_kernel.condition(deep_kernel.DeepKernel(), jnp.zeros((1, 1)), jnp.array([1.1]))
@@ -64,10 +65,14 @@ def update(fitted: Fitted, rows: Any, y: Any) -> Fitted:
 
     def extended(member: Member, f: np.ndarray) -> Member:
         likelihood = member.model.likelihood
+        if member.samples is not None or samples is not None:
+            old = np.arange(len(fitted.y)) if member.samples is None else member.samples
+            own = np.arange(len(f)) if samples is None else samples
+            member = member.replace(samples=np.r_[old, old.max() + 1 + own])
         if not _is_exact(member, fitted.y):
             return _afresh(member.replace(features=np.r_[_features(member), f]), labels, fitted)
         longer = member.replace(basis=np.r_[member.basis, f])
-        if not likelihood.conjugate:
+        if not likelihood.conjugate or samples is not None:
             return _afresh(longer, labels, fitted)
         noise = (likelihood.exact_noise(new) + member.jitter).astype(f.dtype)
         (weights, root), gain = _extended(_on_features(resident(member)), f, noise, likelihood.values(new).T)
@@ -110,9 +115,9 @@ def relabel(fitted: Fitted, y: Targets, change: Callable[[Any], gp.Likelihood]) 
 
 
 def left_out(fitted: Fitted, groups: Int[np.ndarray, " labels"] | None = None) -> gp.Moments:
-    """`predict` for each label given the others, or given the other groups. The kernels have seen every label."""
+    """`predict` for each label given the others, or the other groups or samples. The kernels have seen every label."""
     fitted = compact(fitted)
-    y = labels_of(fitted)
+    y, groups = labels_of(fitted), fitted.member.samples if groups is None else groups
     fold = None if groups is None or groups.max() in (0, len(y) - 1) else groups % _MOST_FOLDS
     with computing(fitted):
         latent = fitted.mix([member.calibrated(conditioned(member, y, fold)[1]) for member in fitted.members])
@@ -128,7 +133,7 @@ def at_labels(fitted: Fitted) -> Float[np.ndarray, "labels *targets"]:
         raise ValueError(f"only one target or two classes have a highest, and this model has {mean.shape[1]} classes")
 
     def of_member(member: Member) -> gp.Moments:
-        K, prior_mean = jax.tree.map(lambda part: part[: len(y)], prior_of(member, y))
+        K, prior_mean, _ = jax.tree.map(lambda part: part[: len(y)], prior_of(member, y))
         latent = gp.Moments(K[:, : len(y)] @ member.posterior.weights.T, np.zeros_like(mean))
         return member.calibrated(with_mean(latent, prior_mean))
 
@@ -145,7 +150,7 @@ def conditioned(
     """The member given the standardised labels y; and their latent moments, each without it or without its fold."""
     known, rows = real_rows(len(y)), np.arange(len(y))
     numbers = np.where(known, padded(0 * rows if fold is None else fold), -1)
-    labels = Labels(padded(y), known, numbers, np.arange(len(known)))
+    labels = Labels(padded(y), known, numbers, np.arange(len(known)), jax.tree.map(padded, member.samples))
     found = validate(member.model.likelihood, prior_of(member, y), labels, None, grouped=fold is not None)
     check_evidence(found.inference.log_evidence)
     posterior = posterior_of(rows, found.posterior) if _is_exact(member, y) else found.posterior
@@ -157,8 +162,12 @@ def prior_of(member: Member, y: Targets) -> Prior:
     """That of a member's labels y, padded."""
     model = _on_features(member).model
     if _is_exact(member, y):
-        return prior_among(model, padded(member.basis))
-    return low_rank(model, Rows((padded(_features(member)),), dtype=y.dtype.type), member.basis)
+        prior = prior_among(model, padded(member.basis))
+    else:
+        prior = low_rank(model, Rows((padded(_features(member)),), dtype=y.dtype.type), member.basis)
+    if member.samples is None:
+        return prior
+    return prior._replace(repeats=padded(np.bincount(member.samples)[member.samples]))
 
 
 def of_labels(fitted: Fitted, latent: gp.Moments) -> gp.Moments:

@@ -109,12 +109,13 @@ def with_masks(
 ) -> tuple[Rows, Targets, Masks]:
     """The rows and their targets, padded so that nearby numbers of labels share their programs."""
     check_spread(likelihood.location(y)[1])
-    fold = None
+    fold = samples = None
     if folds is not None:
         fold = padded(folds.numbers(len(y)) + 1, mode="constant") - 1
         groups = fold if folds.grouped else None
-    groups, censored = jax.tree.map(padded, (groups, censored if np.any(censored) else None))
-    masks = Masks(real_rows(len(y)), groups, fold, censored)
+        samples = folds.samples
+    groups, censored, samples = jax.tree.map(padded, (groups, censored if np.any(censored) else None, samples))
+    masks = Masks(real_rows(len(y)), groups, fold, censored, samples)
     return x.select(padded(np.arange(len(y)))), padded(y).astype(current_dtype()), masks
 
 

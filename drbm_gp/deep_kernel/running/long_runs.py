@@ -55,7 +55,7 @@ def losses(likelihood: gp.Likelihood, latent: gp.Moments, y: np.ndarray) -> np.n
 
 def _fine_tune(problem: Problem, verbose: bool) -> Plan[Trained]:
     """`fine_tuning.fine_tune` as jobs: the folds side by side, and then all the labels."""
-    x, (y, known, fold, _), network = problem.x, problem.labels, problem.model.network
+    x, (y, known, fold, *_), network = problem.x, problem.labels, problem.model.network
     if is_stack := isinstance(network, rbm.Stack) and all(np.ndim(a) == 0 for a in jax.tree.leaves(network.units)):
         layers = _Layers(*network)
         problem = problem._replace(
