@@ -95,7 +95,9 @@ def test_nothing_of_a_drawn_table_is_lost(seeds, tmp_path):
     def from_file():
         table.to_csv(path := tmp_path / "t.csv", index=False)
         found = Reader().training(path, "y", numeric=table.y.dtype == float)
-        assert len(found.X) + (0 if found.X_unlabeled is None else len(found.X_unlabeled)) == len(table)
+        assert len(found.X) + (0 if found.X_unlabeled is None else len(found.X_unlabeled)) == len(
+            table.dropna(how="all")
+        )
         return check_whole(table, found.X, found.y)
 
     counts = collections.Counter()

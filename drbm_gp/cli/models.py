@@ -32,9 +32,17 @@ _NOT_RECORDED = "out", "figure", "checkpoint_dir"
 def make_reader(values: flags.FlagValues, coded: bool = False) -> Reader:
     """The reader that the flags describe."""
     dialect = Dialect(**{field.name: getattr(values, field.name) for field in dataclasses.fields(Dialect)})
-    categorical, inputs = (values[name].value if name in values else () for name in ("categorical", "features"))
-    named = {name: values[name].value for name in ("ignore", "array", "transpose", "drop_incomplete", "keep")}
-    return Reader(dialect, categorical=categorical, coded=coded, inputs=inputs, **named)
+    return Reader(
+        dialect,
+        ignore=values.ignore,
+        keep=values.keep,
+        categorical=getattr(values, "categorical", ()),
+        inputs=getattr(values, "features", ()),
+        array=values.array,
+        transpose=values.transpose,
+        drop_incomplete=values.drop_incomplete,
+        coded=coded,
+    )
 
 
 def wants_codes(texts: dict[str, str]) -> bool:
@@ -46,7 +54,7 @@ def wants_codes(texts: dict[str, str]) -> bool:
 def _for_schema(settings: dict[str, Any], schema: Schema, is_rbm: bool) -> dict[str, Any]:
     """The reader has picked any `features` already. An RBM gets categorical units for the codes of an alignment."""
     if "features" in settings:
-        settings = settings | {"features": schema.names or list(range(len(schema.positions)))}
+        settings = settings | {"features": [*(schema.names or range(len(schema.positions)))]}
     return settings | {"visible": "categorical"} if is_rbm and schema.coded else settings
 
 

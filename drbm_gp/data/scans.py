@@ -24,7 +24,7 @@ INPUT_SPREAD = 0.3
 TARGET_SPREAD = 0.1
 # Tied rows are scans if their squared distance is under this share of that to the next target, beyond this chance.
 _TIED_SHARE = 0.5
-_CHANCE = 0.01
+_CHANCE = 1e-3
 # Where targets agree by chance, a scan's twins must be this many times nearer than any other row.
 _GAP = 2.5
 # More rows with one target are a class, or a pile on a bound.
@@ -41,7 +41,7 @@ def find_scans(x: Rows, y: np.ndarray, groups: Numbers | None, are_numbers: bool
     if len(y) <= FEWEST_SAMPLES or (groups is None and values.max() + 1 == len(y)):
         return None
     points = as_points(x)
-    found = _ties(points, values) if are_numbers else None
+    found = _ties(points, values) if are_numbers and values.max() + 1 >= FEWEST_SAMPLES else None
     if found is None and groups is not None and groups.max() + 1 >= FEWEST_SAMPLES:
         targets = as_points(Rows((y,), dtype=np.float64))
         is_tight = (spread(points, groups) < INPUT_SPREAD) & (spread(targets, groups) < TARGET_SPREAD)
@@ -59,17 +59,24 @@ def means_by(numbers: Numbers, values: Any) -> Any:
 
 def _ties(points: Points, values: Numbers) -> Numbers | None:
     """The sets of rows with one target, unless they tie by rounding: they are then as near to the next target."""
-    sizes, centres = np.bincount(values), means_by(values, points)
-    squares = np.bincount(values, np.sum((points - centres[values]) ** 2, axis=1))
-    is_tied = (squares > 1e-12) & (sizes <= _MOST_SCANS)
-    if len(sizes) < FEWEST_SAMPLES or not is_tied.any():
+    order, sizes = np.argsort(values, kind="stable"), np.bincount(values)
+    own, starts = values[order], np.cumsum(sizes) - sizes
+
+    def distance_to(sets: Numbers) -> Float[np.ndarray, " rows"]:
+        """From each row, in order, to a row of that set: in its own, the next one."""
+        other = starts[sets] + (np.arange(len(order)) - starts[own] + 1) % sizes[sets]
+        return np.sum((points[order] - points[order[other]]) ** 2, axis=1)
+
+    within, to_next = distance_to(own), distance_to(np.abs(own - 1))
+    is_tied = within > 1e-12  # Equal rows are replicates.
+    if not is_tied.any():
         return None
-    within, degrees = 2 * squares[is_tied].sum(), np.sum(sizes[is_tied] - 1)
-    to_next = np.sum(np.diff(centres, axis=0) ** 2, axis=1) + (squares / sizes)[:-1] + (squares / sizes)[1:]
-    to_next = to_next[is_tied[:-1] | is_tied[1:]]
-    ratio = within / degrees / to_next.mean()
-    is_clear = ratio < _TIED_SHARE and scipy.special.fdtr(degrees, len(to_next), ratio) < _CHANCE
-    return only(values, is_tied) if is_clear else None
+    near = _TIED_SHARE * np.median(to_next[is_tied])
+    chance = scipy.special.bdtr(np.sum(is_tied & (within > to_next)), is_tied.sum(), 0.5)
+    if np.median(within[is_tied]) > near or chance > _CHANCE:
+        return None
+    mean = np.bincount(own, within) / sizes
+    return only(values, (mean > 1e-12) & (mean < near) & (sizes <= _MOST_SCANS))
 
 
 def only(sets: Numbers, chosen: np.ndarray) -> Numbers:

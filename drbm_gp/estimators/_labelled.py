@@ -97,7 +97,7 @@ class Labelled(NamedTuple):
             return None
         own = np.strings.add("row ", np.arange(len(self.places) + len(new.y)).astype(str))
         before = own[: len(self.places)] if self.groups is None else anonymous(self.groups)
-        return np.concatenate([before, own[len(before) :] if new.groups is None else anonymous(new.groups)])
+        return np.concatenate([before, own[len(self.places) :] if new.groups is None else anonymous(new.groups)])
 
 
 def anonymous(groups: Any) -> np.ndarray | None:

@@ -23,9 +23,10 @@ _NAMING = re.compile(r"^$|sample|specimen|probe|name|(^|[\W_])id\W*$", re.IGNORE
 def row_ids(source: Source, kept: Collection[int]) -> np.ndarray:
     """A column that the user keeps, if it tells the rows apart; else the rows' numbers from 1."""
     rows = source.shape[0]
-    for j in sorted(kept) if isinstance(source, Table) else ():
-        if len(set(source.text(j).tolist())) > rows / 10:  # A sample may have ten scans.
-            return source.text(j)
+    if isinstance(source, Table):
+        for j in sorted(kept):
+            if len(set(source.text(j).tolist())) > rows / 10:  # A sample may have ten scans.
+                return source.text(j)
     return np.strings.add("row ", np.arange(1, rows + 1).astype(TEXT))
 
 

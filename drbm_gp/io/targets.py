@@ -149,10 +149,10 @@ def open_labels(path: Path, target: Any, source: Source, dialect: Dialect, usual
     columns = {find_column(name, table.names, table.shape[1], path) for name in listed(target)}
     has_names = table.shape[1] > 1 or table.index is not None
     if isinstance(source, Table) and has_names and (found := joined(source, table, columns)):
-        table, theirs, ours = found
+        table, theirs, key = found
         if not target and table.shape[1] == 2 and theirs < 2:
             target = table.title(1 - theirs)
-        ours = ours if ours < source.shape[1] else None
+        ours = key if key < source.shape[1] else None
     else:
         table, ours = _in_order(table if target else lines or table, rows), None
         logger.info("%s: joined to %s row by row", path, source.path)

@@ -82,8 +82,11 @@ def interval_calibration(models: Mapping[str, tuple[_Rows, _Rows, _Rows]]) -> Fi
         models: For each name, the true targets and the predictive mean and standard deviation.
     """
     levels = np.arange(100) / 100
-    columns = {name: _columns(name, *arrays) for name, arrays in models.items()}
-    return coverage(levels, {name: np.array([_covered(*c, at).mean() for at in levels]) for name, c in columns.items()})
+    observed = {}
+    for name, arrays in models.items():
+        y, mean, std = _columns(name, *arrays)
+        observed[name] = np.array([_covered(y, mean, std, level).mean() for level in levels])
+    return coverage(levels, observed)
 
 
 def coverage(levels: Float[np.ndarray, " levels"], observed: Mapping[str, Float[np.ndarray, " levels"]]) -> Figure:

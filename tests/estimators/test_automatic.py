@@ -92,9 +92,9 @@ def test_a_table_with_text_dates_and_gaps():
     y = X[:, 1] + 3 * (X[:, 0] > 0) + 0.1 * X[:, 4]
     table.loc[::7, "a"], table.loc[::40, "site"] = np.nan, None
     table["twin"] = table.twin.astype(object).mask(table.index == 3, "n.d.")
-    table.loc[5, "twin"] = "lost"
-    with pytest.warns(UserWarning, match="'lost' is no number"):
-        model = AutoGPRegressor(candidates=CHEAP).fit(table[:80], y[:80], X_unlabeled=table[80:200])
+    with pytest.raises(ValueError, match="'lost' is no number"):
+        AutoGPRegressor().fit(table[:80].assign(twin=table.twin.mask(table.index == 5, "lost")), y[:80])
+    model = AutoGPRegressor(candidates=CHEAP).fit(table[:80], y[:80], X_unlabeled=table[80:200])
     mean, std = model.predict(table[200:], return_std=True)
     known = table.site[200:].notna().to_numpy()
     assert np.std((mean - y[200:])[known]) < 0.3 and std[~known].mean() > 2 * std[known].mean()
