@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from drbm_gp._arguments.annotations import (
     Auto,
@@ -10,6 +10,7 @@ from drbm_gp._arguments.annotations import (
     Family,
     Features,
     Fraction,
+    Instance,
     KindOfData,
     Natural,
     Positive,
@@ -32,6 +33,9 @@ class DBNArguments:
       batch_size: The most rows in a mini-batch. Gradients are averaged over it.
       recipe: "paper" is the published procedure: plain CD-1 by momentum at a constant rate, with no sparsity.
         It sets the arguments that are left at "auto" or at a default of None.
+      hidden: The family of the hidden units: "binary", "relu", "gaussian", or an `rbm.Family` of your own.
+      up_down_epochs: Trains the stack as one model of p(x): each layer sees draws of the one below, and this many
+        epochs of up-down then fine-tune them all. None trains each layer for its features alone.
       features: The input columns, by name or by position. No other is read, and none of these is taken for an id. None
         is all that are no ids or names.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
@@ -40,7 +44,8 @@ class DBNArguments:
       anneal: The last fraction of the updates, over which the rate falls to zero. "auto" is a half.
       weight_decay: On the weights. None suits the optimiser.
       sparsity: The weight of a penalty that draws each hidden unit's mean activity to `sparsity_target`, for all
-        layers or for each. None is 1 from 500 units up, less for fewer, and 0 for counts.
+        layers or for each. None is 1 from 500 units up, less for fewer, and 0 for counts or unless the units
+        are binary.
       sparsity_target: The mean activity that `sparsity` aims at.
       cd_steps: The k of CD-k.
       persistent: Persistent CD: the chains carry on between updates, which gives a better density model.
@@ -59,6 +64,8 @@ class DBNArguments:
 
     Attributes:
       stack_: The `rbm.Stack`, for use with the pure functions on scaled inputs. Its `units` hold any learnt σ.
+      belief_net_: The `rbm.BeliefNet` after up-down, whose recognition weights and top are `stack_`. None without it.
+      lowest_: The lowest RBM as it was before up-down, for `impute` and `score_samples`. None without it.
       data_mean_: The mean of the scaled inputs, from which missing values set out.
       imputer_: What `impute` needs beside the lowest RBM. None for counts, categories alone, and over 2,000 units.
       data_variance_: The total variance of the scaled inputs, against which `score` measures.
@@ -68,7 +75,7 @@ class DBNArguments:
       recipe_: The arguments as the fit resolved them, by name.
       kind_of_data_: What the inputs were taken for.
       history_: For each layer and epoch, the fraction of variance that reconstructions left unexplained, or minus
-        the log pseudo-likelihood of a unit.
+        the log pseudo-likelihood of a unit. Up-down comes last, with the nats in which each layer codes the one below.
     """
 
     # What `recipe` makes of the arguments that are left to it.
@@ -86,6 +93,8 @@ class DBNArguments:
     batch_size: Count = 100
     _: dataclasses.KW_ONLY
     recipe: Literal["auto", "paper"] = "auto"
+    hidden: Literal["binary", "relu", "gaussian"] | Annotated[Any, Instance("drbm_gp.rbm.Family")] = "binary"
+    up_down_epochs: Natural | None = None
     features: Features = None
     kind_of_data: KindOfData = "auto"
     optimizer: Literal["auto", "adam", "momentum", "sgd"] = "auto"

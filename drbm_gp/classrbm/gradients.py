@@ -20,6 +20,7 @@ from drbm_gp.classrbm.posterior import expectations
 from drbm_gp.classrbm.sampling import gibbs_chain, persistent_chain
 from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.contrastive import HiddenRows, RowWeights, VisibleRows, as_rows, statistics
+from drbm_gp.rbm.families import Family
 from drbm_gp.rbm.model import hidden_input
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
@@ -38,16 +39,20 @@ class Phase(NamedTuple):
         return Phase(self.x, *(a + b for a, b in zip(self[1:], other[1:], strict=True)))
 
 
-def clamped(params: Params, x: VisibleRows, y: Labels, weights: RowWeights, units: Units) -> Phase:
+def clamped(
+    params: Params, x: VisibleRows, y: Labels, weights: RowWeights, units: Units, hidden: Family = BERNOULLI
+) -> Phase:
     """The phase under p(h | y, x)."""
-    h = weights[:, None] * hidden_mean(params, x, y, units)
+    h = weights[:, None] * hidden_mean(params, x, y, units, hidden)
     onehot = jax.nn.one_hot(y, len(params.d), dtype=h.dtype)
     return Phase(x, weights, h, (onehot.T @ h).T, weights @ onehot)
 
 
-def marginal(params: Params, x: VisibleRows, weights: RowWeights, units: Units) -> tuple[Phase, PerClass]:
+def marginal(
+    params: Params, x: VisibleRows, weights: RowWeights, units: Units, hidden: Family = BERNOULLI
+) -> tuple[Phase, PerClass]:
     """The phase under p(y, h | x), and log p(y | x)."""
-    log_p, h, hy = expectations(params, hidden_input(input_rbm(params), x, units), weights)
+    log_p, h, hy = expectations(params, hidden_input(input_rbm(params), x, units), weights, hidden)
     return Phase(x, weights, weights[:, None] * h, hy, weights @ jnp.exp(log_p)), log_p
 
 
@@ -59,11 +64,11 @@ def total(params: Params, units: Units, *phases: Phase) -> Params:
 
 
 def discriminative(
-    params: Params, x: VisibleRows, y: Labels, weights: RowWeights, units: Units
+    params: Params, x: VisibleRows, y: Labels, weights: RowWeights, units: Units, hidden: Family = BERNOULLI
 ) -> tuple[Phase, PerClass]:
     """The phase that is ∂ log p(y | x)/∂θ, and log p(y | x)."""
-    free, log_p = marginal(params, x, -weights, units)
-    return clamped(params, x, y, weights, units).plus(free), log_p
+    free, log_p = marginal(params, x, -weights, units, hidden)
+    return clamped(params, x, y, weights, units, hidden).plus(free), log_p
 
 
 def _labeled_rows(
@@ -82,6 +87,7 @@ def exact_gradient(
     x: Visible,
     y: Labels,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     weights: RowWeights | None = None,
     with_value: bool = False,
@@ -97,7 +103,7 @@ def exact_gradient(
     [-0.25  0.25]
     """
     x, y, weights = _labeled_rows(params, x, y, weights)
-    phase, log_p = discriminative(params, x, y, weights, units)
+    phase, log_p = discriminative(params, x, y, weights, units, hidden)
     gradient = total(params, units, phase)
     return (gradient, jnp.take_along_axis(log_p, y[:, None], axis=1)[:, 0]) if with_value else gradient
 
@@ -108,6 +114,7 @@ def cd_gradient(
     x: Visible,
     y: Labels,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     k: int = 1,
     mean_field: bool = False,
@@ -122,8 +129,10 @@ def cd_gradient(
     [-0.5  0.5]
     """
     x, y, weights = _labeled_rows(params, x, y, weights)
-    end = gibbs_chain(key, params, x, y, units, k=k, mean_field=mean_field)
-    return total(params, units, clamped(params, x, y, weights, units), clamped(params, *end, -weights, units))
+    end = gibbs_chain(key, params, x, y, units, hidden, k=k, mean_field=mean_field)
+    return total(
+        params, units, clamped(params, x, y, weights, units, hidden), clamped(params, *end, -weights, units, hidden)
+    )
 
 
 def hybrid_gradient(
@@ -132,6 +141,7 @@ def hybrid_gradient(
     x: Visible,
     y: Labels,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     alpha: float | Float[Array, ""],
     k: int = 1,
@@ -150,10 +160,10 @@ def hybrid_gradient(
     [-0.6  0.6]
     """
     x, y, weights = _labeled_rows(params, x, y, weights)
-    end = gibbs_chain(key, params, x, y, units, k=k, mean_field=mean_field)
-    free, log_p = marginal(params, x, -weights, units)
-    positive = clamped(params, x, y, (1 + alpha) * weights, units).plus(free)
-    gradient = total(params, units, positive, clamped(params, *end, -alpha * weights, units))
+    end = gibbs_chain(key, params, x, y, units, hidden, k=k, mean_field=mean_field)
+    free, log_p = marginal(params, x, -weights, units, hidden)
+    positive = clamped(params, x, y, (1 + alpha) * weights, units, hidden).plus(free)
+    gradient = total(params, units, positive, clamped(params, *end, -alpha * weights, units, hidden))
     return (gradient, jnp.take_along_axis(log_p, y[:, None], axis=1)[:, 0]) if with_value else gradient
 
 
@@ -162,6 +172,7 @@ def unlabeled_gradient(
     params: Params,
     x: Visible,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     k: int = 1,
     mean_field: bool = False,
@@ -176,10 +187,10 @@ def unlabeled_gradient(
     """
     x, weights = as_rows(x, weights)
     class_key, chain_key = jax.random.split(key)
-    positive, log_p = marginal(params, x, weights, units)
+    positive, log_p = marginal(params, x, weights, units, hidden)
     y = jax.random.categorical(class_key, log_p)
-    end = gibbs_chain(chain_key, params, x, y, units, k=k, mean_field=mean_field)
-    return total(params, units, positive, clamped(params, *end, -weights, units))
+    end = gibbs_chain(chain_key, params, x, y, units, hidden, k=k, mean_field=mean_field)
+    return total(params, units, positive, clamped(params, *end, -weights, units, hidden))
 
 
 def persistent_gradient(
@@ -189,6 +200,7 @@ def persistent_gradient(
     y: Labels | None,
     chains: HiddenRows,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     k: int = 1,
     mean_field: bool = False,
@@ -197,6 +209,8 @@ def persistent_gradient(
     """The persistent CD estimate of ∂ log p(y, x)/∂θ, or of ∂ log p(x)/∂θ without y, and the chains' next states."""
     x, weights = as_rows(x, weights)
     check_shapes("rows visible, rows, rows hidden", x=x, y=y, chains=chains)
-    positive = marginal(params, x, weights, units)[0] if y is None else clamped(params, x, y, weights, units)
-    end, chains = persistent_chain(key, params, chains, units, like=x, k=k, mean_field=mean_field)
-    return total(params, units, positive, clamped(params, *end, -weights, units)), chains
+    positive = (
+        marginal(params, x, weights, units, hidden)[0] if y is None else clamped(params, x, y, weights, units, hidden)
+    )
+    end, chains = persistent_chain(key, params, chains, units, hidden, like=x, k=k, mean_field=mean_field)
+    return total(params, units, positive, clamped(params, *end, -weights, units, hidden)), chains

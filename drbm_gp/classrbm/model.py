@@ -1,7 +1,7 @@
 """The joint model of an input x, a class y and hidden units h.
 
 Classes are given as indices. Given y, the model is an RBM with hidden biases c + U[:, y], and reuses its
-functions, so that every family of visible units works.
+functions, so that every family of units works.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drbm_gp import rbm
 from drbm_gp.rbm.checks import check_shapes, check_values
+from drbm_gp.rbm.families import Family
 from drbm_gp.rbm.model import Hidden
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
@@ -66,8 +67,10 @@ def given_class(params: Params, x: Visible, y: Labels) -> rbm.Params:
     return input_rbm(params, y)
 
 
-def energy(params: Params, x: Visible, y: Labels, h: Hidden, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
-    """E(y, x, h) = −hᵀWx − bᵀx − cᵀh − d_y − hᵀU[:, y], for binary x.
+def energy(
+    params: Params, x: Visible, y: Labels, h: Hidden, units: Units = BERNOULLI, hidden: Family = BERNOULLI
+) -> Float[Array, "*batch"]:
+    """E(y, x, h) = −hᵀWx − bᵀx − cᵀh − d_y − hᵀU[:, y], for binary units.
 
     >>> from drbm_gp import classrbm
     >>> params = classrbm.Params(jnp.ones((1, 1)), jnp.array([[0.0, 2.0]]), jnp.zeros(1), jnp.zeros(1), jnp.zeros(2))
@@ -75,10 +78,12 @@ def energy(params: Params, x: Visible, y: Labels, h: Hidden, units: Units = BERN
     -3.0
     """
     check_shapes("... hidden |, ...", h=h, y=y)
-    return rbm.energy(given_class(params, x, y), x, h, units) - jnp.asarray(params.d)[y]
+    return rbm.energy(given_class(params, x, y), x, h, units, hidden) - jnp.asarray(params.d)[y]
 
 
-def free_energy(params: Params, x: Visible, y: Labels, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
+def free_energy(
+    params: Params, x: Visible, y: Labels, units: Units = BERNOULLI, hidden: Family = BERNOULLI
+) -> Float[Array, "*batch"]:
     """F(y, x) = −log Σₕ exp(−E(y, x, h)).
 
     >>> from drbm_gp import classrbm
@@ -87,11 +92,11 @@ def free_energy(params: Params, x: Visible, y: Labels, units: Units = BERNOULLI)
     >>> print(jnp.isclose(classrbm.free_energy(params, x, 1), -jnp.log(total)))
     True
     """
-    return rbm.free_energy(given_class(params, x, y), x, units) - jnp.asarray(params.d)[y]
+    return rbm.free_energy(given_class(params, x, y), x, units, hidden) - jnp.asarray(params.d)[y]
 
 
-def hidden_mean(params: Params, x: Visible, y: Labels, units: Units = BERNOULLI) -> Hidden:
-    """p(hⱼ = 1 | y, x) = sigm(cⱼ + Uⱼᵧ + Σᵢ Wⱼᵢxᵢ).
+def hidden_mean(params: Params, x: Visible, y: Labels, units: Units = BERNOULLI, hidden: Family = BERNOULLI) -> Hidden:
+    """E[hⱼ | y, x] = ψ′(cⱼ + Uⱼᵧ + Σᵢ Wⱼᵢxᵢ), where for binary units ψ′ is sigm.
 
     >>> from drbm_gp import classrbm
     >>> params = classrbm.init(jax.random.key(0), jnp.full(2, 0.5), n_hidden=1, n_classes=2)
@@ -99,7 +104,7 @@ def hidden_mean(params: Params, x: Visible, y: Labels, units: Units = BERNOULLI)
     >>> print(classrbm.hidden_mean(params, jnp.zeros(2), y=1).round(2))  # Odds of 3 to 1.
     [0.75]
     """
-    return rbm.hidden_mean(given_class(params, x, y), x, units)
+    return rbm.hidden_mean(given_class(params, x, y), x, units, hidden)
 
 
 def visible_mean(params: Params, h: Hidden, units: Units = BERNOULLI, like: Visible | None = None) -> Visible:

@@ -135,7 +135,8 @@ def contrastive_gradient(
     def up(state: tuple[VisibleRows, LabelSets]) -> HiddenRows:
         return rbm.hidden_mean(input_rbm(params)._replace(c=params.c + state[1] @ params.U.T), state[0], units)
 
-    end, h = persist(key, down, up, sample_binary(start_key, found.h) if chains is None else chains, k)
+    start = sample_binary(start_key, found.h) if chains is None else chains
+    end, h = persist(key, down, lambda key, state: sample_binary(key, up(state)), start, k)
     negative = _factorial(end[0], Marginals(end[1], up(end)), -weights)
     return total(params, units, positive, negative), None if chains is None else h
 

@@ -1,6 +1,7 @@
 """The posterior p(y, h | x), which is exact and costs O(nd + nC).
 
-Everything here starts from a = c + Wx, so that the poster's oᵧⱼ is aⱼ + Uⱼᵧ.
+Everything here starts from a = c + Wx, so that the poster's oᵧⱼ is aⱼ + Uⱼᵧ. The equations are those of
+binary hidden units: another family has its ψ in place of softplus, and ψ′ in place of sigm.
 """
 
 import functools
@@ -12,8 +13,9 @@ from jaxtyping import Array, Bool, Float
 
 from drbm_gp.classrbm.model import Params, PerClass, input_rbm
 from drbm_gp.rbm.contrastive import RowWeights
+from drbm_gp.rbm.families import Family
 from drbm_gp.rbm.model import Hidden, hidden_input
-from drbm_gp.rbm.units import BERNOULLI, Units, Visible
+from drbm_gp.rbm.units import BERNOULLI, Bernoulli, Units, Visible
 
 PerClassHidden: TypeAlias = Float[Array, "*batch classes hidden"]
 
@@ -33,13 +35,13 @@ def _offsets(params: Params, a: Hidden) -> PerClassHidden:
     return a[..., None, :] + params.U.T
 
 
-def _log_posterior(params: Params, a: Hidden) -> PerClass:
-    # Taking off softplus(a), which is the same for all classes, keeps the sums small and so precise.
-    gain = jax.nn.softplus(_offsets(params, a)) - jax.nn.softplus(a)[..., None, :]
+def _log_posterior(params: Params, a: Hidden, hidden: Family) -> PerClass:
+    # Taking off ψ(a), which is the same for all classes, keeps the sums small and so precise.
+    gain = hidden.cumulant(_offsets(params, a)) - hidden.cumulant(a)[..., None, :]
     return jax.nn.log_softmax(params.d + jnp.sum(gain, axis=-1))
 
 
-def log_posterior(params: Params, x: Visible, units: Units = BERNOULLI) -> PerClass:
+def log_posterior(params: Params, x: Visible, units: Units = BERNOULLI, hidden: Family = BERNOULLI) -> PerClass:
     """log p(y | x) = log softmax_y(d_y + Σⱼ softplus(cⱼ + Uⱼᵧ + Σᵢ Wⱼᵢxᵢ)).
 
     >>> from drbm_gp.classrbm import Params, log_posterior
@@ -47,26 +49,32 @@ def log_posterior(params: Params, x: Visible, units: Units = BERNOULLI) -> PerCl
     >>> print(jnp.exp(log_posterior(params, jnp.zeros(2))).round(2))  # In the ratio of 1 + 1 to 1 + 5.
     [0.25 0.75]
     """
-    return _log_posterior(params, hidden_input(input_rbm(params), x, units))
+    return _log_posterior(params, hidden_input(input_rbm(params), x, units), hidden)
 
 
-def hidden_posterior(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden:
+def hidden_posterior(params: Params, x: Visible, units: Units = BERNOULLI, hidden: Family = BERNOULLI) -> Hidden:
     """p(hⱼ = 1 | x) = Σᵧ p(y | x) sigm(oᵧⱼ): the features of an input whose class is unknown."""
     a = hidden_input(input_rbm(params), x, units)
-    p = jnp.exp(_log_posterior(params, a))
-    return jnp.sum(p[..., None] * jax.nn.sigmoid(_offsets(params, a)), axis=-2)
+    p = jnp.exp(_log_posterior(params, a, hidden))
+    return jnp.sum(p[..., None] * hidden.activation(_offsets(params, a)), axis=-2)
 
 
-def expectations(params: Params, a: Float[Array, "rows hidden"], weights: RowWeights) -> Expectations:
+def expectations(
+    params: Params, a: Float[Array, "rows hidden"], weights: RowWeights, hidden: Family = BERNOULLI
+) -> Expectations:
     """E[hⱼ] = Σᵧ p(y | x) sigm(oᵧⱼ) and E[hⱼyₖ] = p(k | x) sigm(oₖⱼ), by the fastest exact route."""
+    if not isinstance(hidden, Bernoulli):
+        return plain_expectations(params, a, weights, hidden)
     moderate = _for_all_trials(jnp.max(jnp.abs(jax.lax.stop_gradient(params.U))) < _LARGEST_FACTORED_WEIGHT)
     return jax.lax.cond(moderate, factored_expectations, plain_expectations, params, a, weights)
 
 
-def plain_expectations(params: Params, a: Float[Array, "rows hidden"], weights: RowWeights) -> Expectations:
+def plain_expectations(
+    params: Params, a: Float[Array, "rows hidden"], weights: RowWeights, hidden: Family = BERNOULLI
+) -> Expectations:
     """`expectations`, as its equations are written."""
-    log_p = _log_posterior(params, a)
-    return _summarise(log_p, jnp.exp(log_p)[..., None] * jax.nn.sigmoid(_offsets(params, a)), weights)
+    log_p = _log_posterior(params, a, hidden)
+    return _summarise(log_p, jnp.exp(log_p)[..., None] * hidden.activation(_offsets(params, a)), weights)
 
 
 def factored_expectations(params: Params, a: Float[Array, "rows hidden"], weights: RowWeights) -> Expectations:

@@ -4,19 +4,27 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from drbm_gp import rbm
-from drbm_gp.classrbm.model import Labels, Params, given_class, hidden_mean, input_rbm, log_class_probabilities
+from drbm_gp.classrbm.model import Labels, Params, given_class, input_rbm, log_class_probabilities
 from drbm_gp.rbm.contrastive import emit, persist, repeat
+from drbm_gp.rbm.families import Family
 from drbm_gp.rbm.model import Hidden
-from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
 
 def gibbs_step(
-    key: PRNGKeyArray, params: Params, x: Visible, y: Labels, units: Units = BERNOULLI, *, mean_field: bool = False
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    y: Labels,
+    units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
+    *,
+    mean_field: bool = False,
 ) -> tuple[Visible, Labels]:
     """h ~ p(h | y, x), then y′ ~ p(y | h) and x′ ~ p(x | h), or x′ = E[x | h] if `mean_field`."""
     hidden_key, key = jax.random.split(key)
-    return _emit(key, params, sample_binary(hidden_key, hidden_mean(params, x, y, units)), units, x, mean_field)
+    h = rbm.hidden_sample(hidden_key, given_class(params, x, y), x, units, hidden)
+    return _emit(key, params, h, units, x, mean_field)
 
 
 def _emit(
@@ -33,12 +41,13 @@ def gibbs_chain(
     x: Visible,
     y: Labels,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     k: int = 1,
     mean_field: bool = False,
 ) -> tuple[Visible, Labels]:
     """The state after k ≥ 1 Gibbs steps from (x, y)."""
-    return repeat(key, lambda key, xy: gibbs_step(key, params, *xy, units, mean_field=mean_field), (x, y), k)
+    return repeat(key, lambda key, xy: gibbs_step(key, params, *xy, units, hidden, mean_field=mean_field), (x, y), k)
 
 
 def persistent_chain(
@@ -46,6 +55,7 @@ def persistent_chain(
     params: Params,
     h: Hidden,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     like: Visible | None = None,
     k: int = 1,
@@ -56,7 +66,10 @@ def persistent_chain(
     def down(key: PRNGKeyArray, h: Hidden) -> tuple[Visible, Labels]:
         return _emit(key, params, h, units, like, mean_field)
 
-    return persist(key, down, lambda xy: hidden_mean(params, *xy, units), h, k)
+    def up(key: PRNGKeyArray, xy: tuple[Visible, Labels]) -> Hidden:
+        return rbm.hidden_sample(key, given_class(params, *xy), xy[0], units, hidden)
+
+    return persist(key, down, up, h, k)
 
 
 def sample_inputs(
@@ -65,9 +78,12 @@ def sample_inputs(
     start: Visible,
     y: Labels,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     k: int = 1000,
     mean_field: bool = False,
 ) -> Visible:
     """Draws from p(x | y) by k Gibbs steps from `start` with y clamped; `mean_field` ends on E[x | h]."""
-    return rbm.sample(key, rbm.Stack((given_class(params, start, y),), units), start, k=k, mean_field=mean_field)
+    return rbm.sample(
+        key, rbm.Stack((given_class(params, start, y),), units, hidden), start, k=k, mean_field=mean_field
+    )

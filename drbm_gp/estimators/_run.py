@@ -28,6 +28,8 @@ from drbm_gp.storage.checkpoints import Stage
 from drbm_gp.storage.old_runs import rules_of
 
 _NO_BEARING_ON_DEFAULTS = "bounds", "features"
+# A checkpoint knows its decisions by the arguments. At these values, ones that it did not have change nothing.
+_ADDED_LATER = {"hidden": "binary", "up_down_epochs": None}
 
 
 class Run(NamedTuple):
@@ -44,6 +46,7 @@ class Run(NamedTuple):
         """The recipe with these values for the choices that are None. A resumed run keeps those that it began with."""
         decided = {name: value for name, value in usual.items() if recipe[name] is None}
         asked = {name: value for name, value in recipe.items() if name not in _NO_BEARING_ON_DEFAULTS}
+        asked = {name: value for name, value in asked.items() if (name, value) not in _ADDED_LATER.items()}
         question = re.sub(r"0x\w+", "", repr((type(self.estimator).__name__, self.part, asked, list(decided))))
         decided = self.rules.remember(hashlib.sha256(question.encode()).hexdigest(), decided)
         self.say(*(f"{name}={value}" for name, value in decided.items()))

@@ -24,13 +24,14 @@ from drbm_gp.engine.batches import steps_per_epoch
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.rows import Rows, as_dense, call_on_rows, map_rows
 from drbm_gp.estimators._base import Network
-from drbm_gp.estimators._dbn_layers import layers_of, settled
+from drbm_gp.estimators._dbn_layers import hidden_family, layers_of, settled, up_down_of
 from drbm_gp.estimators._reading import with_left_out_columns
 from drbm_gp.estimators._run import Run
 from drbm_gp.estimators._settings import random_key, random_rng
 from drbm_gp.training.annealing import LogLikelihood, log_likelihood
+from drbm_gp.training.belief import tuning_up_and_down
 from drbm_gp.training.contrastive import Filled
-from drbm_gp.training.density import imputed, log_densities
+from drbm_gp.training.density import check_normalisable, imputed, log_densities
 from drbm_gp.training.imputing import fit_imputer
 from drbm_gp.training.pretraining import data_mean, pretraining
 
@@ -40,6 +41,8 @@ _PROBED_ROWS, _CHAINS = 1000, 500
 
 class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArguments):
     __doc__ = DBNArguments.__doc__
+    belief_net_: rbm.BeliefNet | None = None
+    lowest_: rbm.Params | None = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Pretrains on X: an array, a memory-mapped array, a sparse matrix or a data frame. y is ignored.
@@ -69,27 +72,36 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
             units = rbm.Gaussian(sigma)
         key = random_key(self.random_state)
         options: Any = {"batch_size": self.batch_size, "data_parallel": self.data_parallel, "verbose": self.verbose}
-        stack, results = yield from pretraining(key, rows, layers_of(recipe, steps), units, weights=weights, **options)
+        layers, hidden = layers_of(recipe, steps), hidden_family(recipe)
+        stack, results = yield from pretraining(key, rows, layers, units, hidden, weights=weights, **options)
+        self.stack_, self.scaling_, self.data_mean_ = stack, scaling, data_mean(rows, weights)
+        self.belief_net_ = self.lowest_ = None
+        if recipe.up_down_epochs:
+            how, own_key = up_down_of(recipe, steps), jax.random.fold_in(key, len(layers))
+            result = yield from tuning_up_and_down(own_key, self._filled(rows), stack, how, weights=weights, **options)
+            self.belief_net_ = net = result.params
+            self.lowest_ = stack.layers[0] if net.generative else net.top
+            self.stack_ = stack._replace(layers=(*net.recognition, net.top))
+            results.append(result)
 
-        self.stack_, self.scaling_ = stack, scaling
         self.kind_of_data_, self.recipe_ = kind, recipe
         self.history_ = [np.array(result.metrics) for result in results]
-        self.data_mean_ = data_mean(rows, weights)
         probed = rows.spread_index(_PROBED_ROWS)
         sample = self._filled(rows.select(probed))
         self.novelty_ = fit_novelty(sample)
-        self.imputer_ = fit_imputer(stack, rows, self.data_mean_, scaling)
+        self.imputer_ = fit_imputer(self._lowest, rows, self.data_mean_, scaling)
         self.data_variance_ = _total_variance(sample)
-        self.chains_ = _chains(key, _top_features(stack, sample), None if weights is None else weights[probed])
+        top = _top_features(self.stack_, sample)
+        self.chains_ = _chains(key, top, hidden, None if weights is None else weights[probed])
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows features"]:
-        """The top layer's hidden probabilities. The model first fills any gaps."""
+        """The top layer's hidden means: for binary units, their probabilities. The model first fills any gaps."""
         return call_on_rows(self._stack(), self._filled(self._rows(X)))
 
     def score(self, X: Any, y: Any = None) -> float:
         """1 less the squared error of a pass up the stack and down again, as a share of the variance in training."""
         rows = self._filled(self._rows(X))
-        error = map_rows(_squared_error, self.stack_, rows).mean()
+        error = map_rows(_squared_error, (self.stack_, self._generative), rows).mean()
         return float(1 - error / (self.data_variance_ or _total_variance(rows)))
 
     def score_samples(self, X: Any) -> Float[np.ndarray, " rows"]:
@@ -98,7 +110,7 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
         A row with gaps gets its mean over draws of them, and one with a category that training did not have gets −∞.
         """
         rows = self._checked(X)
-        scores = log_densities(random_key(0), self.stack_, self._mean, self.scaling_.rows(rows)).astype(float)
+        scores = log_densities(random_key(0), self._lowest, self._mean, self.scaling_.rows(rows)).astype(float)
         if (coding := self.scaling_.coding) is not None and coding.by_family:
             scores[coding.unseen(as_dense(rows)).any(axis=1)] = -np.inf
         return scores
@@ -126,19 +138,31 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
         return table.assign(**filled.filter(list(table.columns)))
 
     def log_likelihood(
-        self, X: Any, *, chains: int = 100, steps: int = 10_000, random_state: int | None = 0
+        self,
+        X: Any,
+        *,
+        whole: bool = False,
+        samples: int = 100,
+        chains: int = 100,
+        steps: int = 10_000,
+        random_state: int | None = 0,
     ) -> LogLikelihood:
         """The mean log p(x) of the rows under the lowest RBM, in nats, with its error bars.
 
-        log Z is exact for at most 20 hidden units, and otherwise estimated by annealed importance sampling in both
-        directions. Neither is a bound: both flatter a model whose chains miss a mode, and signs of that draw a warning.
-        Further chains set out far from the data, and log Z is at least the mass of any mode that they find.
+        For the `whole` belief net it is a lower bound, given log Z: importance-weighted over this many `samples` of
+        each row, and with one the variational bound.
+
+        log Z is exact for at most 20 binary units on a side, and otherwise estimated by annealed importance sampling in
+        both directions. Neither is a bound: both flatter a model whose chains miss a mode, and signs of that draw a
+        warning. Further chains set out far from the data, and log Z is at least the mass of any mode that they find.
         For Bernoulli units, a value between 0 and 1 is the probability with which its bit is drawn.
         """
-        layer, rows = self._stack().layers[0], self._rows(X)
+        stack, rows = self._stack(), self._rows(X)
         if rows.has_gaps() or np.isinf(self.score_samples(X)).any():
             raise ValueError("the log-likelihood needs complete rows, with no NaN and no new category")
-        found = log_likelihood(random_key(random_state), layer, self.stack_.units, rows, chains, steps)
+        net = (self.belief_net_ or rbm.belief_net(stack.layers)) if whole else rbm.belief_net(self._lowest.layers)
+        key = random_key(random_state)
+        found = log_likelihood(key, net, stack.units, stack.hidden, rows, chains=chains, steps=steps, samples=samples)
         # The density of a real value is per unit of the raw input.
         units, columns = self.scaling_.numbers
         scale = self.scaling_.scale[units[np.array(self.scaling_.families)[columns] == "gaussian"]]
@@ -161,26 +185,29 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
         back as a DataFrame.
         """
         stack, key = self._stack(), random_key(random_state)
+        check_normalisable(stack.layers[-1], stack.units_of(len(stack.layers) - 1), stack.hidden)
         if isinstance(start, numbers.Integral):
             if start < 1:
                 raise ValueError(f"the number of samples must be at least 1, not {start}")
             h, rng = expit(stack.layers[-1].c)[None], random_rng(random_state)
-            h = h if self.chains_ is None else np.unpackbits(self.chains_, axis=1, count=h.shape[1])
+            if self.chains_ is not None:
+                is_packed = self.chains_.dtype == np.uint8
+                h = np.unpackbits(self.chains_, axis=1, count=h.shape[1]) if is_packed else self.chains_
             h = np.resize(rng.permutation(h), (int(start), h.shape[1])).astype(np.float32)
             states, like = jax.device_put((h, np.full(1, length, np.float32)))
-            drawn = rbm.sample_from(key, stack, states, like, k=steps, mean_field=mean_field)
+            drawn = rbm.sample_from(key, self._generative, states, like, k=steps, mean_field=mean_field)
         else:
             x = jax.device_put(self._filled(self._rows(start)).dense())
-            drawn = rbm.sample(key, stack, x, k=steps, mean_field=mean_field)
+            drawn = rbm.sample(key, stack, x, k=steps, mean_field=mean_field, down=self._generative)
         return self._as_inputs(drawn)
 
     def _imputed(self, key: jax.Array, rows: Rows, steps: int) -> Float[np.ndarray, "rows units"]:
         if self.imputer_ is None:
-            return imputed(key, self.stack_, self._mean, rows, steps)
-        numbers = map_rows(_impute, (self.imputer_, self.stack_), rows)
+            return imputed(key, self._lowest, self._mean, rows, steps)
+        numbers = map_rows(_impute, (self.imputer_, self._lowest), rows)
         if not (is_category := self.scaling_.is_indicator).any():
             return numbers
-        return np.where(is_category, imputed(key, self.stack_, self._mean, rows, steps), numbers)
+        return np.where(is_category, imputed(key, self._lowest, self._mean, rows, steps), numbers)
 
     def _complete(self, *matrices: Any) -> Rows:
         return self._filled(self.scaling_.rows(*matrices))
@@ -189,7 +216,18 @@ class DBN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network, DBNArgumen
         """Scaled rows without gaps."""
         if not rows.has_gaps():
             return rows
-        return Rows((map_rows(Filled.complete, Filled(self.stack_, self._mean), rows),))
+        return Rows((map_rows(Filled.complete, Filled(self._lowest, self._mean), rows),))
+
+    @property
+    def _lowest(self) -> rbm.Stack:
+        """The lowest RBM. Up-down leaves that layer with two sets of weights, and neither is an RBM's."""
+        return self.stack_.lowest(1) if self.lowest_ is None else self.stack_._replace(layers=(self.lowest_,))
+
+    @property
+    def _generative(self) -> rbm.Stack:
+        """The stack for passes down."""
+        net = self.belief_net_
+        return self.stack_ if net is None else self.stack_._replace(layers=(*net.generative, net.top))
 
     @property
     def _mean(self) -> Any:
@@ -226,10 +264,14 @@ def _total_variance(rows: Rows) -> float:
     return max(float(rows.spread(10_000).var(axis=0).sum()), 1e-12)
 
 
-def _chains(key: jax.Array, top: Float[np.ndarray, "rows features"], weights: np.ndarray | None) -> np.ndarray:
-    """States of the top layer, drawn for some of these rows, as packed bits."""
+def _chains(
+    key: jax.Array, top: Float[np.ndarray, "rows features"], hidden: rbm.Family, weights: np.ndarray | None
+) -> np.ndarray:
+    """States of the top layer, drawn for some of these rows, as packed bits; of other units, their means."""
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     chosen = rng.choice(len(top), _CHAINS, p=None if weights is None else weights / weights.sum())
+    if not isinstance(hidden, rbm.Bernoulli):
+        return top[chosen]
     return np.packbits(rng.random((_CHAINS, top.shape[1])) < top[chosen], axis=1)
 
 
@@ -238,16 +280,16 @@ def _impute(given: Any, x: jax.Array) -> jax.Array:
     return imputer(stack, x)
 
 
-def _squared_error(stack: rbm.Stack, x: jax.Array) -> jax.Array:
-    return ((x - rbm.reconstruct(stack, x)) ** 2).sum(axis=1)
+def _squared_error(stacks: tuple[rbm.Stack, rbm.Stack], x: jax.Array) -> jax.Array:
+    return ((x - rbm.reconstruct(stacks[0], x, down=stacks[1])) ** 2).sum(axis=1)
 
 
 def _top_features(stack: rbm.Stack, rows: Rows) -> Float[np.ndarray, "rows features"]:
-    """On the way up, it warns of any layer whose units are stuck."""
+    """On the way up, it warns of any layer whose binary units are stuck."""
     for i, layer in enumerate(stack.layers):
-        rows = Rows((x := call_on_rows(rbm.Stack((layer,), stack.units_of(i)), rows),))
+        rows = Rows((x := call_on_rows(rbm.Stack((layer,), stack.units_of(i), stack.hidden), rows),))
         dead, saturated = np.mean(x.max(axis=0) < 0.01), np.mean(x.min(axis=0) > 0.99)
-        if dead + saturated > 0.5:
+        if dead + saturated > 0.5 and isinstance(stack.hidden, rbm.Bernoulli):
             warn(
                 f"{dead:.0%} of the units in layer {i + 1} are dead and {saturated:.0%} saturated: lower learning_rate"
             )

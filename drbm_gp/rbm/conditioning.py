@@ -5,16 +5,18 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from drbm_gp.rbm.contrastive import gibbs_step, repeat
-from drbm_gp.rbm.model import Params, hidden_mean, visible_mean
-from drbm_gp.rbm.noise import sample_binary
+from drbm_gp.rbm.families import Family
+from drbm_gp.rbm.model import Params, hidden_mean, hidden_sample, visible_mean
 from drbm_gp.rbm.units import BERNOULLI, Poisson, Units, Visible
 
 
-def mean_field_fill(params: Params, x: Visible, start: Visible, units: Units = BERNOULLI, *, k: int = 10) -> Visible:
-    """x with its gaps set to `start`, such as the data's mean, and then k times to E[x | h = p(h = 1 | x)]."""
+def mean_field_fill(
+    params: Params, x: Visible, start: Visible, units: Units = BERNOULLI, hidden: Family = BERNOULLI, *, k: int = 10
+) -> Visible:
+    """x with its gaps set to `start`, such as the data's mean, and then k times to E[x | h = E[h | x]]."""
 
     def step(_: int, v: Visible) -> Visible:
-        return _clamp(x, visible_mean(params, hidden_mean(params, v, units), units))
+        return _clamp(x, visible_mean(params, hidden_mean(params, v, units, hidden), units))
 
     if isinstance(units, Poisson):
         raise ValueError("counts are modelled given their total, which a row with gaps lacks: use Gaussian units")
@@ -22,15 +24,29 @@ def mean_field_fill(params: Params, x: Visible, start: Visible, units: Units = B
 
 
 def conditional_chain(
-    key: PRNGKeyArray, params: Params, x: Visible, start: Visible, units: Units = BERNOULLI, *, k: int = 1
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    start: Visible,
+    units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
+    *,
+    k: int = 1,
 ) -> Visible:
     """A draw from p(x_missing | x_known), by k Gibbs steps from `start` that leave what is known as it is."""
-    v = mean_field_fill(params, x, start, units, k=0)
-    return repeat(key, lambda key, v: _clamp(x, gibbs_step(key, params, v, units)), v, k)
+    v = mean_field_fill(params, x, start, units, hidden, k=0)
+    return repeat(key, lambda key, v: _clamp(x, gibbs_step(key, params, v, units, hidden)), v, k)
 
 
 def impute(
-    key: PRNGKeyArray, params: Params, x: Visible, start: Visible, units: Units = BERNOULLI, *, k: int = 100
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    start: Visible,
+    units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
+    *,
+    k: int = 100,
 ) -> Visible:
     """E[x | x_known] ≈ (1/k) Σₜ E[x | hₜ] along a clamped chain, which sets out from the `mean_field_fill`.
 
@@ -43,10 +59,10 @@ def impute(
 
     def step(key: PRNGKeyArray, state: tuple[Visible, Visible]) -> tuple[Visible, Visible]:
         (v, total), (up_key, down_key) = state, jax.random.split(key)
-        mean = visible_mean(params, sample_binary(up_key, hidden_mean(params, v, units)), units)
+        mean = visible_mean(params, hidden_sample(up_key, params, v, units, hidden), units)
         return _clamp(x, units.sample(down_key, mean)), total + mean
 
-    v = mean_field_fill(params, x, start, units)
+    v = mean_field_fill(params, x, start, units, hidden)
     _, total = jax.lax.fori_loop(0, k, lambda i, s: step(jax.random.fold_in(key, i), s), (v, jnp.zeros_like(v)))
     return _clamp(x, total / k)
 

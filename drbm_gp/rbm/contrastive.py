@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp.rbm.checks import check_shapes
-from drbm_gp.rbm.model import Hidden, Params, free_energy, hidden_mean, product, visible_mean
-from drbm_gp.rbm.noise import sample_binary
+from drbm_gp.rbm.families import Family
+from drbm_gp.rbm.model import Hidden, Params, free_energy, hidden_mean, hidden_sample, product, visible_mean
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
 VisibleRows: TypeAlias = Float[Array, "rows visible"]
@@ -19,11 +19,17 @@ State = TypeVar("State")
 
 
 def gibbs_step(
-    key: PRNGKeyArray, params: Params, x: Visible, units: Units = BERNOULLI, *, mean_field: bool = False
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
+    *,
+    mean_field: bool = False,
 ) -> Visible:
     """h ~ p(h | x), then x′ ~ p(x | h), or x′ = E[x | h] if `mean_field`."""
     hidden_key, visible_key = jax.random.split(key)
-    h = sample_binary(hidden_key, hidden_mean(params, x, units))
+    h = hidden_sample(hidden_key, params, x, units, hidden)
     return emit(visible_key, params, h, units, x, mean_field)
 
 
@@ -34,7 +40,14 @@ def emit(key: PRNGKeyArray, params: Params, h: Hidden, units: Units, like: Visib
 
 
 def gibbs_chain(
-    key: PRNGKeyArray, params: Params, x: Visible, units: Units = BERNOULLI, *, k: int = 1, mean_field: bool = False
+    key: PRNGKeyArray,
+    params: Params,
+    x: Visible,
+    units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
+    *,
+    k: int = 1,
+    mean_field: bool = False,
 ) -> Visible:
     """The state after k ≥ 1 Gibbs steps from x.
 
@@ -44,7 +57,7 @@ def gibbs_chain(
     >>> print(f"{x.mean():.1f}")  # Odds of 4 to 1.
     0.8
     """
-    return repeat(key, lambda key, x: gibbs_step(key, params, x, units, mean_field=mean_field), x, k)
+    return repeat(key, lambda key, x: gibbs_step(key, params, x, units, hidden, mean_field=mean_field), x, k)
 
 
 def persistent_chain(
@@ -52,6 +65,7 @@ def persistent_chain(
     params: Params,
     h: Hidden,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     like: Visible | None = None,
     k: int = 1,
@@ -61,20 +75,26 @@ def persistent_chain(
 
     Persistent CD takes this x for its negative phase, and keeps h for the next update.
     """
-    return persist(
-        key, lambda key, h: emit(key, params, h, units, like, mean_field), lambda x: hidden_mean(params, x, units), h, k
-    )
+
+    def down(key: PRNGKeyArray, h: Hidden) -> Visible:
+        return emit(key, params, h, units, like, mean_field)
+
+    return persist(key, down, lambda key, x: hidden_sample(key, params, x, units, hidden), h, k)
 
 
 def persist(
-    key: PRNGKeyArray, down: Callable[[PRNGKeyArray, Hidden], State], up: Callable[[State], Hidden], h: Hidden, k: int
+    key: PRNGKeyArray,
+    down: Callable[[PRNGKeyArray, Hidden], State],
+    up: Callable[[PRNGKeyArray, State], Hidden],
+    h: Hidden,
+    k: int,
 ) -> tuple[State, Hidden]:
-    """k round trips from h, where `down` draws the visible state and `up` gives p(h = 1) for it."""
+    """k round trips from h, where `down` draws the visible state and `up` the next h."""
 
     def step(key: PRNGKeyArray, state: tuple[Any, Hidden]) -> tuple[Any, Hidden]:
         down_key, up_key = jax.random.split(key)
         visible = down(down_key, state[1])
-        return visible, sample_binary(up_key, up(visible))
+        return visible, up(up_key, visible)
 
     start: tuple[Any, Hidden] = None, h
     return repeat(key, step, start, k)
@@ -103,7 +123,12 @@ def statistics(params: Params, x: VisibleRows, h: HiddenRows, weights: RowWeight
 
 
 def contrast(
-    params: Params, data: VisibleRows, recon: VisibleRows, weights: RowWeights, units: Units = BERNOULLI
+    params: Params,
+    data: VisibleRows,
+    recon: VisibleRows,
+    weights: RowWeights,
+    units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
 ) -> Params:
     """⟨−∂F/∂θ⟩_data − ⟨−∂F/∂θ⟩_recon, which for W is ⟨h zᵀ⟩_data − ⟨h zᵀ⟩_recon (Eqs. 10, 11 and 14)."""
 
@@ -111,16 +136,19 @@ def contrast(
         """Interleaved, so that rows that are spread over devices stay where they are."""
         return jnp.stack([first, second], axis=1).reshape(-1, *first.shape[1:])
 
-    signed, h = paired(weights, -weights), paired(*(hidden_mean(params, v, units) for v in (data, recon)))
+    signed, h = paired(weights, -weights), paired(*(hidden_mean(params, v, units, hidden) for v in (data, recon)))
     return statistics(params, paired(data, recon), signed[:, None] * h, signed, units)
 
 
 def variance_gradient(
-    params: Params, data: VisibleRows, recon: VisibleRows, weights: RowWeights, units: Units
+    params: Params, data: VisibleRows, recon: VisibleRows, weights: RowWeights, units: Units, hidden: Family = BERNOULLI
 ) -> Units:
     """`contrast` for the log σ of Gaussian units, in place of their σ: −∂F/∂log σᵢ = (xᵢ − bᵢ)²/σᵢ² − zᵢ(Wᵀh)ᵢ."""
-    slope = jax.grad(lambda u: weights @ (free_energy(params, recon, u) - free_energy(params, data, u)))(units)
-    return jax.tree.map(jnp.multiply, slope, units)
+
+    def gain(units: Units) -> Float[Array, ""]:
+        return weights @ (free_energy(params, recon, units, hidden) - free_energy(params, data, units, hidden))
+
+    return jax.tree.map(jnp.multiply, jax.grad(gain)(units), units)
 
 
 def cd_gradient(
@@ -128,6 +156,7 @@ def cd_gradient(
     params: Params,
     x: Visible,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     k: int = 1,
     mean_field: bool = False,
@@ -145,8 +174,8 @@ def cd_gradient(
     (1, 2)
     """
     x, weights = as_rows(x, weights)
-    recon = gibbs_chain(key, params, x, units, k=k, mean_field=mean_field)
-    gradient = contrast(params, x, recon, weights, units)
+    recon = gibbs_chain(key, params, x, units, hidden, k=k, mean_field=mean_field)
+    gradient = contrast(params, x, recon, weights, units, hidden)
     return (gradient, recon) if with_sample else gradient
 
 
@@ -156,6 +185,7 @@ def persistent_gradient(
     x: VisibleRows,
     chains: HiddenRows,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     k: int = 1,
     mean_field: bool = False,
@@ -172,5 +202,5 @@ def persistent_gradient(
     """
     x, weights = as_rows(x, weights)
     check_shapes("rows visible, rows hidden", x=x, chains=chains)
-    fantasies, chains = persistent_chain(key, params, chains, units, like=x, k=k, mean_field=mean_field)
-    return contrast(params, x, fantasies, weights, units), chains
+    fantasies, chains = persistent_chain(key, params, chains, units, hidden, like=x, k=k, mean_field=mean_field)
+    return contrast(params, x, fantasies, weights, units, hidden), chains

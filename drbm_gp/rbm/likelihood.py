@@ -5,20 +5,26 @@ For counts, Z and p(x) are those of documents of one `length`.
 
 import functools
 import math
+import sys
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import entr, logsumexp
+from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.contrastive import VisibleRows, gibbs_step
-from drbm_gp.rbm.model import Params, free_energy, hidden_input
+from drbm_gp.rbm.families import Family
+from drbm_gp.rbm.model import Params, free_energy, hidden_input, hidden_mean, visible_mean
 from drbm_gp.rbm.tempering import tempered
 from drbm_gp.rbm.units import BERNOULLI, Bernoulli, Units, VisibleBias, exactly_sampled
 
 _MOST_TO_ENUMERATE, _CHUNK_BITS = 30, 10
+# `growth` follows these chains for these steps, at a length beside which biases and bounded units are nothing.
+_FAR_CHAINS = 8
+_FAR_STEPS = 200
+_FAR = 1e6
 
 
 class Estimate(NamedTuple):
@@ -38,7 +44,9 @@ def binary_states(numbers: Int[Array, " states"], bits: int) -> Int[Array, "stat
 
 
 @jax.jit
-def log_partition(params: Params, units: Units = BERNOULLI, length: float = 1.0) -> Float[Array, ""]:
+def log_partition(
+    params: Params, units: Units = BERNOULLI, length: float = 1.0, hidden: Family = BERNOULLI
+) -> Float[Array, ""]:
     """log Z = log Σₕ exp(cᵀh) Σₓ exp(−A(x; b) + hᵀW z(x)), by listing the states of the smaller binary layer.
 
     >>> from drbm_gp.rbm import Params, log_partition
@@ -47,28 +55,56 @@ def log_partition(params: Params, units: Units = BERNOULLI, length: float = 1.0)
     8.000
     """
     check_shapes("hidden visible, visible?, hidden, ?", **params._asdict(), length=length)
-    if isinstance(units, Bernoulli) and len(params.b) < len(params.c):
-        params = Params(params.W.T, params.c, params.b)
-    if (bits := len(params.c)) > _MOST_TO_ENUMERATE:
-        raise ValueError(f"{bits} units have too many states to list; estimate log Z with `ais`")
+    if (bits := fewest_bits(params, units, hidden)) > _MOST_TO_ENUMERATE:
+        raise ValueError("this RBM has too many states to list; estimate log Z with `ais`")
+    is_over_hidden = isinstance(hidden, Bernoulli) and bits == len(params.c)
 
     def chunk(numbers: Int[Array, " states"]) -> Float[Array, ""]:
-        return logsumexp(_log_weight(params, binary_states(numbers, bits).astype(params.W.dtype), units, length))
+        s = binary_states(numbers, bits).astype(params.W.dtype)
+        return logsumexp(
+            _log_weight(params, s, units, length) if is_over_hidden else -free_energy(params, s, units, hidden)
+        )
 
     size = 2 ** min(bits, _CHUNK_BITS)
     return logsumexp(jax.lax.map(lambda i: chunk(i * size + jnp.arange(size)), jnp.arange(2**bits // size)))
 
 
+def fewest_bits(params: Params, units: Units, hidden: Family) -> int:
+    """The units of its smaller binary layer; more than any could list if it has none."""
+    sides = (units, params.b), (hidden, params.c)
+    return min((len(bias) for family, bias in sides if isinstance(family, Bernoulli)), default=sys.maxsize)
+
+
 def mean_field_bound(
-    params: Params, mean: Float[Array, "rows hidden"], units: Units = BERNOULLI, length: float = 1.0
+    params: Params,
+    a: Float[Array, "rows hidden"],
+    units: Units = BERNOULLI,
+    length: float = 1.0,
+    hidden: Family = BERNOULLI,
 ) -> Float[Array, " rows"]:
-    """log Z ≥ log Σₓ exp(−E(x, μ)) + H(μ), for any independent hidden units with means μ and entropy H."""
-    entropy = jnp.sum(entr(mean) + entr(1 - mean), axis=1)
-    return _log_weight(params, mean, units, length) + entropy
+    """log Z ≥ log Σₓ exp(μᵀ(c + W z(x)) − A(x; b)) + Σⱼ (ψ(aⱼ) − aⱼμⱼ), for any inputs a and their means μ = ψ′(a)."""
+    mean = hidden.activation(a)
+    return _log_weight(params, mean, units, length) + jnp.sum(hidden.cumulant(a) - a * mean, axis=1)
+
+
+@jax.jit
+def growth(key: PRNGKeyArray, params: Params, units: Units = BERNOULLI, hidden: Family = BERNOULLI) -> Float[Array, ""]:
+    """The most by which a pass x → E[h | x] → E[x | h] lengthens a state far out, by power iteration.
+
+    If that is 1 or more, the energy falls without end and Z is infinite. With Gaussian units on both sides it is ‖W‖²,
+    and with a bounded side 0.
+    """
+
+    def step(_: Array, x: VisibleRows) -> VisibleRows:
+        far = _FAR * x / (jnp.linalg.norm(x, axis=1, keepdims=True) + 1 / _FAR)
+        return visible_mean(params, hidden_mean(params, far, units, hidden), units)
+
+    x = jax.lax.fori_loop(0, _FAR_STEPS, step, jax.random.normal(key, (_FAR_CHAINS, len(params.b)), params.b.dtype))
+    return jnp.linalg.norm(x, axis=1).max() / _FAR
 
 
 def _log_weight(params: Params, h: Float[Array, "rows hidden"], units: Units, length: float) -> Float[Array, " rows"]:
-    """log Σₓ exp(−E(x, h))."""
+    """log Σₓ exp(hᵀ(c + W z(x)) − A(x; b))."""
     return h @ params.c + units.log_normalizer(params.b, h @ params.W, length)
 
 
@@ -79,6 +115,7 @@ def ais(
     base: VisibleBias,
     units: Units = BERNOULLI,
     length: float = 1.0,
+    hidden: Family = BERNOULLI,
     *,
     chains: int = 100,
     steps: int = 10_000,
@@ -98,8 +135,8 @@ def ais(
     start_key, key = jax.random.split(key)
     field = jnp.zeros((chains, len(base)), base.dtype)
     x = exactly_sampled(units).sample(start_key, units.mean(base, field, jnp.full(1, length, base.dtype)))
-    log_ratio, *spread = _anneal(key, params, base, x, units, _temperatures(steps))
-    return Estimate(_base_log_partition(params, base, units, length) + log_ratio, *spread)
+    log_ratio, *spread = _anneal(key, params, base, x, units, hidden, _temperatures(steps))
+    return Estimate(_base_log_partition(params, base, units, hidden, length) + log_ratio, *spread)
 
 
 @functools.partial(jax.jit, static_argnames="steps")
@@ -109,6 +146,7 @@ def reverse_ais(
     base: VisibleBias,
     start: VisibleRows,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     steps: int = 10_000,
 ) -> Estimate:
@@ -117,11 +155,13 @@ def reverse_ais(
     If those rows are draws from the model, this tends to overshoot, and the two estimates bracket log Z.
     """
     check_shapes("hidden visible, visible?, hidden, visible, rows visible", **params._asdict(), base=base, start=start)
-    log_ratio, *spread = _anneal(key, params, base, start, units, _temperatures(steps)[::-1])
-    return Estimate(_base_log_partition(params, base, units, start[0].sum()) - log_ratio, *spread)
+    log_ratio, *spread = _anneal(key, params, base, start, units, hidden, _temperatures(steps)[::-1])
+    return Estimate(_base_log_partition(params, base, units, hidden, start[0].sum()) - log_ratio, *spread)
 
 
-def pseudo_log_likelihood(key: PRNGKeyArray, params: Params, x: VisibleRows) -> Float[Array, " rows"]:
+def pseudo_log_likelihood(
+    key: PRNGKeyArray, params: Params, x: VisibleRows, hidden: Family = BERNOULLI
+) -> Float[Array, " rows"]:
     """An unbiased estimate of Σᵢ log p(xᵢ | x₋ᵢ) for binary x, from one random i in each row.
 
     log p(xᵢ | x₋ᵢ) = log sigm(F(x with bit i flipped) − F(x)), in which Z cancels.
@@ -135,7 +175,7 @@ def pseudo_log_likelihood(key: PRNGKeyArray, params: Params, x: VisibleRows) -> 
     rows, columns = x.shape
     i = jax.random.randint(key, (rows,), 0, columns)
     flip, a = 1 - 2 * jnp.asarray(x)[jnp.arange(rows), i], hidden_input(params, x)
-    gain = jax.nn.softplus(a + flip[:, None] * jnp.asarray(params.W).T[i]) - jax.nn.softplus(a)
+    gain = hidden.cumulant(a + flip[:, None] * jnp.asarray(params.W).T[i]) - hidden.cumulant(a)
     return columns * jax.nn.log_sigmoid(-flip * jnp.asarray(params.b)[i] - gain.sum(axis=1))
 
 
@@ -144,19 +184,27 @@ def _temperatures(steps: int) -> Float[Array, " steps+1"]:
     return jnp.sin(jnp.linspace(0, jnp.pi / 2, steps + 1))
 
 
-def _base_log_partition(params: Params, base: VisibleBias, units: Units, length: float | Array) -> Float[Array, ""]:
-    return units.log_normalizer(base, jnp.zeros_like(base), length) + len(params.c) * math.log(2)
+def _base_log_partition(
+    params: Params, base: VisibleBias, units: Units, hidden: Family, length: float | Array
+) -> Float[Array, ""]:
+    return units.log_normalizer(base, jnp.zeros_like(base), length) + hidden.cumulant(jnp.zeros_like(params.c)).sum()
 
 
 def _anneal(
-    key: PRNGKeyArray, params: Params, base: VisibleBias, x: VisibleRows, units: Units, betas: Float[Array, " steps+1"]
+    key: PRNGKeyArray,
+    params: Params,
+    base: VisibleBias,
+    x: VisibleRows,
+    units: Units,
+    hidden: Family,
+    betas: Float[Array, " steps+1"],
 ) -> Estimate:
     """The log of the ratio of the last model's Z to the first's."""
 
     def step(k: Int[Array, ""], state: tuple[VisibleRows, Array]) -> tuple[VisibleRows, Array]:
         (x, log_w), before, after = state, tempered(params, base, betas[k]), tempered(params, base, betas[k + 1])
-        log_w += free_energy(before, x, units) - free_energy(after, x, units)
-        return gibbs_step(jax.random.fold_in(key, k), after, x, exactly_sampled(units)), log_w
+        log_w += free_energy(before, x, units, hidden) - free_energy(after, x, units, hidden)
+        return gibbs_step(jax.random.fold_in(key, k), after, x, exactly_sampled(units), hidden), log_w
 
     betas = betas.astype(base.dtype)
     _, log_w = jax.lax.fori_loop(0, len(betas) - 1, step, (x, jnp.zeros(len(x), x.dtype)))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp.rbm.checks import check_shapes
+from drbm_gp.rbm.families import Family
 from drbm_gp.rbm.units import BERNOULLI, Units, Visible
 
 Hidden: TypeAlias = Float[Array, "*batch hidden"]
@@ -50,8 +51,10 @@ def hidden_input(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden
     return params.c + product(params, units.statistic(x), params.W, jnp.inner)
 
 
-def energy(params: Params, x: Visible, h: Hidden, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
-    """E(x, h) = A(x; b) − hᵀ(c + W z(x)), as under Eq. 9 and in Eq. 13.
+def energy(
+    params: Params, x: Visible, h: Hidden, units: Units = BERNOULLI, hidden: Family = BERNOULLI
+) -> Float[Array, "*batch"]:
+    """E(x, h) = A(x; b) + Σⱼ B(hⱼ) − hᵀ(c + W z(x)), as under Eq. 9 and in Eq. 13, where B = 0.
 
     >>> from drbm_gp.rbm import Params, energy
     >>> params = Params(W=jnp.array([[1.0, -1.0]]), b=jnp.zeros(2), c=jnp.zeros(1))
@@ -59,29 +62,38 @@ def energy(params: Params, x: Visible, h: Hidden, units: Units = BERNOULLI) -> F
     -1.0
     """
     check_shapes("hidden visible, ... visible, ... hidden |", W=params.W, x=x, h=h)
-    return units.energy(params.b, x) - jnp.sum(h * hidden_input(params, x, units), axis=-1)
+    return units.energy(params.b, x) - jnp.sum(h * hidden_input(params, x, units) - hidden.potential(h), axis=-1)
 
 
-def free_energy(params: Params, x: Visible, units: Units = BERNOULLI) -> Float[Array, "*batch"]:
-    """F(x) = −log Σₕ exp(−E(x, h)) = A(x; b) − Σⱼ softplus(c + W z(x))ⱼ.
+def free_energy(
+    params: Params, x: Visible, units: Units = BERNOULLI, hidden: Family = BERNOULLI
+) -> Float[Array, "*batch"]:
+    """F(x) = −log Σₕ exp(−E(x, h)) = A(x; b) − Σⱼ ψ(c + W z(x))ⱼ, where for binary units ψ is softplus.
 
     >>> from drbm_gp.rbm import Params, free_energy
     >>> params = Params(W=jnp.array([[1.0, -1.0]]), b=jnp.zeros(2), c=jnp.zeros(1))
     >>> print(f"{free_energy(params, jnp.zeros(2)):.3f}")  # −log 2
     -0.693
     """
-    return units.energy(params.b, x) - jnp.sum(jax.nn.softplus(hidden_input(params, x, units)), axis=-1)
+    return units.energy(params.b, x) - jnp.sum(hidden.cumulant(hidden_input(params, x, units)), axis=-1)
 
 
-def hidden_mean(params: Params, x: Visible, units: Units = BERNOULLI) -> Hidden:
-    """p(hⱼ = 1 | x) = sigm(c + W z(x))ⱼ (Eqs. 8 and 12).
+def hidden_mean(params: Params, x: Visible, units: Units = BERNOULLI, hidden: Family = BERNOULLI) -> Hidden:
+    """E[h | x] = ψ′(c + W z(x)). For binary units that is p(hⱼ = 1 | x) = sigm(c + W z(x))ⱼ (Eqs. 8 and 12).
 
     >>> from drbm_gp.rbm import Params, hidden_mean
     >>> params = Params(W=jnp.array([[1.0, -1.0]]), b=jnp.zeros(2), c=jnp.zeros(1))
     >>> print(hidden_mean(params, jnp.ones(2)))
     [0.5]
     """
-    return jax.nn.sigmoid(hidden_input(params, x, units))
+    return hidden.activation(hidden_input(params, x, units))
+
+
+def hidden_sample(
+    key: PRNGKeyArray, params: Params, x: Visible, units: Units = BERNOULLI, hidden: Family = BERNOULLI
+) -> Hidden:
+    """h ~ p(h | x)."""
+    return hidden.draw(key, hidden_input(params, x, units))
 
 
 def visible_mean(params: Params, h: Hidden, units: Units = BERNOULLI, like: Visible | None = None) -> Visible:

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp.rbm.checks import check_shapes
 from drbm_gp.rbm.contrastive import HiddenRows, RowWeights, VisibleRows, as_rows, contrast, repeat
+from drbm_gp.rbm.families import Family
 from drbm_gp.rbm.model import Params, hidden_input
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import BERNOULLI, Units, VisibleBias, exactly_sampled
@@ -26,6 +27,7 @@ def tempered_chain(
     h: Replicas,
     base: VisibleBias,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     betas: Float[Array, " temperatures"] | None = None,
     like: VisibleRows | None = None,
@@ -52,7 +54,7 @@ def tempered_chain(
         gain = log_p(partner) - log_p(t)
         swapped = sample_binary(swap_key, jnp.exp(gain + gain[partner]))[jnp.minimum(t, partner), :, None] > 0
         x = units.sample(down_key, units.mean(b, beta * jnp.where(swapped, field[partner], field), like))
-        return x[0], sample_binary(up_key, jax.nn.sigmoid(beta * hidden_input(params, x, units)))
+        return x[0], hidden.draw(up_key, beta * hidden_input(params, x, units))
 
     return repeat(key, step, (None, h), k)  # type: ignore[return-value, arg-type]
 
@@ -64,6 +66,7 @@ def tempered_gradient(
     chains: Replicas,
     base: VisibleBias,
     units: Units = BERNOULLI,
+    hidden: Family = BERNOULLI,
     *,
     betas: Float[Array, " temperatures"] | None = None,
     k: int = 1,
@@ -72,8 +75,8 @@ def tempered_gradient(
     """∂ log p(x) / ∂θ ≈ ⟨−∂F/∂θ⟩_data − ⟨−∂F/∂θ⟩_chains by `tempered_chain`, and the next replicas of each row."""
     x, weights = as_rows(x, weights)
     check_shapes("rows visible, temperatures rows hidden", x=x, chains=chains)
-    fantasies, chains = tempered_chain(key, params, chains, base, units, betas=betas, like=x, k=k)
-    return contrast(params, x, fantasies, weights, units), chains
+    fantasies, chains = tempered_chain(key, params, chains, base, units, hidden, betas=betas, like=x, k=k)
+    return contrast(params, x, fantasies, weights, units, hidden), chains
 
 
 def autocorrelation(before: HiddenRows, after: HiddenRows) -> Float[Array, ""]:

@@ -1,11 +1,12 @@
 """Families of visible units.
 
-Every RBM in this library has the energy
+An RBM with binary hidden units has the energy
 
     E(x, h) = A(x; b) − cᵀh − hᵀ W z(x),
 
 so a family is defined by its own energy A and its sufficient statistic z. The hidden layer acts on it only
 through the field Wᵀh. Families are pytrees: pass them through `jit` and `vmap` like any other argument.
+A `Family` provides all this, and can be hidden too.
 """
 
 from typing import Literal, Protocol, TypeAlias
@@ -17,6 +18,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp._pytrees import Module, static
 from drbm_gp.rbm.checks import check_shapes
+from drbm_gp.rbm.families import Family, PerUnit
 from drbm_gp.rbm.noise import sample_binary
 
 Visible: TypeAlias = Float[Array, "*batch visible"]
@@ -48,22 +50,20 @@ class Units(Protocol):
         """log Σₓ exp(−A(x; b) + fieldᵀz(x)). Counts are summed over the documents of one length."""
 
 
-class Bernoulli(Module):
-    """Binary units: A = −bᵀx, z = x and p(xᵢ = 1 | h) = sigm(bᵢ + (Wᵀh)ᵢ)."""
+class Bernoulli(Family):
+    """Binary units: B = 0 and ψ = softplus, so that p(s = 1 | a) = sigm(a)."""
 
-    def statistic(self, x: Visible) -> Visible:
-        return x
+    def potential(self, s: PerUnit) -> PerUnit:
+        return jnp.zeros_like(s)
 
-    def energy(self, b: VisibleBias, x: Visible) -> Float[Array, "*batch"]:
-        check_shapes("... visible, ... visible?", x=x, b=b)
-        return -jnp.sum(b * x, axis=-1)
+    def cumulant(self, a: PerUnit) -> PerUnit:
+        return jax.nn.softplus(a)
 
-    def bias_gradient(self, b: VisibleBias, x: Visible) -> Visible:
-        return x
+    def activation(self, a: PerUnit) -> PerUnit:
+        return jax.nn.sigmoid(a)
 
-    def mean(self, b: VisibleBias, field: Visible, like: Visible) -> Visible:
-        check_shapes("... visible?, ... visible?", b=b, field=field)
-        return jax.nn.sigmoid(b + field)
+    def draw(self, key: PRNGKeyArray, a: PerUnit) -> PerUnit:
+        return sample_binary(key, jax.nn.sigmoid(a))
 
     def sample(self, key: PRNGKeyArray, mean: Visible) -> Visible:
         return sample_binary(key, mean)
@@ -71,13 +71,11 @@ class Bernoulli(Module):
     def bias_for(self, mean: VisibleBias) -> VisibleBias:
         return logit(jnp.clip(mean, _smallest(mean), 1 - _smallest(mean)))
 
-    def log_normalizer(self, b: VisibleBias, field: Visible, length: float | Array) -> Float[Array, "*batch"]:
-        check_shapes("... visible?, ... visible?", b=b, field=field)
-        return jnp.sum(jax.nn.softplus(b + field), axis=-1)
 
-
-class Gaussian(Module):
+class Gaussian(Family):
     """Real units (Eqs. 7–9): A = Σᵢ (xᵢ − bᵢ)² / 2σᵢ², z = x/σ and p(xᵢ | h) = N(bᵢ + σᵢ(Wᵀh)ᵢ, σᵢ²).
+
+    As hidden units they have B(s) = s²/2σ² and p(s | a) = N(σ²a, σ²).
 
     >>> from drbm_gp import rbm
     >>> params = rbm.Params(W=jnp.ones((1, 1)), b=jnp.array([3.0]), c=jnp.zeros(1))
@@ -86,6 +84,15 @@ class Gaussian(Module):
     """
 
     sigma: float | Float[Array, " #visible"] = 1.0
+
+    def potential(self, s: PerUnit) -> PerUnit:
+        return (s / self.sigma) ** 2 / 2
+
+    def cumulant(self, a: PerUnit) -> PerUnit:
+        return (jnp.log(2 * jnp.pi * self.sigma**2) + (self.sigma * a) ** 2) / 2
+
+    def draw(self, key: PRNGKeyArray, a: PerUnit) -> PerUnit:
+        return self.sample(key, self.sigma**2 * a)
 
     def statistic(self, x: Visible) -> Visible:
         self._check(x=x)

@@ -159,7 +159,7 @@ def _fit_on_student(
 
     network: Any = student.network
     if isinstance(network, rbm.Stack):
-        network = network._replace(units=model.network.units)
+        network = model.network._replace(layers=network.layers)
     head = Head(student.W[:, 0], student.b[0], levels)  # Head 0 knows all the labels.
     member = fitted.member.preceded_by(Then(network, head))
     fitted = fitted.replace(members=(member.replace(log_evidence=member.log_evidence + problem.targets.log_jacobian),))

@@ -40,6 +40,8 @@ _IMPLIED = {
     "temperatures": "1",
     "learn_variance": "None",
     "bfloat16": "False",
+    "hidden": "binary",
+    "up_down_epochs": "None",
 }
 
 

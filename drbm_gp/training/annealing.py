@@ -1,7 +1,7 @@
-"""The log-likelihood of data under a fitted RBM."""
+"""The log-likelihood of data under a fitted RBM, or a bound on it under a belief net."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,8 +10,11 @@ from jaxtyping import Array, PRNGKeyArray
 from drbm_gp import rbm
 from drbm_gp._warnings import warn
 from drbm_gp.engine.rows import Rows
-from drbm_gp.rbm.likelihood import mean_field_bound
+from drbm_gp.rbm.belief import recognise, top_units
+from drbm_gp.rbm.likelihood import fewest_bits, mean_field_bound
+from drbm_gp.rbm.model import hidden_input
 from drbm_gp.rbm.noise import sample_binary
+from drbm_gp.training.density import check_normalisable
 
 _MOST_EXACT_UNITS, _SCOUTS = 20, 16
 
@@ -30,41 +33,63 @@ class LogLikelihood(NamedTuple):
 
 
 def log_likelihood(
-    key: PRNGKeyArray, params: rbm.Params, units: rbm.Units, rows: Rows, chains: int, steps: int
+    key: PRNGKeyArray,
+    net: rbm.BeliefNet,
+    units: rbm.Units,
+    hidden: rbm.Family,
+    rows: Rows,
+    *,
+    chains: int,
+    steps: int,
+    samples: int,
 ) -> LogLikelihood:
     """`DBN.log_likelihood` of rows that are checked and scaled, in those units."""
     if isinstance(units, rbm.Poisson):
         raise ValueError("counts have a partition function for each length of document: use rbm.ais with a length")
-    if chains < 2 or steps < 1:
-        raise ValueError(f"annealing needs at least 2 chains and 1 step, not {chains} and {steps}")
-    params = jax.device_put(params)
+    if chains < 2 or steps < 1 or samples < 1:
+        raise ValueError(f"it takes at least 2 chains, 1 step and 1 sample, not {chains}, {steps} and {samples}")
+    net = jax.device_put(net)
+    check_normalisable(net.top, top_units(net, units, hidden), hidden)
+    unnormalised = unnormalised_bound(key, net, units, hidden, rows, samples if net.generative else 1)
+    log_Z = top_log_partition(key, net, units, hidden, rows, chains, steps)
+    return LogLikelihood(*(float(figure) for found in log_Z for figure in (unnormalised - found[0], found[1])))
+
+
+def unnormalised_bound(
+    key: PRNGKeyArray, net: rbm.BeliefNet, units: rbm.Units, hidden: rbm.Family, rows: Rows, samples: int
+) -> float:
+    """The mean of `rbm.importance_weighted_bound` over the rows, plus log Z."""
+    bounds = []
+    for i, x in enumerate(rows.blocks(512)):
+        data_key, draw_key = jax.random.split(jax.random.fold_in(key, i))
+        bounds.append(_bound(draw_key, net, _drawn(data_key, units, x), 0.0, units, hidden, samples=samples))
+    return float(np.concatenate(bounds).mean(dtype=float))
+
+
+def top_log_partition(
+    key: PRNGKeyArray, net: rbm.BeliefNet, units: rbm.Units, hidden: rbm.Family, rows: Rows, chains: int, steps: int
+) -> list[tuple[float, float]]:
+    """The top RBM's log Z and its standard error, by forward and by reverse annealing."""
+    params, family = net.top, top_units(net, units, hidden)
+    if fewest_bits(params, family, hidden) <= _MOST_EXACT_UNITS:
+        return [(float(rbm.log_partition(params, family, hidden=hidden)), 0.0)] * 2
     data_key, forward_key, burn_key, reverse_key = jax.random.split(key, 4)
-
-    def observed(x: np.ndarray) -> Array:
-        nonlocal data_key
-        data_key, key = jax.random.split(data_key)
-        return _drawn(key, units, jax.numpy.asarray(x))
-
-    energies = [_free_energy(params, observed(x), units) for x in rows.blocks(512)]
-    unnormalised = -np.concatenate(energies).mean(dtype=float)
-    if len(params.c) <= _MOST_EXACT_UNITS:
-        exact = float(unnormalised - rbm.log_partition(params, units))
-        return LogLikelihood(exact, 0.0, exact, 0.0)
-    base = units.bias_for(rows.spread(10_000).mean(axis=0))
-    forward = rbm.ais(forward_key, params, base, units, chains=chains, steps=steps)
-    start = observed(np.resize(rows.spread(chains), (chains, len(base))))
+    base = family.bias_for(rbm.Stack(net.recognition, units, hidden)(jax.device_put(rows.spread(10_000))).mean(axis=0))
+    forward = rbm.ais(forward_key, params, base, family, hidden=hidden, chains=chains, steps=steps)
+    x = _drawn(data_key, units, np.resize(rows.spread(chains), (chains, rows.shape[1])))
+    start = recognise(data_key, net, x, units, hidden)[-1]
     # Scouts set out from hidden states of every density, to look for modes that the data do not lead to.
-    scouts = rbm.visible_mean(params, _scattered(burn_key, len(params.c)), units)
-    start, scouts = (rbm.gibbs_chain(burn_key, params, x, units, k=max(steps // 5, 1)) for x in (start, scouts))
-    reverse = rbm.reverse_ais(reverse_key, params, base, start, units, steps=steps)
+    scouts = rbm.visible_mean(params, _scattered(burn_key, len(params.c)), family)
+    burn_in = max(steps // 5, 1)
+    start, scouts = (rbm.gibbs_chain(burn_key, params, v, family, hidden, k=burn_in) for v in (start, scouts))
+    reverse = rbm.reverse_ais(reverse_key, params, base, start, family, hidden, steps=steps)
     # Annealing can pass by a mode altogether, but log Z cannot be less than the mass of one that a scout has found.
-    least = mean_field_bound(params, rbm.hidden_mean(params, scouts, units), units).max()
-    _warn_of_disagreement(forward, reverse, float(least), chains)
-    figures = [(unnormalised - max(found.log_Z, least), found.standard_error) for found in (forward, reverse)]
-    return LogLikelihood(*map(float, np.ravel(figures)))
+    least = float(mean_field_bound(params, hidden_input(params, scouts, family), family, hidden=hidden).max())
+    _warn_of_disagreement(forward, reverse, least, chains)
+    return [(max(float(found.log_Z), least), float(found.standard_error)) for found in (forward, reverse)]
 
 
-def _drawn(key: PRNGKeyArray, units: rbm.Units, x: Array) -> Array:
+def _drawn(key: PRNGKeyArray, units: rbm.Units, x: Any) -> Array:
     """x with a bit drawn for each Bernoulli unit."""
     if isinstance(units, rbm.Mixed):
         blocks = jax.numpy.split(x, np.cumsum(units.widths[:-1]), axis=1)
@@ -89,4 +114,4 @@ def _warn_of_disagreement(forward: rbm.Estimate, reverse: rbm.Estimate, least: f
         warn(f"both estimates of the log-likelihood may flatter the model: {'; '.join(found)}")
 
 
-_free_energy = jax.jit(rbm.free_energy)
+_bound = jax.jit(rbm.importance_weighted_bound, static_argnames="samples")

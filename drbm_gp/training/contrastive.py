@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from drbm_gp import rbm
 from drbm_gp._pytrees import Module, static
 from drbm_gp.engine.batches import Batch
-from drbm_gp.rbm.contrastive import VisibleRows, contrast
+from drbm_gp.rbm.contrastive import RowWeights, VisibleRows, contrast
 from drbm_gp.rbm.noise import sample_binary
 from drbm_gp.rbm.units import VisibleBias
 
@@ -44,7 +44,7 @@ class Filled(Module):
     mean: VisibleBias
 
     def complete(self, x: VisibleRows) -> VisibleRows:
-        return rbm.mean_field_fill(self.stack.layers[0], x, self.mean, self.stack.units)
+        return rbm.mean_field_fill(self.stack.layers[0], x, self.mean, *self.stack[1:])
 
     def __call__(self, x: VisibleRows) -> Array:
         return self.stack(self.complete(x))
@@ -56,7 +56,8 @@ class ContrastiveDivergence(Module):
 
     A batch holds x, or (x, each row's weight). A carry of hidden states makes the chains persistent, and with a
     leading axis of temperatures tempers them towards independent units with the data's `mean`. If `fill` is given, x
-    has gaps, which start at those values. A `centred` gradient is for the optimiser `centring`.
+    has gaps, which start at those values. A `centred` gradient is for the optimiser `centring`. A `sampled` layer is
+    shown draws of the units below, and not their means.
 
     The metric is the squared error of one-step reconstructions as a fraction of `variance`, that of the layer's
     data, so that 1 is no better than guessing the mean. Without a `variance` it is minus the log pseudo-likelihood of
@@ -73,6 +74,7 @@ class ContrastiveDivergence(Module):
     fill: Float[Any, " columns"] | None = None
     centred: bool = static(default=False)
     bfloat16: bool = static(default=False)
+    sampled: bool = static(default=False)
 
     @property
     def features(self) -> Any:
@@ -80,29 +82,28 @@ class ContrastiveDivergence(Module):
         return Filled(self.below, self.fill) if self.fill is not None and self.below.layers else self.below
 
     def __call__(self, key: PRNGKeyArray, params: Any, carry: Any, *batches: Batch) -> tuple[Any, Any, Array]:
-        ((x, weights),), learnt = batches, isinstance(params, WithVariance)
-        share = weights
-        if isinstance(x, tuple):
-            x, weights = x[0], weights * x[1]
-            share = weights / weights.sum()
+        x, weights, share = weighted(*batches)
+        learnt, hidden = isinstance(params, WithVariance), self.below.hidden
         params, units = (params.params, params.units) if learnt else (params, self._units)
-        x, params = self.features(x), params._replace(W=params.W.astype(jnp.bfloat16)) if self.bfloat16 else params
+        x, params = self.features(x), in_bfloat16(params) if self.bfloat16 else params
+        if self.sampled:
+            x = units.sample(jax.random.fold_in(key, self.k + 3), x)
         if self.fill is not None and not self.below.layers:
-            start = rbm.mean_field_fill(params, x, self.fill, units, k=4)
-            x = rbm.conditional_chain(jax.random.fold_in(key, self.k + 1), params, x, start, units)
+            start = rbm.mean_field_fill(params, x, self.fill, units, hidden, k=4)
+            x = rbm.conditional_chain(jax.random.fold_in(key, self.k + 1), params, x, start, units, hidden)
         recon, carry = self._negative(key, params, units, x, carry)
         if self.variance is None or carry is not None or learnt:
             error = self._monitor(jax.random.fold_in(key, self.k), params, units, Batch(x, share))
         else:
             error = share @ jnp.sum((x - recon) ** 2, axis=1) / self.variance
         # Negative weights turn the likelihood's gradient into that of a loss.
-        gradient: Any = contrast(params, x, recon, -weights, units)
-        offsets = rbm.Offsets(share @ units.statistic(x), share @ rbm.hidden_mean(params, x, units))
+        gradient: Any = contrast(params, x, recon, -weights, units, hidden)
+        offsets = rbm.Offsets(share @ units.statistic(x), share @ rbm.hidden_mean(params, x, units, hidden))
         # The cross-entropy from the target to a unit's mean activity has this slope in the unit's input.
         excess = self.sparsity * (offsets.hidden - self.target)
         gradient = gradient._replace(W=gradient.W + excess[:, None] * offsets.visible, c=gradient.c + excess)
         if learnt:
-            slope = rbm.variance_gradient(params, x, recon, -weights, units)
+            slope = rbm.variance_gradient(params, x, recon, -weights, units, hidden)
             gradient = WithVariance(gradient, jax.tree.map(lambda g, s: g * (1 - _LEAST_SIGMA / s), slope, units))
         return (gradient, offsets, units) if self.centred else gradient, carry, error
 
@@ -112,23 +113,36 @@ class ContrastiveDivergence(Module):
 
     def _negative(self, key: PRNGKeyArray, params: rbm.Params, units: rbm.Units, x: VisibleRows, carry: Any) -> Any:
         """Where the chains end, and their next carry."""
+        hidden = self.below.hidden
         if carry is None:
-            return rbm.gibbs_chain(key, params, x, units, k=self.k, mean_field=self.mean_field), None
-        carry = _restarted(jax.random.fold_in(key, self.k + 2), carry)
+            return rbm.gibbs_chain(key, params, x, units, hidden, k=self.k, mean_field=self.mean_field), None
+        carry = restarted(jax.random.fold_in(key, self.k + 2), carry)
         if carry.ndim == 2:
-            return rbm.persistent_chain(key, params, carry, units, like=x, k=self.k, mean_field=self.mean_field)
-        return rbm.tempered_chain(key, params, carry, units.bias_for(self.mean), units, like=x, k=self.k)  # type: ignore[arg-type]
+            return rbm.persistent_chain(key, params, carry, units, hidden, like=x, k=self.k, mean_field=self.mean_field)
+        return rbm.tempered_chain(key, params, carry, units.bias_for(self.mean), units, hidden, like=x, k=self.k)  # type: ignore[arg-type]
 
     def _monitor(self, key: PRNGKeyArray, params: rbm.Params, units: rbm.Units, batch: Batch) -> Float[Array, ""]:
         """The metric, from a few rows, when the chains do not provide it."""
         x, weights = batch.first(_MONITOR_ROWS)
         if self.variance is None:
-            return -weights @ rbm.pseudo_log_likelihood(key, params, jnp.round(x)) / x.shape[1]
-        recon = rbm.gibbs_step(key, params, x, units, mean_field=True)
+            return -weights @ rbm.pseudo_log_likelihood(key, params, jnp.round(x), self.below.hidden) / x.shape[1]
+        recon = rbm.gibbs_step(key, params, x, units, self.below.hidden, mean_field=True)
         return weights @ jnp.sum((x - recon) ** 2, axis=1) / self.variance
 
 
-def _restarted(key: PRNGKeyArray, chains: Float[Array, "... chains hidden"]) -> Float[Array, "... chains hidden"]:
+def weighted(batch: Batch) -> tuple[VisibleRows, RowWeights, RowWeights]:
+    """The rows of a batch of x or of (x, each row's weight), their weights, and those as shares of 1."""
+    if not isinstance(batch.data, tuple):
+        return batch.data, batch.weights, batch.weights
+    weights = batch.weights * batch.data[1]
+    return batch.data[0], weights, weights / weights.sum()
+
+
+def in_bfloat16(params: rbm.Params) -> rbm.Params:
+    return params._replace(W=params.W.astype(jnp.bfloat16))
+
+
+def restarted(key: PRNGKeyArray, chains: Float[Array, "... chains hidden"]) -> Float[Array, "... chains hidden"]:
     """Now and then, one chain begins again from a random state, with anything from none to all of its units on.
 
     Training lowers only what the chains visit. Without this, a mode far from the data can grow to hold all the mass.
@@ -147,6 +161,8 @@ def centring(optimizer: Callable[[], optax.GradientTransformation]) -> optax.Gra
     def on_rbm(function: Callable[..., rbm.Params], tree: Any, *given: Any) -> Any:
         if isinstance(tree, WithVariance):
             return tree._replace(params=function(tree.params, *given))
+        if isinstance(tree, rbm.BeliefNet):
+            return tree._replace(top=function(tree.top, *given))
         return function(tree, *given)
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:

@@ -85,7 +85,7 @@ def fit_imputer(stack: rbm.Stack, rows: Rows, mean: Float[np.ndarray, " units"],
 
 def _expected(stack: rbm.Stack, x: Matrix) -> tuple[Matrix, Matrix]:
     """E[x | h] at h = p(h | x), and the standard deviation of x about it, up to a factor for each unit."""
-    m = rbm.reconstruct(stack._replace(layers=stack.layers[:1]), x)
+    m = rbm.reconstruct(stack.lowest(1), x)
     return m, jnp.sqrt(m * (1 - m) + _LEAST_VARIANCE) if isinstance(stack.units, rbm.Bernoulli) else jnp.ones_like(m)
 
 

@@ -60,6 +60,8 @@ CHANGES = {
     "fine_tune_rate": 0.02,
     "fine_tune_steps": 5,
     "generative_share": 0.1,
+    "hidden": "relu",
+    "up_down_epochs": 2,
     "hidden_bias": 0.0,
     "hidden_sizes": ((5, 5), {}),
     "inference": ("mean_field", {"y": X[:, :3]}),

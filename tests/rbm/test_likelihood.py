@@ -35,10 +35,10 @@ def test_the_partition_function_sums_over_inputs_and_annealing_finds_it(family):
 
 @pytest.mark.parametrize("family", tiny.INPUT)
 def test_the_mean_field_bound_holds_and_is_tight_for_independent_units(family):
-    units, means = tiny.units(family), np.random.default_rng(0).random((200, len(P.c)))
-    assert np.all(mean_field_bound(P, means, units, 3.0) < rbm.log_partition(P, units, 3.0))
+    units, a = tiny.units(family), np.random.default_rng(0).normal(0, 3, (200, len(P.c)))
+    assert np.all(mean_field_bound(P, a, units, 3.0) < rbm.log_partition(P, units, 3.0))
     apart = P._replace(W=0 * P.W)
-    bound = mean_field_bound(apart, jax.nn.sigmoid(P.c)[None], units, 3.0)
+    bound = mean_field_bound(apart, P.c[None], units, 3.0)
     np.testing.assert_allclose(bound, rbm.log_partition(apart, units, 3.0))
 
 

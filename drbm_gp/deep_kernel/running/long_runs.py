@@ -56,10 +56,10 @@ def losses(likelihood: gp.Likelihood, latent: gp.Moments, y: np.ndarray) -> np.n
 def _fine_tune(problem: Problem, verbose: bool) -> Plan[Trained]:
     """`fine_tuning.fine_tune` as jobs: the folds side by side, and then all the labels."""
     x, (y, known, fold, *_), network = problem.x, problem.labels, problem.model.network
-    if is_stack := isinstance(network, rbm.Stack) and all(np.ndim(a) == 0 for a in jax.tree.leaves(network.units)):
+    if is_stack := isinstance(network, rbm.Stack) and all(np.ndim(a) == 0 for a in jax.tree.leaves(network[1:])):
         layers = _Layers(*network)
         problem = problem._replace(
-            free=problem.free._replace(network=_Layers(problem.free.network.layers, layers.units))
+            free=problem.free._replace(network=_Layers(problem.free.network.layers, *network[1:]))
         )
     tuning = fine_tuning.tuning_of(problem)
     start = jax.device_get(tuning.start.model._replace(network=layers) if is_stack else tuning.start.model)
@@ -129,9 +129,10 @@ class _Layers(Module):
 
     layers: tuple[rbm.Params, ...]
     units: rbm.Units = static()
+    hidden: rbm.Family = static()
 
     def __call__(self, x: Inputs) -> Features:
-        return rbm.features(rbm.Stack(self.layers, self.units), x)
+        return rbm.features(rbm.Stack(self.layers, self.units, self.hidden), x)
 
 
 @stage
