@@ -7,6 +7,7 @@ the plan is replayed and the results of finished jobs are read back.
 """
 
 import contextlib
+import contextvars
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,8 @@ from drbm_gp.storage.checkpoints import Stage, format_version, open_run
 # A job is known by the place of its plan, and by its own among the jobs that the plan yielded together.
 Name: TypeAlias = tuple[int, int]
 Trainer: TypeAlias = Callable[[Mapping[Name, Job]], Iterator[tuple[Name, Result]]]
+# Within `programs.as_plan`, what takes the jobs away to be trained beside those of other programs.
+SHARED_TRAINER: contextvars.ContextVar[Trainer | None] = contextvars.ContextVar("shared trainer", default=None)
 
 
 def train(job: Job, *, checkpoint_dir: str | os.PathLike[str] | None = None) -> Result:
@@ -82,6 +85,9 @@ def run_together(
     plans: Sequence[Plan[T]], checkpoints: Iterator[Stage] | None = None, max_together: int | None = None
 ) -> list[T]:
     """Carries out plans side by side, and trains at most `max_together` jobs at once: by default, as many as fit."""
+    # x64 is a setting of this thread, which jobs that are trained elsewhere would lose.
+    if (shared := SHARED_TRAINER.get()) and checkpoints is None and not jax.enable_x64.value:
+        return side_by_side(plans, shared)
     stores, ahead = itertools.tee(checkpoints or ())
     # Runs from before version 3 trained each fold, and each seed, by itself, and their stages are in that order.
     merge = not (stage := next(ahead, None)) or format_version(stage.path.parent) >= 3

@@ -57,10 +57,12 @@ class Task:
         own: dict[str, Any] = {"hidden_sizes": self.hidden_sizes, "epochs": self.epochs, "random_state": FLAGS.seed}
         return DBN(**own | overrides(DBN)).set_params(verbose=True)
 
-    @functools.cached_property
+    @property
     def network(self) -> DBN:
-        """The network, pretrained."""
-        return cached_fit(self.dbn, self.unlabeled)
+        """The network, pretrained. Python 3.11's `cached_property` has a lock that would stop a grid's other trials."""
+        if "trained" not in vars(self):
+            vars(self)["trained"] = cached_fit(self.dbn, self.unlabeled)
+        return vars(self)["trained"]
 
     def draw(self, labels: int, draw: int) -> np.ndarray:
         """The rows that get labels."""

@@ -21,10 +21,16 @@ import drbm_gp
 from drbm_gp import plots
 from drbm_gp.cli import console
 from drbm_gp.cli.estimator_flags import arguments, define_estimator_flags, given, parse_settings
+from drbm_gp.cli.parsing import UsageError
 from drbm_gp.storage.atomic import atomic_write
+from experiments import records
+from experiments.common import grids
 
 FLAGS = flags.FLAGS
 _PACKAGES = ("jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
+# These flags, like any list, choose among a table's cells and change none of them.
+_CHOOSE_CELLS = "draws", "seeds", "splits", "problems", "figures", "timing", "repeats", "deadline", "against", "corpus"
+_NOT_RECORDED = "out", "checkpoint_dir", "verbose", *grids.OWN
 
 
 def source_fingerprint(*packages: pathlib.Path, without: Sequence[pathlib.Path] = ()) -> str:
@@ -53,6 +59,7 @@ def run(main: Callable[[], None], define_flags: Callable[[], None], estimators: 
     for name in set(FLAGS) - before:
         FLAGS.register_key_flag_for_module(sys.argv[0], FLAGS[name])
     define_estimator_flags(FLAGS, estimators)
+    grids.define_flags()
 
     def guarded(argv: list[str]) -> None:
         if argv[1:]:
@@ -60,8 +67,11 @@ def run(main: Callable[[], None], define_flags: Callable[[], None], estimators: 
         logging.set_verbosity(logging.WARNING)
         drbm_gp.use_cache()
         try:
-            main()
-        except (OSError, ValueError, FloatingPointError, MemoryError) as error:
+            if FLAGS.grid:
+                grids.run(main, estimators)
+            else:
+                main()
+        except (OSError, ValueError, UsageError, FloatingPointError, MemoryError) as error:
             sys.exit(f"error: {console.describe(error)}")
         except KeyboardInterrupt:
             sys.exit(130)
@@ -113,21 +123,25 @@ class Record:
     """An experiment's JSON file, rewritten after every cell.
 
     A cell is reused if its settings, source and environment all match. Any other stays until it is asked for.
+    A run with other settings than those of the file that is there, and each trial of a grid, gets a folder of its own.
     """
 
     def __init__(self, name: str, local_flags: Sequence[str] = ()) -> None:
-        self.folder = pathlib.Path(FLAGS.out)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self._path = self.folder / f"{name}.json"
         own = FLAGS.get_key_flags_for_module(sys.argv[0])
         shown = {flag.name: flag.value for flag in own} | {n: FLAGS[n].value for n in FLAGS if FLAGS[n].present}
-        shown = {
-            name: value for name, value in sorted(shown.items()) if name not in ("out", "checkpoint_dir", *local_flags)
-        }
-        self._head = {"experiment": name, "flags": plain(shown), "seed": FLAGS.seed}
+        shown = plain({n: value for n, value in sorted(shown.items()) if n not in (*_NOT_RECORDED, *local_flags)})
+        self._head = {"experiment": name, "flags": shown, "seed": FLAGS.seed}
         self._origin = {"source": SOURCE, "environment": environment()}
-        old = json.loads(self._path.read_text()) if self._path.exists() else {}
-        self.cells = _read_cells(old) if old.get("seed") == FLAGS.seed else {}
+
+        self.folder, self._label = pathlib.Path(FLAGS.out), ""
+        swept = {flag: FLAGS[flag].value for flag in grids.swept()}
+        first = _read(self.folder / f"{name}.json")
+        if swept or (first and _settings(first) != _settings(self._head)):
+            self._label = records.folder_name(_settings(self._head) | swept)
+            self.folder /= self._label
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._path = self.folder / f"{name}.json"
+        self.cells = records.read_cells(old) if (old := _read(self._path)) else {}
 
     def cell(self, name: str, settings: Any, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """The metrics that `compute` gives, with the seconds that it took."""
@@ -139,7 +153,12 @@ class Record:
             self.cells[name] = {"metrics": metrics} | identity
             self._write()
         metrics = self.cells[name]["metrics"]
-        print(name, *(f"{k}={v:.4g}" for k, v in metrics.items() if isinstance(v, int | float)), sep="  ", flush=True)
+        print(
+            f"{self._label} {name}".lstrip(),
+            *(f"{k}={v:.4g}" for k, v in metrics.items() if isinstance(v, int | float)),
+            sep="  ",
+            flush=True,
+        )
         return dict(metrics)
 
     def figure(self, name: str, figure: Figure) -> None:
@@ -160,10 +179,16 @@ class Record:
             path.write_text(f'{{\n{head} "cells": {{\n{cells}\n }}\n}}\n')
 
 
-def _read_cells(record: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The cells, each with its source and its environment in full. A head without a list is itself the environment."""
-    environments = record.get("environments") or [{key: record[key] for key in ("versions", "device")}]
+def _read(path: pathlib.Path) -> dict[str, Any] | None:
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def _settings(record: dict[str, Any]) -> dict[str, Any]:
+    """Those of a record's flags that change its results, and are not at their defaults."""
+    given = record.get("flags", {}) | {"seed": record["seed"]}
     return {
-        name: cell | {"source": cell.get("source"), "environment": environments[cell.get("environment", 0)]}
-        for name, cell in record["cells"].items()
+        name: value
+        for name, value in given.items()
+        if name in FLAGS and name not in (*_CHOOSE_CELLS, *_NOT_RECORDED)
+        if not isinstance(value, list) and value != plain(FLAGS[name].default)
     }

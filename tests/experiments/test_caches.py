@@ -7,7 +7,8 @@ import pytest
 from absl import flags
 
 from drbm_gp.estimators import DBN
-from experiments.common import networks, program
+from experiments import records
+from experiments.common import grids, networks, program
 from tests import tiny
 
 
@@ -17,7 +18,9 @@ def run(tmp_path, monkeypatch):
     values = flags.FlagValues()
     flags.DEFINE_integer("seed", 0, "The seed.", flag_values=values)
     flags.DEFINE_string("out", str(tmp_path), "The folder.", flag_values=values)
+    flags.DEFINE_multi_string("grid", [], "The grid.", flag_values=values)
     values.mark_as_parsed()
+    monkeypatch.setattr(grids, "FLAGS", values)
     monkeypatch.setattr(program, "FLAGS", values)
 
     def ask(names, value):
@@ -39,6 +42,25 @@ def test_a_stale_cell_is_run_again_and_the_others_stay(run, monkeypatch):
     found = [(c["metrics"]["value"], c["source"], c["environment"]) for c in record["cells"].values()]
     assert found == [(1, source, 0), (2, "edited", 0), (3, "edited", 1)] and record["environments"] == [here, there]
     assert run("abc", 4)["environments"] == [there]
+
+
+def test_another_seed_replaces_nothing(run, tmp_path):
+    first = run("ab", 1)
+    program.FLAGS.seed = 7
+    assert run("a", 2) == first
+    table = records.load(tmp_path)[["run", "cell", "seed", "value"]]
+    assert sorted(table.to_numpy().tolist()) == [["", "a", 0, 1], ["", "b", 0, 1], ["seed=7", "a", 7, 2]]
+
+
+def test_the_published_records_load_as_one_table():
+    table = records.load(program._HERE / "results").set_index(["experiment", "cell"])
+    row = table.loc["faces", "clean/fine/ard/100/0"]
+    assert table.index.is_unique and row["GPRegressor.ard"] and row["DBN.hidden_sizes"] == (1000,) * 3 and row.rmse > 0
+
+
+def test_no_two_settings_share_a_folder():
+    names = [records.folder_name({"k": value}) for value in ("a/b", "a_b", "a*b", "x" * 300, "x" * 301)]
+    assert len(set(names)) == 5 and all(len(name) < 120 and "/" not in name for name in names)
 
 
 def test_a_head_with_one_environment_describes_its_cells(run, tmp_path):

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from experiments import records
 from experiments.benchmarks import races
 from experiments.common import baselines
 from tests import tiny
@@ -52,6 +53,36 @@ def test_a_table_records_its_run_and_resumes_at_the_next_cell(tmp_path, request)
     record, progress = run("--draws=2")
     first, second = (record["cells"][f"clean/greedy/spherical/30/{draw}"]["metrics"]["rmse"] for draw in (0, 1))
     assert first == -1 and second > 0 and "layer 1/1" not in progress
+
+
+SPY = """
+from drbm_gp.engine import plans
+train = plans.train_together
+plans.train_together = lambda jobs, *rest: print("together:", len(jobs)) or train(jobs, *rest)
+"""
+
+
+def test_a_grid_trains_side_by_side_resumes_and_replaces_nothing(tmp_path, request):
+    def run(*flags, status=0):
+        small = ["--panels=clean", "--kernels=spherical", "--labels=30", "--draws=1", "--nofigures", "--models=greedy"]
+        command = [sys.executable, "-c", SPY + FAKE_DATA, f"--out={tmp_path}", "--hidden_sizes=6", "--epochs=20"]
+        done = subprocess.run([*command, *small, *flags], capture_output=True, text=True, cwd=request.config.rootpath)
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    grid = "--grid=learning_rate=0.001,0.01", "--grid=labels=(20),(30)"
+    assert run(*grid, "--num_processes=2", "--process_id=1").count("together: 2") == 1
+    assert len(list(tmp_path.iterdir())) == 2
+    assert "together" not in run(*grid)  # The others' labels are new, and their networks are not.
+    run("--learning_rate=0.01", "--seed=1")
+    assert "no setting 'epoch'" in run("--grid=epoch=1,2", status=1)
+
+    table = records.load(tmp_path).dropna(subset="rmse")
+    assert sorted(zip(table.seed, table["DBN.learning_rate"], table.cell.str[-4:], strict=True)) == [
+        *((0, rate, cell) for rate in (0.001, 0.01) for cell in ("20/0", "30/0")),
+        (1, 0.01, "30/0"),
+    ]
+    assert table.rmse.is_unique
 
 
 def test_the_baselines_solve_an_easy_task():
