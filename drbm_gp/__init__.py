@@ -25,11 +25,14 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     models.save(model, path)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Reads what `save` wrote. No code in the file is ever run."""
+def load(path: str | os.PathLike[str], network: Any = None) -> Any:
+    """Reads what `save` wrote. No code in the file is ever run.
+
+    If the model has a network of your own, give one that is built alike as `network`. A copy of it gets the weights.
+    """
     from drbm_gp.storage import models
 
-    return models.load(path)
+    return models.load(path, network)
 
 
 def use_cache() -> pathlib.Path | None:

@@ -165,25 +165,29 @@ def is_key(leaf: Any) -> bool:
 
 
 def needs_splitting(tree: PyTree) -> bool:
-    """Whether it has a leaf that cannot be trained as a number, such as an activation function, a flag or a key."""
+    """Whether it has a leaf that cannot be trained as a number, such as a function, a key or a running statistic."""
+    if any(map(_is_state, jax.tree.leaves(tree, _is_state))):
+        return True
     return not all(isinstance(leaf, float) or (is_array(leaf) and not is_key(leaf)) for leaf in jax.tree.leaves(tree))
 
 
 def are_parameters(tree: PyTree) -> list[bool]:
-    """For each leaf, whether it is of floats, and neither a `Split`'s state nor in a Flax variable of state."""
+    """For each leaf, whether it is of floats, and neither a `Split`'s state nor that of Flax or Equinox."""
     found = []
-    for part in jax.tree.leaves(tree, lambda node: isinstance(node, Split) or _is_flax_state(node)):
+    for part in jax.tree.leaves(tree, lambda node: isinstance(node, Split) or _is_state(node)):
         if isinstance(part, Split):
             found += [True] * len(jax.tree.leaves(part.weights)) + [False] * len(jax.tree.leaves(part.state))
-        elif _is_flax_state(part):
+        elif _is_state(part):
             found += [False] * len(jax.tree.leaves(part))
         else:
             found.append(jnp.issubdtype(part.dtype, jnp.inexact) if is_array(part) else isinstance(part, float))
     return found
 
 
-def _is_flax_state(node: Any) -> bool:
-    nnx = sys.modules.get("flax.nnx")  # Whoever has such a variable has imported it.
+def _is_state(node: Any) -> bool:
+    nnx, equinox = sys.modules.get("flax.nnx"), sys.modules.get("equinox")  # Whoever has such a node has imported it.
+    if equinox is not None and isinstance(node, equinox.nn.State | equinox.nn.StateIndex):
+        return True
     return nnx is not None and isinstance(node, nnx.Variable) and not isinstance(node, nnx.Param)
 
 

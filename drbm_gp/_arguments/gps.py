@@ -39,7 +39,8 @@ _SHARED = """
         6,000, or 3,000 for a large network.
       recipe: "paper" is the published procedure: the evidence of all the labels, unperturbed and uncalibrated.
         It sets the arguments that are left at "auto" or at a default of None.
-      n_inducing: The number of inducing points, which make the cost linear in the labels. None is an exact GP.
+      n_inducing: The number of inducing points, which are learnt, and make the cost linear in the labels. None is an
+        exact GP.
       ard_spread: The standard deviation of a prior on the log length scales about their mean. "auto" is 1.5. None
         is no prior, as in the paper.
       standardize: Without a network, give each column of a table or of signals unit variance. Pixels and words
@@ -47,15 +48,15 @@ _SHARED = """
       features: The input columns, by name or by position. No other is read, and none of these is taken for an id. None
         is all that are no ids or names.
       kind_of_data: What the defaults take the inputs for. "auto" tells from their values, not from their units.
-      max_iter: The most L-BFGS iterations for the hyperparameters.
+      max_iter: The most L-BFGS iterations for the hyperparameters. Inducing points take six steps for each.
       fine_tune_steps: The most Adam steps. None grows with the labels: 60 for a few, 200 for 1,000, 2,250 for 60,000.
       fine_tune_rate: Adam's rate. It falls to zero over the second half of the steps.
       fine_tune_batch_size: The labels whose evidence each step follows. "auto" is 128. None is all of them, as in
         the paper.
       fine_tune_dropout: The fraction of inputs dropped in each step. None is 0.25 for words, at most that for
-        images and signals, and for a table 0, as in the paper.
+        images and signals, and 0 for a table, as in the paper, or for a network of your own.
       fine_tune_adversarial: ε: each step sees x moved by ε‖x‖ in its worst direction. None follows the distance
-        between unlike targets for images and signals, and is otherwise 0, as in the paper.
+        between unlike targets for images and signals under our networks, and is otherwise 0, as in the paper.
       validation_fraction: The share of labels in each held-out fold. Folds stop fine-tuning, and calibrate it and ARD.
         "auto" is 0.2. With 0, as in the paper, every step is taken and nothing is calibrated.
       precision: Of the GP algebra. "auto" is float64, or float32 on a TPU. Networks always use float32.

@@ -16,7 +16,7 @@ from drbm_gp.deep_kernel.fitting.problem import Custom, Problem, fit_kernel, pos
 from drbm_gp.deep_kernel.fitting.recipes import Recipe
 from drbm_gp.deep_kernel.fitting.standardising import Masks
 from drbm_gp.deep_kernel.inference import filled
-from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.deep_kernel.model import DeepKernel, on_rows
 from drbm_gp.deep_kernel.running import host, sweeps
 from drbm_gp.deep_kernel.running.diagnostics import warn_of
 from drbm_gp.engine.precision import current_dtype
@@ -51,7 +51,7 @@ def fit(
     Args:
       key: draws the folds, the mini-batches and any samples.
       model: what to fit. The likelihood standardises its targets.
-      x: a matrix. Outside a trace it may be sparse, or mapped from disk.
+      x: a matrix, or for your own network examples of any shape. Outside a trace it may be sparse, or mapped from disk.
       y: laid out as the likelihood takes it: for classes, see `gp.likelihoods.signs`.
       recipe: the settings.
       known: which rows have a label. The others may hold anything.
@@ -75,6 +75,7 @@ def fit(
     >>> print(reports.loss[0] > reports.loss[1])
     True
     """
+    model, x = on_rows(model, x)
     custom = Custom(optimizer, objective, prior, (fixed,) if isinstance(fixed, str) else tuple(fixed))
     is_long = checkpoint_dir is not None or verbose
     if is_tracing():

@@ -13,7 +13,7 @@ from drbm_gp.data.scaling import Scaling
 from drbm_gp.deep_kernel.bend import Bend
 from drbm_gp.deep_kernel.calibration import Calibration, half_width
 from drbm_gp.deep_kernel.inference import Known, filled, infer, latent_moments, with_mean
-from drbm_gp.deep_kernel.model import DeepKernel, prior_at
+from drbm_gp.deep_kernel.model import DeepKernel, on_rows, prior_at
 from drbm_gp.deep_kernel.networks import Inputs, Then, as_given
 from drbm_gp.deep_kernel.noise import Outliers, UnevenNoise
 from drbm_gp.deep_kernel.out_of_distribution import OutOfDistribution
@@ -216,6 +216,7 @@ def condition(
     >>> print(f"{mean[0]:.3f} {variance[0]:.3f}")
     1.000 0.191
     """
+    model, x = on_rows(model, x)
     x, y = filled(x, known), filled(y, known)
     posterior, inference = infer(model.likelihood, prior_at(model, x, inducing), y, known)
     basis = model.features(x if inducing is None else inducing)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from drbm_gp import gp
 from drbm_gp.deep_kernel import inference
 from drbm_gp.deep_kernel.inference import Known, Prior, Targets, filled
-from drbm_gp.deep_kernel.networks import Features, Inputs, apply
+from drbm_gp.deep_kernel.networks import Features, Inputs, apply, as_network, example_shape, flattened
 from drbm_gp.gp.linalg import Scalar, Square
 
 
@@ -47,6 +47,13 @@ class DeepKernel(NamedTuple):
         if values.size != len(f):
             raise ValueError(f"the mean function must give one number for each row, not {values.size // len(f)}")
         return values.reshape(len(f)).astype(f.dtype)
+
+
+def on_rows(model: DeepKernel, x: Any) -> tuple[DeepKernel, Any]:
+    """Examples of any shape as rows, and the model whose network gives them that shape again."""
+    if (shape := example_shape(model.network, x)) is None:
+        return model, x
+    return model._replace(network=as_network(model.network, shape=shape)), flattened(x, shape)
 
 
 def prior_at(model: DeepKernel, x: Inputs, inducing: Inputs | None = None) -> Prior:

@@ -31,6 +31,7 @@ class Estimator(BaseEstimator):
 
     checkpoint_dir: Any = None
     features: Any = None
+    input_shape_: tuple[int, ...] | None = None
     # The checkpoint folder that this clone shares with others, such as the folds of a cross-validation.
     _shared_folder: Any = None
 

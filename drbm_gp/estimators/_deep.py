@@ -16,6 +16,7 @@ from drbm_gp.data.kinds import Kind
 from drbm_gp.data.labels import Labels
 from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.survey import survey, with_gaps_filled
+from drbm_gp.deep_kernel.fitting.streaming import can_stream
 from drbm_gp.deep_kernel.graphs import graphs_in, with_eigenmap
 from drbm_gp.deep_kernel.networks import as_network, embed
 from drbm_gp.deep_kernel.running import host, long_runs
@@ -63,7 +64,7 @@ def check_arguments(estimator: Any) -> None:
 def check_size(estimator: Any, likelihood: gp.Likelihood, y: np.ndarray) -> None:
     """Raises a `MemoryError` if its GP would not fit."""
     layout = likelihood.latent_layout(y).astype(dtype_of(estimator.precision))
-    host.check_gp_fits(kernel_of(estimator.kernel), layout, estimator.n_inducing)
+    host.check_gp_fits(kernel_of(estimator.kernel), layout, estimator.n_inducing, can_stream(likelihood))
 
 
 def kernel_of(kernel: str | gp.Kernel) -> gp.Kernel:
@@ -166,7 +167,7 @@ def _scale_and_pretrain(
         scaling = with_gaps_filled(scaling, data.matrices, mark=network is None)
         if network is None:
             return Inputs(scaling.replace(dtype=np.dtype(dtype_of(recipe.precision)).name), kind, None, None)
-        return Inputs(scaling, kind, network, as_network(network, recipe.fine_tune))
+        return Inputs(scaling, kind, network, as_network(network, recipe.fine_tune, run.estimator.input_shape_))
 
     if is_trained(network):
         check_rows(run.estimator, network.scaling_, data.X, for_units=True)
@@ -202,7 +203,9 @@ def _copy_to_train(estimator: Any, recipe: Settings, network: Network) -> Any:
 
 def _usual_tuning(run: Run, inputs: Inputs, data: Data, labels: Labels, likelihood: gp.Likelihood) -> dict[str, Any]:
     y = likelihood.plain(labels.y[labels.place])
-    dropout, adversarial = run.rules.tuning_perturbation(inputs.kind, inputs.scaling.rows(data.X), y)
+    dropout = adversarial = 0.0  # A pretrained RBM withstands them. In a user's network they can drown the signal.
+    if isinstance(inputs.network, Network):
+        dropout, adversarial = run.rules.tuning_perturbation(inputs.kind, inputs.scaling.rows(data.X), y)
     usual = {"fine_tune_dropout": dropout, "fine_tune_adversarial": adversarial}
     if likelihood.classes(labels.y) is not None:
         can_redraw = isinstance(inputs.network, DBN) and inputs.kind in ("images", "words")

@@ -21,7 +21,7 @@ from drbm_gp.data.scaling import Scaling
 from drbm_gp.data.tables import as_table
 from drbm_gp.deep_kernel import Fitted, Separate
 from drbm_gp.deep_kernel.fitted import parts_of
-from drbm_gp.deep_kernel.networks import Then, Wrapped
+from drbm_gp.deep_kernel.networks import Then, Wrapped, example_shape, flattened
 from drbm_gp.deep_kernel.prediction.evaluation import computing, on_scaled
 from drbm_gp.deep_kernel.prediction.predicting import predict_warped
 from drbm_gp.deep_kernel.prediction.updating import labels_of, of_labels
@@ -112,6 +112,8 @@ class GPEstimator(Estimator):
 
     def _read(self, rules: Rules, X: Any, y: Any, X_unlabeled: Any, **more: Any) -> Data:
         X, network, columns = as_table(X), unfrozen(self.network), None
+        self.input_shape_ = shape = example_shape(network, X)
+        X, X_unlabeled = flattened(X, shape), None if X_unlabeled is None else flattened(X_unlabeled, shape)
         if is_trained(network):
             X, X_unlabeled = (_reading.with_left_out_columns(network, table) for table in (X, X_unlabeled))
             _check_same_columns(network, X)

@@ -17,6 +17,7 @@ from drbm_gp.data.columns import NOT_STATED, Columns
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.tables import as_table
+from drbm_gp.deep_kernel.networks import flattened
 from drbm_gp.engine.rows import Rows
 from drbm_gp.estimators._pipelines import check_same_scale, in_a_pipeline
 
@@ -117,7 +118,7 @@ def per_row(X: Any, groups: Any = None, noise: Any = None, sample_weight: Any = 
 
 def encode(estimator: Any, X: Any, *, reset: bool = False, name: str = "X") -> Any:
     """A table as an array or CSR matrix with the estimator's columns. A memory map stays on disk."""
-    table = _with_text_names(estimator, as_table(X), reset)
+    table = _with_text_names(estimator, flattened(as_table(X), estimator.input_shape_), reset)
     if isinstance(table, pd.DataFrame):
         table = table if reset else with_left_out_columns(estimator, table)
         validate_data(estimator, table, reset=reset, skip_check_array=True)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import gp
 from drbm_gp._pytrees import Module
-from drbm_gp.deep_kernel.networks import Features, Inputs
+from drbm_gp.deep_kernel.networks import Features, Inputs, in_training
 from drbm_gp.engine import Batch, Job, Progress
 from drbm_gp.engine.optimizers import Rate, annealed
 from drbm_gp.gp.linalg import Scalar
@@ -90,6 +90,7 @@ class Consistency(Module):
         t, carry = self.labels(carry, teacher, params(x), weights)
 
         def loss(student: Student, x: Inputs) -> Scalar:
+            student = student._replace(network=in_training(student.network, jax.random.fold_in(key, 2)))
             return -weights @ jnp.sum(t * student(x), axis=2).mean(axis=1)
 
         if self.deformation is not None:

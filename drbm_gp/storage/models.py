@@ -27,13 +27,14 @@ from drbm_gp.estimators._resolved import Settings
 from drbm_gp.estimators._run import unfrozen
 from drbm_gp.semi_supervised.report import Report
 from drbm_gp.semi_supervised.student import Head, OwnVariance
-from drbm_gp.storage import archive, migrations
+from drbm_gp.storage import archive, migrations, weights
 from drbm_gp.training.imputing import Imputer, Normal
 
 # The only classes that a file can name. These names and the classes' field names are part of the format.
 _BY_OWN_NAME: tuple[type, ...] = (
     *(getattr(estimators, name) for name in estimators.__all__ if name.endswith(("DBN", "Classifier", "Regressor"))),
-    *(rbm.Bernoulli, rbm.Gaussian, rbm.Poisson, rbm.Categorical, rbm.Mixed, rbm.Stack),
+    *(rbm.Bernoulli, rbm.Gaussian, rbm.Poisson, rbm.Categorical, rbm.Mixed, rbm.Rectified),
+    *(rbm.Stack, rbm.BeliefNet),
     *(Columns, Coding, Data, Factors, Gaps, Scaling, Labelled, pd.DataFrame),
     *(deep_kernel.Calibration, deep_kernel.DeepKernel, deep_kernel.Fitted, deep_kernel.Member, deep_kernel.Separate),
     *(gp.Posterior, gp.graphs.Eigenmap, gp.graphs.Projection, gp.graphs.Tabulated, WithCoordinates, Then),
@@ -59,6 +60,7 @@ _CLASSES: dict[str, Any] = (
 )
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 _TAG, _BY_POSITION, _SAME_NETWORK = "__class__", "ByPosition", "network"
+_WEIGHTS, _NETWORK_FIELDS = "Weights", ("network", "network_")
 _PYTREES = deep_kernel.Fitted, deep_kernel.Separate
 
 
@@ -70,24 +72,28 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     archive.write(path, "model", _encode(model))
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], network: Any = None) -> Any:
     version, content = archive.read_versioned(path, "model")
     try:
-        model = _decode(content, version)
+        model = _decode(content, version, network)
         if not isinstance(model, _PYTREES):
             check_is_fitted(model)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} does not hold a model that this version of drbm_gp knows: {error}") from None
+    except LookupError as error:
+        raise ValueError(f"{path} cannot be loaded: {error}") from None
     return model
 
 
-def _encode(value: Any) -> Any:
+def _encode(value: Any, name: str = "") -> Any:
     value = unfrozen(value)
     if type(value) in _NAMES:
-        return {_TAG: _NAMES[type(value)]} | {name: _encode(field) for name, field in _fields(value).items()}
+        return {_TAG: _NAMES[type(value)]} | {name: _encode(field, name) for name, field in _fields(value).items()}
+    if callable(value) and name in _NETWORK_FIELDS:
+        return {_TAG: _WEIGHTS} | weights.of(value)
     if callable(value):
         raise TypeError(
-            f"a file holds no code, and so only our own networks, kernels and views, not a {type(value).__name__}"
+            f"a file holds no code, and so only our own kernels, means and views, not a {type(value).__name__}"
         )
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -111,14 +117,16 @@ def _fields(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else value._asdict()
 
 
-def _decode(node: Any, version: int) -> Any:
+def _decode(node: Any, version: int, network: Any) -> Any:
     if type(node) in (list, tuple):
-        return type(node)(_decode(item, version) for item in node)
+        return type(node)(_decode(item, version, network) for item in node)
     if not (isinstance(node, dict) and _TAG in node):
         return node
     if node[_TAG] == _BY_POSITION:
         return dict(node["items"])
-    fields = {name: _decode(field, version) for name, field in node.items() if name != _TAG}
+    if node[_TAG] == _WEIGHTS:
+        return weights.into(network, node["arrays"], node["is_wrapped"], node["shape"])
+    fields = {name: _decode(field, version, network) for name, field in node.items() if name != _TAG}
     if fields.get("network_") == _SAME_NETWORK:
         fields["network_"] = fields["network"]
     if not isinstance(fields := migrations.upgrade(version, node[_TAG], fields, _CLASSES), dict):

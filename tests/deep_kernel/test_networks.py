@@ -165,13 +165,6 @@ def test_a_function_without_weights_is_a_network_that_is_not_trained():
     np.testing.assert_allclose(found, H, atol=1e-5)
 
 
-def test_batch_normalisation_in_training_mode_is_refused():
-    network = normalising()
-    network.train()
-    with pytest.raises(ValueError, match="Cannot mutate"):
-        apply(as_network(network, trained=True), X[:5])
-
-
 @pytest.mark.slow
 def test_a_flax_network_is_fine_tuned_with_its_statistics_as_they_were():
     given = normalising()

@@ -19,7 +19,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from drbm_gp import gp, rbm
 from drbm_gp._pytrees import namespace
 from drbm_gp.deep_kernel.fitted import Member
-from drbm_gp.deep_kernel.fitting.finishing import prior_of
+from drbm_gp.deep_kernel.fitting.finishing import prior_among
 from drbm_gp.deep_kernel.fitting.hyperparameters import Trained, per_column
 from drbm_gp.deep_kernel.fitting.inducing import ROWS_PER_INDUCING_POINT
 from drbm_gp.deep_kernel.fitting.labels import Labels, random_rank
@@ -28,7 +28,7 @@ from drbm_gp.deep_kernel.fitting.problem import Problem, search_on_sample
 from drbm_gp.deep_kernel.fitting.validation import validate
 from drbm_gp.deep_kernel.inference import Known, infer, none_held_out
 from drbm_gp.deep_kernel.model import DeepKernel, prior_at
-from drbm_gp.deep_kernel.networks import Inputs, Wrapped, width_of
+from drbm_gp.deep_kernel.networks import Inputs, Wrapped, embed, width_of
 from drbm_gp.engine import Batch, epoch
 from drbm_gp.engine.job import as_factory
 from drbm_gp.engine.optimizers import Rate, adam
@@ -175,7 +175,8 @@ def _start(problem: Problem) -> Trained:
         # The features of a network that is not pretrained may say nothing yet. The best kernel then takes all for
         # noise, and gives the network no gradient.
         sample = problem.labels.sample(_LABELS_TO_START_FROM)
-        prior = prior_of(model, take(problem.x, sample), None, problem.labels.y.dtype)[2]
+        f = embed(model.network, take(problem.x, sample), problem.labels.y.dtype)
+        prior = prior_among(model._replace(network=None), f)
         has_skill = validate(model.likelihood, prior, problem.labels.select(sample), None).score.has_skill
         unfitted = spherical._replace(recipe=spherical.recipe._replace(max_iter=0))
         usual = search_on_sample(unfitted, _LABELS_TO_START_FROM).model

@@ -10,7 +10,7 @@ from drbm_gp import gp
 from drbm_gp._pytrees import unstacked
 from drbm_gp.deep_kernel.calibration import Calibration
 from drbm_gp.deep_kernel.fitted import Fitted, Member
-from drbm_gp.deep_kernel.fitting import sampling
+from drbm_gp.deep_kernel.fitting import sampling, streaming
 from drbm_gp.deep_kernel.fitting.hyperparameters import Trained, is_ard, per_column
 from drbm_gp.deep_kernel.fitting.inducing import low_rank
 from drbm_gp.deep_kernel.fitting.labels import Labels
@@ -18,7 +18,7 @@ from drbm_gp.deep_kernel.fitting.objectives import bounds
 from drbm_gp.deep_kernel.fitting.problem import Problem
 from drbm_gp.deep_kernel.fitting.surroundings import in_own_units
 from drbm_gp.deep_kernel.fitting.validation import validate
-from drbm_gp.deep_kernel.inference import Prior, infer
+from drbm_gp.deep_kernel.inference import infer
 from drbm_gp.deep_kernel.initialising import plain_targets, with_defaults
 from drbm_gp.deep_kernel.model import DeepKernel, prior_at
 from drbm_gp.deep_kernel.networks import Features, embed
@@ -68,18 +68,26 @@ class Report(NamedTuple):
 def finish(problem: Problem, trained: Trained) -> tuple[Fitted, Report]:
     """Conditions on all the labels, calibrates if held-out ones are needed for that, and averages if they are few."""
     model, labels, targets, recipe = trained.model, problem.labels, problem.targets, problem.recipe
-    basis, features, prior = prior_of(model, problem.x, problem.inducing, labels.y.dtype)
     is_exact, by_folds = problem.inducing is None, trained.by_folds is not None
+    dtype, basis, features = labels.y.dtype, trained.basis, None
+    if basis is None:
+        basis = embed(model.network, problem.x if is_exact else problem.inducing, dtype)
+    if not is_exact and len(problem.x) * basis.shape[1] <= MOST_KEPT:
+        features = embed(model.network, problem.x, dtype)
+
     # The evidence of an exact regression with normal errors and a few hyperparameters is its own calibration.
     is_textbook = model.likelihood.normal_errors and is_exact
-    found = validate(
-        model.likelihood,
-        prior,
-        labels,
-        trained.by_folds if by_folds or problem.grouped else trained.left_out,
-        grouped=problem.grouped,
-        calibrated=bool(recipe.validation_fraction) and (by_folds or problem.grouped or not is_textbook),
-    )
+    held_out = trained.by_folds if by_folds or problem.grouped else trained.left_out
+    calibrated = bool(recipe.validation_fraction) and (by_folds or problem.grouped or not is_textbook)
+    options = {"grouped": problem.grouped, "calibrated": calibrated}
+    if is_exact:
+        found = validate(
+            model.likelihood, prior_among(model._replace(network=None), basis), labels, held_out, **options
+        )
+    elif streaming.is_streamed(model.likelihood, problem.x, labels, len(basis)):
+        found = streaming.validate_streamed(model, problem.x, basis, labels, held_out, **options)
+    else:
+        found = validate(model.likelihood, low_rank(model, problem.x, basis), labels, held_out, **options)
     log_evidence, jitter, converged, _ = found.inference
     log_evidence = log_evidence + targets.log_jacobian
     member = Member(model, basis, found.posterior, features, jitter, log_evidence, samples=labels.samples)
@@ -106,15 +114,6 @@ def finish(problem: Problem, trained: Trained) -> tuple[Fitted, Report]:
         noise_at_bound=trained.noise_at_bound,
     )
     return in_own_units(fitted, targets, found.held_out, problem.x, None, model.network), report
-
-
-def prior_of(model: DeepKernel, x: Any, inducing: Any, dtype: Any) -> tuple[Features, Features | None, Prior]:
-    """A `Member`'s basis and features, and the prior of the rows."""
-    basis = embed(model.network, x if inducing is None else inducing, dtype)
-    if inducing is None:
-        return basis, None, prior_among(model._replace(network=None), basis)
-    features = embed(model.network, x, dtype) if len(x) * basis.shape[1] <= MOST_KEPT else None
-    return basis, features, low_rank(model, x, basis)
 
 
 prior_among = stage(prior_at)

@@ -58,6 +58,7 @@ class Trained(NamedTuple):
     Attributes:
       by_folds: each label's latent moments under a model that never saw it, if leaving it out of this would flatter.
       left_out: each label's given the others, where the hyperparameters were summed over.
+      basis: the features of the inducing points, if they were learnt.
     """
 
     model: DeepKernel
@@ -69,6 +70,7 @@ class Trained(NamedTuple):
     steps: Any = 0
     held_out_loss: Any = np.empty(0)
     diverged: Any = False
+    basis: Features | None = None
 
 
 def maximise(model: DeepKernel, f: Features, labels: Labels, inducing: Features | None, search: Search) -> Trained:

@@ -12,7 +12,7 @@ from drbm_gp._pytrees import Module, leaves_named, map_named
 from drbm_gp.deep_kernel import inference
 from drbm_gp.deep_kernel.inference import Known, Targets
 from drbm_gp.deep_kernel.model import DeepKernel, prior_at
-from drbm_gp.deep_kernel.networks import Inputs
+from drbm_gp.deep_kernel.networks import Inputs, in_training
 from drbm_gp.engine import Batch
 from drbm_gp.gp.linalg import Scalar
 from drbm_gp.rbm.perturbations import perturb
@@ -75,7 +75,8 @@ class MiniBatch(Module):
 
         def loss(model: DeepKernel, x: Inputs) -> tuple[Scalar, Any]:
             model, own = self.whole(model), jax.tree.map(lambda column: column[rows], carry)
-            value, warm = self.objective.log_evidence(model, x, y, known, own)
+            noisy = model._replace(network=in_training(model.network, jax.random.fold_in(key, 2)))
+            value, warm = self.objective.log_evidence(noisy, x, y, known, own)
             return -value / known.sum() - self.objective.log_prior(model) / self.labels, warm
 
         if self.redraw is not None:

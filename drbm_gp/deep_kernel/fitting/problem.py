@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
-from drbm_gp import rbm
+from drbm_gp import gp, rbm
 from drbm_gp._pytrees import leaves_named, namespace, trainable
-from drbm_gp.deep_kernel.fitting import inducing, sampling
-from drbm_gp.deep_kernel.fitting.hyperparameters import Search, Trained, is_ard, maximise, with_placeholders
+from drbm_gp.deep_kernel.fitting import inducing, sampling, variational
+from drbm_gp.deep_kernel.fitting.hyperparameters import Search, Trained, is_ard, maximise, per_column, with_placeholders
 from drbm_gp.deep_kernel.fitting.labels import Labels
 from drbm_gp.deep_kernel.fitting.objectives import Objective
 from drbm_gp.deep_kernel.fitting.recipes import Recipe
@@ -19,13 +19,18 @@ from drbm_gp.deep_kernel.fitting.standardising import Masks, Standardised, stand
 from drbm_gp.deep_kernel.graphs import graphs_in, tabulated
 from drbm_gp.deep_kernel.inference import Targets
 from drbm_gp.deep_kernel.model import DeepKernel
-from drbm_gp.deep_kernel.networks import Divided, as_network, embed
+from drbm_gp.deep_kernel.networks import Divided, as_network, embed, width_of
 from drbm_gp.engine.job import as_factory, as_pytree
 from drbm_gp.engine.rows import Rows
 from drbm_gp.engine.stages import stage, take
 
 # With inducing points, a few hyperparameters need only this many labels.
 _LABELS_IF_INDUCING = 2000
+# Where mini-batches go on to learn the kernel, its start needs only so many iterations, on these few labels.
+_ITERATIONS_TO_START = 3
+_LABELS_TO_START = 1000
+# The mini-batches come from a sample of the labels with at most this many numbers: 256 MiB.
+_MOST_VALUES = 2**25
 
 
 class Custom(NamedTuple):
@@ -103,8 +108,8 @@ def problem_of(
     """`pose` for targets that are standardised already, and a network that is `as_network`."""
     recipe = recipe._replace(ard=recipe.ard or is_ard(model))
     free = trainable(with_placeholders(model), custom.fixed)
-    if isinstance(model.network, rbm.Stack):  # Its units describe the inputs.
-        free = free._replace(network=free.network._replace(units=jax.tree.map(lambda _: False, free.network.units)))
+    if isinstance(model.network, rbm.Stack):  # Its families describe the inputs.
+        free = free._replace(network=rbm.Stack(free.network.layers, *jax.tree.map(lambda _: False, free.network[1:])))
     if model.mean is not None:
         model = model._replace(mean=Divided(model.mean, targets.scale))
         free = free._replace(mean=Divided(free.mean, False))
@@ -138,13 +143,46 @@ def fit_kernel(problem: Problem) -> Trained:
     most = len(labels.y)
     if problem.inducing is not None:
         most = max(_LABELS_IF_INDUCING, inducing.ROWS_PER_INDUCING_POINT * len(problem.inducing))
+    moves_points = problem.inducing is not None and _can_move_points(problem)
+    if (
+        moves_points
+        and most < len(labels.y)
+        and problem.is_bayesian
+        and type(model.likelihood) is gp.likelihoods.Gaussian
+    ):
+        rough = problem._replace(recipe=recipe._replace(ard=False, max_iter=min(recipe.max_iter, _ITERATIONS_TO_START)))
+        return _with_points_learnt(problem, search_on_sample(rough, _LABELS_TO_START), kernel=True)
+
     # Length scales that saw only a sample of the labels hardly flatter the whole.
     sees_all = recipe.ard and most >= len(labels.y)
     found = search_on_sample(problem, most, by_fold=bool(sees_all and recipe.validation_fraction))
+    if moves_points:
+        found = _with_points_learnt(problem, found, kernel=False)
     if sees_all and not recipe.validation_fraction:
         blank = namespace(labels.y).full_like(model.likelihood.values(labels.y), np.nan)
         return found._replace(by_folds=(blank, blank))
     return found
+
+
+def _can_move_points(problem: Problem) -> bool:
+    """A kernel with a length scale is smooth in its inputs. One of bits, categories or a graph's nodes is not."""
+    kernel = problem.model.kernel
+    is_smooth = (
+        bool(leaves_named(kernel, "log_beta")) and not graphs_in(kernel) and not leaves_named(kernel, "log_shares")
+    )
+    return is_smooth and problem.model.mean is None and problem.recipe.max_iter > 0
+
+
+def _with_points_learnt(problem: Problem, found: Trained, kernel: bool) -> Trained:
+    """`variational.learn` from there."""
+    network, labels, dtype = problem.model.network, problem.labels, problem.labels.y.dtype
+    width, steps = width_of(network, problem.x.shape[1]), variational.STEPS_PER_ITERATION * problem.recipe.max_iter
+    sample = labels.sample(min(steps * variational.batch_size(len(problem.inducing)), _MOST_VALUES // width))
+    f, z = (embed(network, rows, dtype) for rows in (take(problem.x, sample), problem.inducing))
+    model = (per_column(found.model, width) if problem.recipe.ard else found.model)._replace(network=None)
+    given = labels.select(sample), 1.0 * labels.known.sum(), Objective(problem.objective.ard_spread), steps
+    model, basis = variational.learn(model, z, f, *given, kernel=kernel)
+    return found._replace(model=model._replace(network=network), basis=basis, evaluations=found.evaluations + steps)
 
 
 def search_on_sample(problem: Problem, most: int, by_fold: bool = False) -> Trained:

@@ -17,10 +17,11 @@ import numpy as np
 import scipy.sparse
 
 from drbm_gp import gp
+from drbm_gp._pytrees import leaves_of_type
 from drbm_gp.data.gaps import DRAWS
 from drbm_gp.deep_kernel.bend import Bend
 from drbm_gp.deep_kernel.fitted import Fitted, Member
-from drbm_gp.deep_kernel.networks import as_network
+from drbm_gp.deep_kernel.networks import Wrapped, as_network, flattened
 from drbm_gp.engine.memory import padded
 from drbm_gp.engine.precision import computing_in
 from drbm_gp.engine.rows import Rows
@@ -60,6 +61,8 @@ def as_rows(fitted: Fitted, rows: Any) -> Any:
         rows = np.asarray(rows)
     if rows.dtype.kind not in "biuf":
         raise ValueError("the rows must be numbers: an estimator's `encode` makes them of a table with text")
+    for network in leaves_of_type([member.model.network for member in fitted.members], Wrapped):
+        rows = flattened(rows, network.shape)
     width = rows.shape[-1] if fitted.scaling is None else len(fitted.scaling.families)
     if rows.shape[1:] != (width,):
         raise ValueError(f"the rows must be a matrix of {width} columns, not of shape {rows.shape}")

@@ -17,6 +17,7 @@ from drbm_gp.deep_kernel.fitting.finishing import Report
 from drbm_gp.deep_kernel.fitting.problem import Custom, Problem, pose
 from drbm_gp.deep_kernel.fitting.recipes import Recipe
 from drbm_gp.deep_kernel.fitting.standardising import Masks
+from drbm_gp.deep_kernel.fitting.streaming import can_stream, rows_at_once
 from drbm_gp.deep_kernel.inference import where_rows
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.engine.compiling import make_room
@@ -45,7 +46,8 @@ class Checked(NamedTuple):
         """The rows in the dtype of the model's first part. Raises if the targets or the memory do not suit it."""
         model.likelihood.check_targets(self.y)
         check_within(model.likelihood.values(self.y), recipe.bounds)
-        check_gp_fits(model.kernel, model.likelihood.latent_layout(self.y).astype(current_dtype()), recipe.n_inducing)
+        layout = model.likelihood.latent_layout(self.y).astype(current_dtype())
+        check_gp_fits(model.kernel, layout, recipe.n_inducing, can_stream(model.likelihood))
         return Rows((self.x,), dtype=current_dtype() if model.network is None else np.float32)
 
 
@@ -161,11 +163,12 @@ def gp_bytes(kernel: gp.Kernel, y: np.ndarray, n_inducing: int | None = None) ->
     return y.itemsize * m * (squares * m + (_TALL_ARRAYS * n if n_inducing else 0))
 
 
-def check_gp_fits(kernel: gp.Kernel, y: np.ndarray, n_inducing: int | None) -> None:
-    """Raises `MemoryError` with the estimate and the alternative."""
+def check_gp_fits(kernel: gp.Kernel, y: np.ndarray, n_inducing: int | None, streams: bool = False) -> None:
+    """Raises `MemoryError` with the estimate and the alternative. A fit that `streams` holds only some of the rows."""
+    held = y[: rows_at_once(n_inducing)] if streams and n_inducing else y
     model = f"a GP with {n_inducing:,} inducing points" if n_inducing else "an exact GP"
     remedy = "lower n_inducing" if n_inducing else "set n_inducing=1000"
-    require_bytes(gp_bytes(kernel, y, n_inducing), f"{model} on {len(y):,} labels", f"{remedy}, or use fewer labels")
+    require_bytes(gp_bytes(kernel, held, n_inducing), f"{model} on {len(y):,} labels", f"{remedy}, or use fewer labels")
 
 
 def _arrays_of(kernel: Any) -> int:

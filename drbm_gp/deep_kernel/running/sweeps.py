@@ -13,7 +13,7 @@ from drbm_gp.deep_kernel.fitted import Fitted
 from drbm_gp.deep_kernel.fitting.finishing import Report
 from drbm_gp.deep_kernel.fitting.problem import Custom
 from drbm_gp.deep_kernel.fitting.recipes import Recipe
-from drbm_gp.deep_kernel.model import DeepKernel
+from drbm_gp.deep_kernel.model import DeepKernel, on_rows
 from drbm_gp.deep_kernel.networks import as_network
 from drbm_gp.deep_kernel.running import host, long_runs
 from drbm_gp.deep_kernel.running.diagnostics import warn_of
@@ -68,7 +68,9 @@ def sweep(
     >>> curve.loss < line.loss
     True
     """
-    data = host.checked(x, y, known, groups, censored)
+    shaped = [on_rows(model, x) for model, _ in trials]
+    trials = [(model, recipe) for (model, _), (_, recipe) in zip(shaped, trials, strict=True)]
+    data = host.checked(shaped[0][1] if trials else x, y, known, groups, censored)
     return run(key, trials, data, Custom(**parts), halving, checkpoint_dir, verbose)
 
 
