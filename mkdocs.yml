@@ -55,8 +55,10 @@ nav:
       - campaigns.md
       - reports.md
       - density.md
+      - belief-nets.md
       - functions.md
       - extending.md
+      - networks.md
       - sweeps.md
       - glossary.md
   - Command and files:

@@ -7,17 +7,23 @@ import sys
 import tempfile
 from typing import Any
 
+import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
+from drbm_gp.deep_kernel.fitting.variational import STEPS_PER_ITERATION
 from experiments.benchmarks import races, reading, worker
 from experiments.benchmarks.scaling import GROWTH
-from experiments.common import program
+from experiments.common import fields, program
 from experiments.common.program import FLAGS, Record
 
 
 def define_flags() -> None:
-    program.define_subset("suites", ("peers", "small", "sweep", "streaming", "growth", "reading"), "The benchmarks.")
+    program.define_subset(
+        "suites",
+        ("peers", "small", "sweep", "streaming", "growth", "reading", "inducing", "million"),
+        "The benchmarks.",
+    )
     program.define_subset("races", tuple(races.RACES), "The races against peers.")
     flags.DEFINE_string("peer_python", ".peers/bin/python", "The Python that has the peers installed.")
     flags.DEFINE_string("against", None, "A git revision to race whole default fits against, in place of the suites.")
@@ -28,9 +34,9 @@ def main() -> None:
     if FLAGS.against:
         return _against(FLAGS.against)
     record = Record("benchmarks", local_flags=["peer_python"])
+    if {"peers", "inducing"} & set(FLAGS.suites) and not os.path.exists(FLAGS.peer_python):
+        raise FileNotFoundError(f"there is no {FLAGS.peer_python}: run `make peers`, or give --peer_python")
     if "peers" in FLAGS.suites:
-        if not os.path.exists(FLAGS.peer_python):
-            raise FileNotFoundError(f"there is no {FLAGS.peer_python}: run `make peers`, or give --peer_python")
         for name in FLAGS.races:
             race = functools.partial(races.run, races.RACES[name], os.path.abspath(FLAGS.peer_python), FLAGS.repeats)
             for contestant, figures in record.cell(f"peers/{name}", races.RACES[name].contestants, race).items():
@@ -58,6 +64,38 @@ def main() -> None:
                 size = usual | ({name: 10 * usual[name]} if name in usual else {})
                 work = functools.partial(_alone, "scaling.grow", 2, estimator=estimator, **size)
                 record.cell(f"growth/{estimator}/{name}", size, work)
+    for name in ("pole", "elevators") if "inducing" in FLAGS.suites else ():
+        _race_inducing(record, name)
+    if "million" in FLAGS.suites:
+        record.cell("million", None, functools.partial(_alone, "inducing.million", 1))
+
+
+def _race_inducing(record: Record, name: str) -> None:
+    """14,000 labels, at three lengths of training. GPyTorch's optimiser is chosen on the last 1,500 of them."""
+    x, y = fields.table(name)
+    order = np.random.default_rng(FLAGS.seed).permutation(len(y))
+    x, y = ((part[order] - part.mean(axis=0)) / part.std(axis=0) for part in (x, y))
+
+    def run(
+        python: str, who: str, labels: int, end: int | None, again: bool = False, **settings: Any
+    ) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "data.npz")
+            np.savez(path, x=x[:labels], y=y[:labels], x_test=x[labels:end], y_test=y[labels:end])
+            with worker.start(python, f"inducing.{who}", data=path, **settings) as work:
+                return work() | ({"later_seconds": work()["seconds"]} if again else {})
+
+    def cell(title: str, *where: Any, **settings: Any) -> dict[str, Any]:
+        return record.cell(f"inducing/{name}/{title}", settings, functools.partial(run, *where, **settings))
+
+    peer = os.path.abspath(FLAGS.peer_python)
+    options = [{"rate": rate, "natural": natural} for rate in (0.03, 0.1, 0.3) for natural in (False, True)]
+    errors = [
+        cell(f"tuning/{i}", peer, "gpytorch", 12_500, 14_000, steps=300, **o)["rmse"] for i, o in enumerate(options)
+    ]
+    for steps in (90, 300, 900):
+        cell(f"ours/{steps}", sys.executable, "ours", 14_000, None, True, max_iter=steps // STEPS_PER_ITERATION)
+        cell(f"gpytorch/{steps}", peer, "gpytorch", 14_000, None, steps=steps, **options[np.argmin(errors)])
 
 
 def _against(revision: str) -> None:

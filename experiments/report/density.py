@@ -1,4 +1,4 @@
-"""The tables of `experiments.likelihood`, `experiments.imputation` and `experiments.proteins`."""
+"""The tables of the experiments `likelihood`, `belief_net`, `imputation` and `proteins`."""
 
 from collections.abc import Callable
 
@@ -35,6 +35,21 @@ def stacks() -> str:
     return table(["Three layers", *(_METHODS[way] for way in ways)], [["Error on the top one", *errors]])
 
 
+def belief_net() -> str:
+    titles = {"1": "784-500", "2": "784-500-800", "2_up_down": "784-500-800, up-down", "3": "784-500-800-500"}
+    rows = [
+        [
+            title,
+            f"{cell['variational_forward']:.2f}",
+            *_estimates(cell | {way: cell[f"weighted_{way}"] for way in ("forward", "reverse")}),
+            f"{cell['error']:.1%}",
+        ]
+        for name, title in titles.items()
+        if (cell := cells("belief_net").get(name))
+    ]
+    return table(["Layers", "Variational, forward", "Importance-weighted, forward", "Reverse", "A GP's error"], rows)
+
+
 def annealing() -> str:
     cell = cells("likelihood")["small"]
     return table(
@@ -68,4 +83,6 @@ def proteins() -> str:
     return table(["Spearman correlation", "No labels, all mutants", "No labels", "100 labels", "500 labels"], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {f.__name__: f for f in (likelihood, stacks, annealing, imputation, proteins)}
+TABLES: dict[str, Callable[[], str]] = {
+    f.__name__: f for f in (likelihood, belief_net, stacks, annealing, imputation, proteins)
+}

@@ -151,6 +151,27 @@ def growth() -> str:
     return table(["Estimator", "Grown to", "Seconds", "Factor", "The mathematics", "Peak GiB"], rows)
 
 
+def inducing_race() -> str:
+    def figures(name: str, who: str, steps: int) -> list[str]:
+        cell = cells("benchmarks")[f"inducing/{name}/{who}/{steps}"]
+        later = f" ({_seconds(cell['later_seconds'])})" if "later_seconds" in cell else ""
+        return [_seconds(cell["seconds"]) + later, f"{cell['rmse']:.3f}", f"{cell['log_density']:.2f}"]
+
+    rows = [
+        [name, steps, *figures(name, "ours", steps), *figures(name, "gpytorch", steps)]
+        for name in ("pole", "elevators")
+        for steps in (90, 300, 900)
+    ]
+    measures = "RMSE", "Log density"
+    return table(["Table", "Steps", "Our seconds", *measures, "GPyTorch's seconds", *measures], rows)
+
+
+def million() -> str:
+    cell = cells("benchmarks")["million"]
+    row = _seconds(cell["seconds"]), f"{cell['peak_gib']:.1f}", f"{cell['rmse']:.3f}", f"{cell['coverage']:.1%}"
+    return table(["Seconds", "Peak GiB", "RMSE", "Coverage"], [row])
+
+
 TABLES: dict[str, Callable[[], str]] = {
     make.__name__: make for make in (peers, contestants, stages, small, accelerator, sweep, streaming, reading, growth)
-}
+} | {"inducing race": inducing_race, "million": million}
