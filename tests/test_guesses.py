@@ -72,6 +72,7 @@ def test_a_dbn_of_stated_features_fills_only_those():
     assert filled.b.equals(table.b)
 
 
+@pytest.mark.slow
 def test_dropouts_do_not_make_the_main_feature_an_outcome():
     table = TABLE.assign(week4=X[:, 3]).drop(columns="d")
     y = 2 * table.week4 + Y
@@ -88,6 +89,7 @@ def test_blank_last_rows_are_ignored():
 
 
 @REGRESSORS
+@pytest.mark.slow
 def test_the_readings_of_a_standard_are_held_out_together_and_not_merged(make):
     def readings(seed, count):
         y = np.repeat([1, 2, 3.5, 5, 6, 8, 9, 11, 12.5, 14], count)
@@ -100,6 +102,7 @@ def test_the_readings_of_a_standard_are_held_out_together_and_not_merged(make):
 
 
 @REGRESSORS
+@pytest.mark.slow
 def test_repacked_samples_are_found_as_if_they_were_named(make):
     rng, sample = np.random.default_rng(0), np.arange(120) // 3
     x = rng.normal(size=(540, 4))
@@ -112,6 +115,7 @@ def test_repacked_samples_are_found_as_if_they_were_named(make):
 
 
 @pytest.mark.parametrize("n_inducing", [None, 8])
+@pytest.mark.slow
 def test_scans_that_coincide_are_exactly_one_label(x64, n_inducing):
     sample, likelihood = np.repeat(np.arange(12), np.arange(12) % 3 + 1), gp.likelihoods.Gaussian(np.log(0.2))
 
@@ -125,6 +129,7 @@ def test_scans_that_coincide_are_exactly_one_label(x64, n_inducing):
 
 
 @pytest.mark.parametrize("named", [False, True])
+@pytest.mark.slow
 def test_ordinary_rows_are_not_novel_after_scans(named):
     shares = []
     for seed in range(4):
@@ -158,6 +163,7 @@ def test_levels_of_numbers_and_words_survive_a_campaign():
         GPRegressor().fit(runs.astype({"share": object}), runs.depth)
 
 
+@pytest.mark.slow
 def test_predict_says_when_its_rows_are_of_another_kind(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, table in {"t": TABLE.assign(y=Y), "usual": TABLE_NEW, "other": TABLE_NEW + 4}.items():

@@ -74,6 +74,7 @@ def test_with_few_labels_the_linear_model_leaves_out_one_at_a_time(tmp_path):
     assert Page(tmp_path / "r.html").error("A linear model") == pytest.approx(rmse, 0.01)
 
 
+@pytest.mark.slow
 def test_the_band_of_an_effect_keeps_to_the_targets_bounds(tmp_path, monkeypatch):
     rng, bands, draw = np.random.default_rng(0), [], plots.effect
     x = rng.uniform(-3, 3, 40)
@@ -113,6 +114,7 @@ def cell(page, measure, column=1):
     return float(re.match(r"-?[\d.]+", next(row for row in page.rows if row[0] == measure)[column])[0])
 
 
+@pytest.mark.slow
 def test_new_labels_validate_the_model_or_do_not(tmp_path, monkeypatch):
     rng, curves, draw = np.random.default_rng(0), [], plots.coverage
     x = rng.uniform(size=(460, 2))
@@ -139,6 +141,7 @@ def test_new_labels_validate_the_model_or_do_not(tmp_path, monkeypatch):
     assert all(words in Page(tmp_path / "r.html").text for words in ("WORSE than promised", "TOO FEW"))
 
 
+@pytest.mark.slow
 def test_a_rare_class_that_is_never_found_is_in_the_verdict(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 2))

@@ -48,6 +48,7 @@ def held_out_rmse(model):
 @REGRESSORS
 @pytest.mark.parametrize("jitter", [0.01, 0.1])
 @pytest.mark.parametrize("named", [False, True], ids=["found", "as groups"])
+@pytest.mark.slow
 def test_the_scans_of_a_sample_say_no_more_than_one_label(make, jitter, named):
     rng, sample = np.random.default_rng(1), np.arange(100) // 4
     y = signal(X[:25]) + 0.5 * rng.normal(size=25)
@@ -173,6 +174,7 @@ def test_polars_and_arrays_of_objects_are_read_as_pandas_is(make):
 
 
 @REGRESSORS
+@pytest.mark.slow
 def test_update_learns_a_column_that_was_constant_and_a_new_category(make):
     def design(x, on):
         return pd.DataFrame(x, columns=list("abcd")).assign(

@@ -16,6 +16,7 @@ F = np.sin(2 * X[:, 0] + X[:, 1])
 Y = F + 0.1 * RNG.normal(size=len(X))
 
 
+@pytest.mark.slow
 def test_with_all_the_rows_in_the_batch_the_gradient_is_that_of_the_collapsed_bound():
     def prior(z, log_beta):
         kernel = gp.kernels.Gaussian(0.0, log_beta)

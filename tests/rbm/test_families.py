@@ -85,6 +85,7 @@ def test_every_sampler_gives_the_exact_gradient_and_annealing_the_exact_partitio
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
 def test_a_classification_rbms_posterior_and_its_gradient_are_exact(name):
     hidden, h, log_volume = listed(name)
     log_joint = np.stack([log_volume - classrbm.energy(JOINT, X[5], y, h, BITS, hidden) for y in range(3)])
