@@ -35,15 +35,20 @@ def _sources_of_noise() -> dict[str, Callable[[PRNGKeyArray], Any]]:
     return {"key": lambda key: key} | ({"rngs": nnx.Rngs} if nnx else {}) | {"": lambda key: None}
 
 
+def has_flax(module: Any) -> bool:
+    """Whether it is a Flax module, or holds one."""
+    return any(map(_is_flax, jax.tree.leaves(module, _is_flax)))
+
+
+def _is_flax(node: Any) -> bool:
+    return "flax.nnx" in sys.modules and isinstance(node, sys.modules["flax.nnx"].Module)
+
+
 def _in_mode(module: Any, key: PRNGKeyArray | None) -> Any:
     """A copy in which each part of either library is in the right mode."""
     nnx, equinox = sys.modules.get("flax.nnx"), sys.modules.get("equinox")
-
-    def is_flax(node: Any) -> bool:
-        return nnx is not None and isinstance(node, nnx.Module)
-
-    if nnx is not None:
-        module = jax.tree.map(lambda node: _flax(nnx, node, key) if is_flax(node) else node, module, is_leaf=is_flax)
+    if has_flax(module):
+        module = jax.tree.map(lambda node: _flax(nnx, node, key) if _is_flax(node) else node, module, is_leaf=_is_flax)
     if equinox is None:
         return module
     frozen = equinox.Module if key is None else equinox.nn.BatchNorm | equinox.nn.SpectralNorm

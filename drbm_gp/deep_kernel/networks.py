@@ -151,7 +151,8 @@ def _takes_one(network: Any, shape: tuple[int, ...], dtype: Any) -> bool:
     of_matrix = _output_shape(network, (rows, *shape), dtype)
     if isinstance(of_matrix, Exception) or len(of_matrix) < 2 or of_matrix[0] != rows:
         return True
-    if len(shape) > 1:  # Flax's layers take a lone image too, and the pooling after them then takes the wrong axes.
+    # Flax's modules are written for batches. Its layers take a lone image too, and then pool the wrong axes.
+    if len(shape) > 1 and modules.has_flax(network):
         return False
     # Code for matrices, such as `x.reshape(len(x), -1)`, may take a vector for a column. The widths then disagree.
     return of_row == of_matrix[1:]

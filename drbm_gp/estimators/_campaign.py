@@ -136,7 +136,7 @@ def _running(model: Any, pending: Any, aim: Any) -> np.ndarray:
     table = None if pending is None else as_table(pending)
     if table is None or not table.shape[0]:
         return _without_result(model, None, aim)
-    if table.ndim != 2:
+    if table.ndim < 2:
         raise ValueError("pending must be a DataFrame or a matrix of runs, like a pool, and not their positions in it")
     if isinstance(table, pd.DataFrame) and hasattr(model, "feature_names_in_"):
         table = table.rename(columns=str).filter(list(model.feature_names_in_))

@@ -33,6 +33,8 @@ def settled(
     binary_rate, other_rate, decay = _DEFAULTS[recipe.optimizer]
     penalties, rate_factors = np.transpose([run.rules.layer(size, recipe.optimizer) for size in recipe.hidden_sizes])
     is_binary = isinstance(hidden_family(recipe), rbm.Bernoulli)
+    if not is_binary:  # Larger steps take unbounded units to weights under which their chains run away.
+        rate_factors = np.ones_like(rate_factors)
     rates = np.full(len(recipe.hidden_sizes), binary_rate if is_binary else other_rate)
     if visible not in ("bernoulli", "categorical"):
         rates[0] = other_rate

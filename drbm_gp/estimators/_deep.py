@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.frozen import FrozenEstimator
 
-from drbm_gp import deep_kernel, gp, graph
+from drbm_gp import deep_kernel, gp, graph, rbm
 from drbm_gp._warnings import warn
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.folds import Folds, is_grouped, partition
@@ -208,9 +208,14 @@ def _usual_tuning(run: Run, inputs: Inputs, data: Data, labels: Labels, likeliho
         dropout, adversarial = run.rules.tuning_perturbation(inputs.kind, inputs.scaling.rows(data.X), y)
     usual = {"fine_tune_dropout": dropout, "fine_tune_adversarial": adversarial}
     if likelihood.classes(labels.y) is not None:
-        can_redraw = isinstance(inputs.network, DBN) and inputs.kind in ("images", "words")
+        can_redraw = _is_tied_and_binary(inputs.network) and inputs.kind in ("images", "words")
         usual["fine_tune_gibbs_steps"] = _GIBBS_STEPS if can_redraw else 0
     return usual | {"fine_tune_steps": int(deep_kernel.Recipe().steps(len(labels.y)))}
+
+
+def _is_tied_and_binary(network: Any) -> bool:
+    """Whether it is a DBN whose features' weights also serve to draw from it, by chains that cannot run away."""
+    return isinstance(network, DBN) and network.belief_net_ is None and isinstance(network.stack_.hidden, rbm.Bernoulli)
 
 
 def _eigenmap(inputs: Inputs, x: Rows) -> gp.graphs.Eigenmap:

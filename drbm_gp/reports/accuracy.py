@@ -41,7 +41,8 @@ def errors(
 ) -> list[Html]:
     """Beside those of the `baselines`, and of the labels `alone`."""
     if not hasattr(model, "predict"):
-        unexplained = {f"layer {i + 1}": history for i, history in enumerate(model.history_) if len(history)}
+        titles = [*(f"layer {i + 1}" for i in range(len(model.stack_.layers))), "up-down, in nats"]
+        unexplained = {title: history for title, history in zip(titles, model.history_, strict=False) if len(history)}
         words = text("This network predicts no target. These are its errors on the rows that it trained on.")
         return [words, table(["Layer", "Last error"], [(name, each[-1]) for name, each in unexplained.items()])]
     if not any(len(target.rows) for target in held):

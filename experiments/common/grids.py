@@ -71,7 +71,11 @@ def swept() -> list[str]:
 
 def _argument(flag: flags.Flag) -> Argument:
     """A list is written in brackets, as an estimator's is."""
-    option = Option(flag.flag_type(), lambda value: True, lambda text: flag.parser.parse(text.strip("()[]")))
+    option = Option(
+        flag.parser.syntactic_help or flag.flag_type(),
+        lambda value: True,
+        lambda text: flag.parser.parse(text.strip("()[]")),
+    )
     return Argument(flag.name, [option], flag.default, "")
 
 

@@ -93,6 +93,8 @@ def test_a_convolutional_network_is_fine_tuned_saved_and_loaded(make, tmp_path):
     with pytest.raises(ValueError, match=r"examples of shape \(8, 8, 1\)"):
         model.predict(IMAGES.transpose(0, 3, 1, 2))
 
+    assert set(model.suggest(IMAGES[150:154], 2, "maximize", pending=IMAGES[150:152])) == {2, 3}
+
     save(model, path := tmp_path / "m")
     np.testing.assert_allclose(load(path, make(1, pools=False)[0]).predict(IMAGES[150:]), found, atol=1e-5)
     with pytest.raises(ValueError, match="give `load` one as `network`"):
@@ -119,6 +121,11 @@ def test_the_functions_take_images_too(tmp_path):
     np.testing.assert_allclose(
         deep_kernel.predict(load(tmp_path / "m", Flax(5, pools=False)), IMAGES[60:160]).mean, found, atol=1e-4
     )
+
+
+def test_a_function_of_one_sequence_is_never_given_a_batch():
+    network, sequences = jax.tree_util.Partial(lambda W, x: jnp.cumsum(x, 0) @ W, np.ones((8, 2))), IMAGES[:3, :, :, 0]
+    np.testing.assert_allclose(apply(network, sequences), jax.vmap(network)(sequences).reshape(3, -1), atol=1e-5)
 
 
 def test_the_engine_leaves_running_statistics_alone():

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
 from sklearn.linear_model import LogisticRegression
 
-from drbm_gp import load, rbm, save
+from drbm_gp import load, rbm, report, save
 from drbm_gp.estimators import DBN, GPClassifier
 from tests.rbm.test_families import Spin
 
@@ -49,6 +49,12 @@ def test_gaussian_units_on_both_sides_learn_the_normal_density():
             use()
 
 
+def test_rectified_units_with_persistent_chains_are_a_distribution_of_real_numbers():
+    x = load_wine().data
+    drawn = DBN((20,), hidden="relu", persistent=True).fit(x).sample(200, 100)
+    np.testing.assert_allclose(drawn.std(axis=0), x.std(axis=0), rtol=0.6)
+
+
 def test_a_mirror_layer_keeps_the_likelihood_and_up_down_raises_it(tmp_path):
     def fit(epochs, up_down_epochs):
         return DBN((12, 70), epochs=epochs, up_down_epochs=up_down_epochs, persistent=True, sparsity=0).fit(BITS[::2])
@@ -79,5 +85,7 @@ def test_up_down_takes_weights_gaps_and_real_inputs_and_resumes(tmp_path):
     x = np.where(np.random.default_rng(0).random((300, 64)) < 0.05, np.nan, DIGITS[:300])
     dbn = DBN((10, 8), "gaussian", 20, up_down_epochs=30, checkpoint_dir=tmp_path)
     first = dbn.fit(x, sample_weight=1 + np.arange(300) % 2).transform(x)
+    report(dbn, tmp_path / "r.html")
+    assert "up-down, in nats" in (tmp_path / "r.html").read_text(encoding="utf-8")
     assert dbn.history_[-1][-1] < dbn.history_[-1][0] and len(list(tmp_path.glob("stage-*"))) == 3
     np.testing.assert_array_equal(dbn.fit(x, sample_weight=1 + np.arange(300) % 2).transform(x), first)

@@ -122,7 +122,8 @@ def test_a_few_blank_targets_barely_move_a_classification_rbm():
     assert 0 < moved < 0.2  # At the full weight, these five rows move the weights by 0.9.
 
 
-def test_a_mode_that_annealing_misses_still_counts():
+def test_a_mode_that_annealing_misses_still_counts(monkeypatch):
+    monkeypatch.setattr("drbm_gp.training.annealing._MOST_EXACT_UNITS", 10)  # Or the visible states would be listed.
     dbn = DBN((24,), "bernoulli", epochs=0).fit(zeros := np.zeros((50, 16)))
     dbn.stack_ = dbn.stack_._replace(layers=(tiny.with_a_far_mode(),))
     with pytest.warns(UserWarning, match="may flatter the model.*lowered them by 16 nats"):

@@ -28,7 +28,8 @@ def test_units_suit_the_data_and_learn_it(scale, shift, family):
 
 
 @pytest.mark.parametrize("hidden", [4, 24])
-def test_persistent_training_beats_independent_units_in_likelihood(hidden):
+def test_persistent_training_beats_independent_units_in_likelihood(hidden, monkeypatch):
+    monkeypatch.setattr("drbm_gp.training.annealing._MOST_EXACT_UNITS", 10)  # Or the visible states would be listed.
     dbn = DBN((hidden,), epochs=200, batch_size=40, learning_rate=0.02, persistent=True, monitor="pseudo_likelihood")
     found, params = dbn.fit(X).log_likelihood(TEST[0], steps=300), dbn.stack_.layers[0]
     exact = -rbm.free_energy(params, TEST[0]).mean() - scipy.special.logsumexp(

@@ -112,7 +112,7 @@ def maximise(model: DeepKernel, f: Features, labels: Labels, inducing: Features 
         found, held_out = jax.lax.fori_loop(0, labels.fold.max() + 2, add_fold, nothing)
     else:
         found = best_for(labels)
-    return Trained(found.parameters, held_out, None, found.evaluations, *_at_bounds(found.parameters, lower, upper))
+    return Trained(found.parameters, held_out, None, found.evaluations, *at_bounds(found.parameters, lower, upper))
 
 
 def with_placeholders(model: DeepKernel) -> DeepKernel:
@@ -192,7 +192,7 @@ def _with_first(first: DeepKernel, others: DeepKernel) -> DeepKernel:
     return jax.tree.map(lambda a, rest: jnp.concatenate([a[None], rest.astype(a.dtype)]), first, others)
 
 
-def _at_bounds(model: DeepKernel, lower: DeepKernel, upper: DeepKernel) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
+def at_bounds(model: DeepKernel, lower: DeepKernel, upper: DeepKernel) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
     """Whether the length scale, or the noise, ended on a bound. That ARD drops some of the columns is sound."""
 
     def with_bounds(name: str) -> list[tuple[Any, Any, Any]]:

@@ -181,8 +181,10 @@ def _with_points_learnt(problem: Problem, found: Trained, kernel: bool) -> Train
     f, z = (embed(network, rows, dtype) for rows in (take(problem.x, sample), problem.inducing))
     model = (per_column(found.model, width) if problem.recipe.ard else found.model)._replace(network=None)
     given = labels.select(sample), 1.0 * labels.known.sum(), Objective(problem.objective.ard_spread), steps
-    model, basis = variational.learn(model, z, f, *given, kernel=kernel)
-    return found._replace(model=model._replace(network=network), basis=basis, evaluations=found.evaluations + steps)
+    learnt = variational.learn(model, z, f, *given, kernel=kernel)
+    if not kernel:
+        return found._replace(basis=learnt.basis)
+    return learnt._replace(model=learnt.model._replace(network=network))
 
 
 def search_on_sample(problem: Problem, most: int, by_fold: bool = False) -> Trained:

@@ -16,6 +16,7 @@ import optax
 from jaxtyping import Array, Float
 
 from drbm_gp import gp
+from drbm_gp.deep_kernel.fitting.hyperparameters import Trained, at_bounds
 from drbm_gp.deep_kernel.fitting.labels import Labels
 from drbm_gp.deep_kernel.fitting.objectives import Objective, bounds
 from drbm_gp.deep_kernel.initialising import plain_targets
@@ -81,7 +82,7 @@ def _learn(
     steps: Any,
     *,
     kernel: bool,
-) -> tuple[DeepKernel, Features]:
+) -> Trained:
     """The points z after these steps on a sample of `count` labels; and the model, which changes only with `kernel`.
 
     Under any other likelihood than a plain regression's, they are placed for least squares on its `plain_targets`.
@@ -109,7 +110,8 @@ def _learn(
 
     def gradient(key: Any, params: Moving, carry: tuple[Sums, Array], *_: Any) -> tuple[Moving, Any, Scalar]:
         (value, sums), slope = jax.value_and_grad(loss, has_aux=True)(params, *carry)
-        return slope, (sums, carry[1] + 1), value
+        # A kernel of the user's own may have no slope where two points meet.
+        return jax.tree.map(jnp.nan_to_num, slope), (sums, carry[1] + 1), value
 
     def step(_: Any, state: epoch.State) -> epoch.State:
         state, _ = epoch.step(jax.random.key(0), learner, state)
@@ -120,10 +122,10 @@ def _learn(
     nothing = Sums(jnp.zeros((len(z), len(z)), y.dtype), jnp.zeros((len(z), y.shape[1]), y.dtype))
     start = epoch.init(learner, Moving(regression, jnp.zeros_like(z)), (nothing, jnp.int32(0)))
     found = jax.lax.fori_loop(0, steps, step, start).params
-    # A kernel may have no slope in its inputs, as that of a user's own, or of features that are all alike.
-    is_sound = jnp.isfinite(optax.tree.norm(found))
-    found = jax.tree.map(lambda new, old: jnp.where(is_sound, new, old), found, start.params)
-    return found.model if kernel else model, z + deviation * found.shift
+    basis = z + deviation * found.shift
+    if not kernel:
+        return Trained(model, basis=basis)
+    return Trained(found.model, None, None, steps, *at_bounds(found.model, lower, upper), basis=basis)
 
 
 learn = stage(_learn, runs_long=True)

@@ -98,6 +98,8 @@ def posed(
     make_room()
     if (recipe.n_inducing or 0) >= len(y):
         recipe = recipe._replace(n_inducing=None)
+    if folds is not None and folds.samples is not None:  # Scans are not streamed.
+        check_gp_fits(model.kernel, model.likelihood.latent_layout(y).astype(current_dtype()), recipe.n_inducing)
     problem = pose(key, model, *with_masks(model.likelihood, x, y, folds, groups, censored), recipe, custom)
     if problem.labels.fold.max() >= 0:
         return problem
