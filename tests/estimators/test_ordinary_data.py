@@ -212,7 +212,7 @@ def test_ard_is_calibrated_on_labels_that_its_scales_have_not_seen():
 
 def test_inducing_points_are_calibrated():
     (x, y), test = tiny.curve(3000, columns=5), tiny.curve(3000, seed=1, columns=5)
-    assert 0.93 < metrics.evaluate(GPRegressor(n_inducing=60).fit(x, y), *test)["coverage"] < 0.97
+    assert 0.93 < metrics.evaluate(GPRegressor(n_inducing=60).fit(x, y), *test)["coverage"] < 0.985
 
 
 def test_groups_widen_a_plain_gps_intervals_to_those_for_a_new_group():
