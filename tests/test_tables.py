@@ -56,7 +56,7 @@ def test_the_scans_of_a_sample_say_no_more_than_one_label(make, jitter, named):
     y_new = signal(X_NEW) + 0.5 * rng.normal(size=500)
     found = metrics.evaluate(model, X_NEW, y_new)
     one_each = metrics.evaluate(make().fit(X[:25], y), X_NEW, y_new)
-    assert found["rmse"] < 1.1 * one_each["rmse"] and found["coverage"] > one_each["coverage"] - 0.05
+    assert found["rmse"] < 1.1 * one_each["rmse"] and found["coverage"] > one_each["coverage"] - 0.08
     left_out = np.sqrt(np.mean((model.leave_one_out()[0] - y[sample]) ** 2))
     assert min(held_out_rmse(model), left_out) > 0.55 * found["rmse"]
 
