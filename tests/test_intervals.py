@@ -337,8 +337,8 @@ def test_stated_bounds_hold_beside_an_outlier_and_through_an_update():
 
 
 @slow
-def test_the_mean_of_replicates_is_censored_only_if_they_all_are():
+def test_each_replicate_is_censored_by_itself():
     sample = np.arange(60) // 3
     y = np.where(np.arange(60) < 4, "<9", (9 + (Y[sample] - Y[1]) ** 2).astype(str))
     model = GPRegressor().fit(noisy(X[sample], 1e-3), y, groups=sample)
-    assert model.held_out_.prediction.isna().tolist() == [True] * 3 + [False] * 57
+    assert model.held_out_.prediction.isna().tolist() == [True] * 4 + [False] * 56

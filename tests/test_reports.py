@@ -197,7 +197,8 @@ def test_kept_names_are_in_the_report_and_its_command_gives_the_same_model(clini
     assert not main(["report", "--model_file=m", "--out=r.html"])
     page = Page("r.html")
     assert not main(shlex.split(re.search(r"drbm-gp (fit .*OUT)", page.text)[1]))
-    assert load("OUT").get_params() == load("m").get_params() and not load("m").standardize and "Zz0" in page.text
+    assert repr(load("OUT").get_params()) == repr(load("m").get_params())
+    assert not load("m").standardize and "Zz0" in page.text
     np.testing.assert_array_equal(*(load(path).predict(clinic) for path in ("m", "OUT")))
 
 

@@ -89,14 +89,13 @@ def test_a_trace_in_float32_is_refused_and_an_eager_call_is_right(name):
 @every_model
 def test_it_and_its_pytree_can_be_saved(name, tmp_path):
     model = fitted(name)
-    if name == "own network":
-        with pytest.raises(TypeError, match="holds no code"):
-            save(model, tmp_path / "model")
-        return
+    network = model.network if name == "own network" else None
     save(model, tmp_path / "model")
     save(model.fitted_, tmp_path / "pytree")
-    pd.testing.assert_frame_equal(load(tmp_path / "model").held_out_, model.held_out_)
-    found = deep_kernel.predict(load(tmp_path / "pytree"), load(tmp_path / "model").encode(TABLE[NEW]))
+    pd.testing.assert_frame_equal(load(tmp_path / "model", network).held_out_, model.held_out_)
+    found = deep_kernel.predict(
+        load(tmp_path / "pytree", network), load(tmp_path / "model", network).encode(TABLE[NEW])
+    )
     np.testing.assert_allclose(found, moments(model, TABLE[NEW]))
 
 
