@@ -91,6 +91,7 @@ def test_a_sideways_export_may_hold_its_target_as_a_row(tmp_path):
     path.write_text(path.read_text() + ",".join(map(str, ["fat", *FAT])))
     found = Reader().training(path, "fat", numeric=True)
     assert (found.y.tolist(), found.ids[0], found.X.shape) == (FAT, "row 1", SPECTRA.shape)
+    assert Reader(keep=["sample"]).training(path, "fat", numeric=True).ids.tolist() == NAMES
 
 
 def test_the_unit_of_a_sideways_axis_is_no_feature(tmp_path):
