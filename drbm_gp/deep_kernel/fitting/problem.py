@@ -144,12 +144,9 @@ def fit_kernel(problem: Problem) -> Trained:
     if problem.inducing is not None:
         most = max(_LABELS_IF_INDUCING, inducing.ROWS_PER_INDUCING_POINT * len(problem.inducing))
     moves_points = problem.inducing is not None and _can_move_points(problem)
-    if (
-        moves_points
-        and most < len(labels.y)
-        and problem.is_bayesian
-        and type(model.likelihood) is gp.likelihoods.Gaussian
-    ):
+    # The scans of a sample share their error, so mini-batches of them would show too little noise.
+    has_plain_noise = type(model.likelihood) is gp.likelihoods.Gaussian and labels.samples is None
+    if moves_points and most < len(labels.y) and problem.is_bayesian and has_plain_noise:
         rough = problem._replace(recipe=recipe._replace(ard=False, max_iter=min(recipe.max_iter, _ITERATIONS_TO_START)))
         return _with_points_learnt(problem, search_on_sample(rough, _LABELS_TO_START), kernel=True)
 
