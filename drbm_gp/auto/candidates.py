@@ -41,7 +41,7 @@ class Candidate(NamedTuple):
     @property
     def needs_structure(self) -> bool:
         """Whether it assumes that the targets follow the shape of the rows: a manifold, clusters, or low rank."""
-        return self.kernel == "graph" or self.view in ("clusters", "topics", "strongest")
+        return self.kernel == "graph" or self.view in ("clusters", "topics", "strongest", "smooth")
 
 
 CANDIDATES: tuple[Candidate, ...] = (
@@ -61,6 +61,9 @@ CANDIDATES: tuple[Candidate, ...] = (
     Candidate("directions", "linear", effort="medium"),
     Candidate("directions", "matern12", effort="medium"),
     Candidate("topics", "linear", effort="medium"),
+    Candidate("smooth", "linear", effort="medium"),
+    Candidate("smooth", "matern52", effort="medium"),
+    Candidate("locally whitened", "graph", effort="medium"),
     Candidate("neighbourhood", "graph", effort="medium"),
     Candidate("leading directions", "graph", effort="medium"),
     Candidate("own units", "graph", effort="medium"),

@@ -35,8 +35,8 @@ _INDUCING = 1000
 # Groups are fewer than labels and of uneven sizes, so a smaller share of them is held out at a time.
 FOLDS = 5
 FOLDS_OF_GROUPS = 10
-# A `Table` averages over many kernels already, and is held back less than the others.
-_TABLE_RIDGE = 10.0
+# The ridge of a candidate that is more likely than the others to be right, before any label is seen.
+_FAVOURED_RIDGE = 10.0
 # A line gives way to the labels' mean once its own deviation is over twenty times theirs.
 _PRIOR_WEIGHT = 0.002
 
@@ -89,7 +89,7 @@ def solve(
     )
     views, chosen = with_tuned(key, views, likelihood, x, targets, grouped)
     labels, families = targets.labels, dict(enumerate(views.families))
-    ridges = np.array([_TABLE_RIDGE if isinstance(f.kernel, gp.kernels.Table) else RIDGE for f in views.families])
+    ridges = np.array([_ridge(family, likelihood) for family in views.families])
 
     few = labels.sample(_LABELS_TO_SCREEN_ON)
     features = _features(views, families, take(x, few), y.dtype)
@@ -109,13 +109,15 @@ def solve(
     each = stacked([result.held_out for result in results.values()])
     noises, log_evidence = stacked([(r.calibration.noise, r.inference.log_evidence) for r in results.values()])
     competing = where_rows(np.isin(list(results), list(families)), each, np.nan)
-    is_textbook = not grouped and not n_inducing
-    weighed = weigh(likelihood, competing, noises, ridges, labels, targets.mean, calibrated=not is_textbook)
+    link = {} if likelihood.additive else {"mean": targets.mean}
+    weighed = weigh(
+        likelihood.replace(**link), competing, noises, ridges, labels, grouped=grouped, exact=not n_inducing
+    )
     log_evidence += targets.log_jacobian
 
     def member(number: int, family: Family) -> Member:
         model, f, result = chosen[number].model, features[family.view], results[number]
-        model = DeepKernel(views.maps[family.view], model.kernel, model.likelihood.replace(**weighed.link))
+        model = DeepKernel(views.maps[family.view], model.kernel, model.likelihood.replace(**link))
         kept = f if n_inducing and f.size <= MOST_KEPT else None
         conditioned = bases[family.view], result.posterior, kept, result.inference.jitter, log_evidence[number]
         return Member(model, *conditioned, samples=labels.samples)
@@ -134,6 +136,12 @@ def solve(
         outliers=targets.outlier_sizes != 0,
     )
     return in_own_units(fitted, targets, weighed.held_out, x, first, first), report
+
+
+def _ridge(family: Family, likelihood: gp.Likelihood) -> float:
+    """A `Table` averages over many kernels already. And classes form clusters more often than a few labels can show."""
+    is_favoured = isinstance(family.kernel, gp.kernels.Table) or (family.needs_structure and not likelihood.additive)
+    return _FAVOURED_RIDGE if is_favoured else RIDGE
 
 
 def _features(views: Views, families: dict[int, Family], x: Any, dtype: Any) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from drbm_gp import gp
 from drbm_gp._pytrees import map_named
@@ -18,13 +18,14 @@ from drbm_gp.deep_kernel.fitting.labels import Labels
 from drbm_gp.deep_kernel.fitting.problem import Custom, fit_kernel, problem_of
 from drbm_gp.deep_kernel.fitting.recipes import Recipe
 from drbm_gp.deep_kernel.fitting.standardising import Standardised
+from drbm_gp.deep_kernel.inference import Known
 from drbm_gp.deep_kernel.initialising import total_variance
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import Features, Then, embed
 from drbm_gp.engine.stages import stage
 from drbm_gp.gp.kernels import Amplified, Constant
 from drbm_gp.gp.linalg import Scalar, Square
-from drbm_gp.gp.marginalising import at_each_noise, summed
+from drbm_gp.gp.marginalising import WIDE_PRIOR, at_each_noise, summed
 
 # Each point of a grid costs an eigendecomposition of this many labels.
 _GRID_LABELS = 512
@@ -32,6 +33,8 @@ _GRID_LABELS = 512
 _LOG_WIDTHS = np.log(4) * np.arange(-2.5, 4)
 # A graph kernel's log κ: from functions that are nearly constant on each cluster to rough ones.
 _LOG_KAPPAS = np.log(np.geomspace(1e-3, 1, 5))
+# The normal prior on log(noise / signal) for classes. A smooth function never fits their steps, so it is far from 0.
+_PRIOR_FOR_CLASSES = -1.0, 1.25
 
 
 class Chosen(NamedTuple):
@@ -103,6 +106,7 @@ def _posterior_means(
     """For each family, y ~ N(0, α (1 + kₜ) + σ²I) at the posterior means of t, log α and log σ²."""
     rows = labels.sample(_GRID_LABELS)
     y, known = labels.y[rows].reshape(len(rows), -1), labels.once().known[rows]
+    prior, power = (WIDE_PRIOR, 1.0) if likelihood.additive else (_PRIOR_FOR_CLASSES, _informative(y, known))
     own = [features[family.view][rows] for family in families]
     kernels = [
         functools.partial(_at, family.kernel, total_variance(f, known)) for family, f in zip(families, own, strict=True)
@@ -117,7 +121,7 @@ def _posterior_means(
 
     def at_point(point: tuple[Any, Scalar]) -> Any:
         K: Square = jax.lax.switch(point[0], covariances, point[1])
-        return summed(at_each_noise(1 + K, y, known))[:3]
+        return summed(at_each_noise(1 + K, y, known, prior, power))[:3]
 
     sizes = list(map(len, grids))
     family_of_point, t = np.repeat(np.arange(len(sizes)), sizes), np.concatenate(grids).astype(y.dtype)
@@ -131,6 +135,15 @@ def _posterior_means(
         return DeepKernel(None, kernel, likelihood.replace(log_noise=log_noise))
 
     return list(itertools.starmap(model, zip(kernels, *means, strict=True)))
+
+
+def _informative(y: Float[Array, "labels columns"], known: Known) -> Scalar:
+    """The share of labels that are not the first of their class.
+
+    Labels are often picked to cover the classes. That they all differ is then no sign that the rows say nothing.
+    """
+    classes = 2 if y.shape[1] == 1 else jnp.any((y > 0) & known[:, None], axis=0).sum()
+    return jnp.maximum(1 - classes / known.sum(), 0).astype(y.dtype)
 
 
 def _at(kernel: gp.Kernel, variance: Scalar, t: Any) -> gp.Kernel:

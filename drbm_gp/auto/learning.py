@@ -18,6 +18,7 @@ from drbm_gp.deep_kernel.networks import Then, apply
 from drbm_gp.engine.rows import Rows, thin
 from drbm_gp.gp.graphs import Eigenmap, Projection
 from drbm_gp.graph import projecting, spectrum
+from drbm_gp.graph.smoothness import smooth_axes
 
 # The rows that views are learnt from, and the knots of a rank.
 _SAMPLE_ROWS, _QUANTILES = 5000, 33
@@ -25,6 +26,11 @@ _SAMPLE_ROWS, _QUANTILES = 5000, 33
 _BLOCK_ROWS = 5000
 # The principal components that views keep: the most, the usual number, and the leading ones.
 _ALL_COMPONENTS, _COMPONENTS, _LEADING = 100, 30, 12
+# Smooth axes are sought among this many components. With 100, a pretrained network's features did no better.
+_SMOOTH_COMPONENTS = 64
+# A row is far longer than usual beyond this many times the length that this share of the rows keep within.
+_MARGIN = 1.25
+_USUAL_SHARE = 0.99
 # The sizes of the mixtures. Overlapping clusters need rows to be found, and more than the second number add little.
 _CLUSTERS, _FEWEST_TO_CLUSTER, _MOST_TO_CLUSTER = (2, 3, 5, 8), 200, 2000
 # A graph needs this many different rows to show clusters. Among more than the second number, a row's nearest are its
@@ -42,7 +48,7 @@ class ViewLearner:
     NAMES = (
         "scaled", "half whitened", "whitened", "leading", "bits", "ranks", "logs", "shapes", "profiles", "directions",
         "leading directions", "columns", "all whitened", "strongest", "clusters", "own units", "neighbourhood",
-        "topics", "network", "network directions",
+        "topics", "network", "network directions", "smooth", "locally whitened",
     )  # fmt: skip
 
     def __init__(self, rows: Rows, kind: str, scaling: Scaling, most_nodes: int = 20_000) -> None:
@@ -139,10 +145,19 @@ class ViewLearner:
     @functools.cached_property
     def own_units(self) -> Then | None:
         """For many measurements of one kind: 15 components of the unscaled columns, where faint noise stays faint."""
-        if self.ranks is None or np.sum(~self._bits) <= _COMPONENTS:
+        if self._unscaled is None:
             return None
-        view = Rescale(self.sample.mean(axis=0), self._ignoring(1 / self._units))
-        return self._components(view, _principal(self._of(view), _COMPONENTS // 2), _COMPONENTS // 2, 0.0)
+        return self._components(self._unscaled, self._axes_in_own_units, _COMPONENTS // 2, 0.0)
+
+    @functools.cached_property
+    def locally_whitened(self) -> Then | None:
+        """For wide rows in clusters: `smooth_axes`, along each of which neighbours differ alike, at unit length."""
+        return self._on_smooth_axes(0.0)
+
+    @functools.cached_property
+    def smooth(self) -> Then | None:
+        """The same, with each axis stretched by how much more all the rows differ along it than neighbours do."""
+        return self._on_smooth_axes(0.5)
 
     @functools.cached_property
     def neighbourhood(self) -> Projection | None:
@@ -235,11 +250,45 @@ class ViewLearner:
         """The first 12 half-whitened components, where clusters show: at unit length, unless there are no more."""
         if not self._wide:
             return Then(self.scaled, None)
-        return self._components(self.scaled, self._axes, _LEADING, 0.5, unit=self.leading is not None)
+        view = self._components(self.scaled, self._axes, _LEADING, 0.5)
+        return view if view is None or self.leading is None else self._on_a_sphere(view)
 
     @functools.cached_property
     def _axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return _principal(self._of(self.scaled), _COMPONENTS if self.kind in ("words", "images") else _ALL_COMPONENTS)
+        return _principal(self._of(self.scaled), _COMPONENTS if self.kind == "words" else _ALL_COMPONENTS)
+
+    @functools.cached_property
+    def _unscaled(self) -> Rescale | None:
+        if self.ranks is None or np.sum(~self._bits) <= _COMPONENTS:
+            return None
+        return Rescale(self.sample.mean(axis=0), self._ignoring(1 / self._units))
+
+    @functools.cached_property
+    def _axes_in_own_units(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return _principal(self._of(self._unscaled), _SMOOTH_COMPONENTS)
+
+    @functools.cached_property
+    def _smooth_axes(self) -> tuple[Then, np.ndarray, np.ndarray, np.ndarray] | None:
+        """The half-whitened components among which they are sought, the mean of those, and what was found."""
+        if self.leading is None or self.kind == "words" or len(self._distinct) < _FEWEST_TO_CLUSTER:
+            return None
+        view, axes = (self.scaled, self._axes) if self._unscaled is None else (self._unscaled, self._axes_in_own_units)
+        if (under := self._components(view, axes, _SMOOTH_COMPONENTS, 0.5)) is None:
+            return None
+        under = self._on_a_sphere(under)
+        z = np.asarray(apply(under, self._distinct.spread(_SAMPLE_ROWS).astype(np.float64)))
+        return under, z.mean(axis=0), *smooth_axes(z)
+
+    def _on_smooth_axes(self, power: float) -> Then | None:
+        if self._smooth_axes is None:
+            return None
+        under, mean, ratios, axes = self._smooth_axes
+        return self._on_a_sphere(Then(under, Projection(mean, axes * ratios**power)))
+
+    def _on_a_sphere(self, view: Then) -> Then:
+        """The view at unit length, apart from rows that are far longer than usual."""
+        longest = np.quantile(np.linalg.norm(self._of(view), axis=1), _USUAL_SHARE)
+        return Then(view.network, view.head.replace(unit=True, longest=_MARGIN * longest))
 
     @functools.cached_property
     def _copies(self) -> tuple[Rows, np.ndarray]:

@@ -19,12 +19,15 @@ _LEAST_WEIGHT = 0.02
 
 @stage
 def stack(
-    means: Float[Any, "members labels *outputs"], y: Float[Any, "labels *outputs"], ridges: float | Weights = RIDGE
+    means: Float[Any, "members labels *outputs"],
+    y: Float[Any, "labels *outputs"],
+    ridges: float | Weights = RIDGE,
+    used: Bool[Any, " labels"] | bool = True,
 ) -> Weights:
     """The w with Σw = 1 that minimises ‖y − Σ wᵢ mᵢ‖² + e Σ ridgeᵢ wᵢ², where e is the best mean squared error.
 
     The lightest member is dropped until each has a weight of 0.02. A member whose means are all NaN gets none, and a
-    label counts only if all the others have a mean for it.
+    label counts only if it is `used`, and all the others have a mean for it.
 
     >>> from drbm_gp.auto.stacking import stack
     >>> y = np.linspace(-1, 1, 2000)
@@ -34,7 +37,7 @@ def stack(
     errors = (means - y).reshape(*means.shape[:2], -1)
     has_mean = jnp.isfinite(errors).all(axis=2)
     competes = has_mean.any(axis=1)
-    counts = has_mean.all(axis=0, where=competes[:, None])
+    counts = used & has_mean.all(axis=0, where=competes[:, None])
     errors = jnp.where(has_mean[..., None] & counts[:, None], errors, 0).reshape(len(means), -1)
     products = matmul(errors, errors.T)
     best = jnp.diag(products).min(where=competes, initial=jnp.inf)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from drbm_gp import gp
 from drbm_gp._pytrees import namespace
 from drbm_gp.data.folds import FEWEST_TO_HOLD_OUT
-from drbm_gp.deep_kernel.inference import Targets, filled, is_held_out, where_rows
+from drbm_gp.deep_kernel.inference import Known, Targets, filled, is_held_out, where_rows
 from drbm_gp.engine.lbfgs import minimize
 from drbm_gp.engine.memory import padded
 from drbm_gp.engine.stages import is_tracing, stage
@@ -45,6 +45,7 @@ def calibrate(likelihood: gp.Likelihood, latent: gp.Moments, y: Targets) -> Cali
 
     Where y is f plus noise, the mean stays and each target's variance is refitted. Otherwise the latent moments are
     rescaled, with a standard normal prior on the log of each factor, since a few labels are often all predicted right.
+    The only label of a class is ignored: without it, no model could know that class.
 
     >>> from drbm_gp.deep_kernel import calibrate
     >>> from drbm_gp import gp
@@ -61,6 +62,15 @@ def calibrate(likelihood: gp.Likelihood, latent: gp.Moments, y: Targets) -> Cali
     scale, noise = xp.reshape(xp.array([fit_variance(*column) for column in columns]).T, (2, *errors.shape[1:]))
     has_enough = xp.sum(~xp.isnan(errors), axis=0) >= FEWEST_TO_HOLD_OUT
     return Calibration(1.0, xp.where(has_enough, scale, 1), xp.where(has_enough, noise, likelihood.usual_noise(y)))
+
+
+def with_classmates(likelihood: gp.Likelihood, y: Targets, among: Known) -> Known:
+    """Which of these labels have another of their class among them; all, if they are no classes."""
+    if (classes := likelihood.classes(y)) is None:
+        return among
+    xp = namespace(y, among)
+    is_of_class = (classes[:, None] == xp.arange(max(y[0].size, 2))) & among[:, None]
+    return among & (is_of_class.sum(axis=0)[classes] > 1)
 
 
 def with_padding(latent: gp.Moments, y: Targets) -> tuple[gp.Moments, Targets]:
@@ -132,10 +142,11 @@ def fit_variance(error: Float[Any, " n"], v: Float[Any, " n"], narrow: bool = Tr
 def _factors(likelihood: gp.Likelihood, latent: gp.Moments, y: Targets) -> Float[Array, " 2"]:
     held = is_held_out(latent)
     latent = gp.Moments._make(filled(part, held) for part in latent)
+    counts = with_classmates(likelihood, y, held)
 
     def loss(logs: Float[Array, " 2"], _: None) -> tuple[Scalar, None]:
         each = likelihood.log_predictive(Calibration(*jnp.exp(logs)).apply(latent), y)
-        return (logs @ logs / 2 - each.sum(where=held)) / held.sum(), None
+        return (logs @ logs / 2 - each.sum(where=counts)) / held.sum(), None
 
     start = jnp.zeros((1, 2), latent.mean.dtype)
     return jnp.exp(minimize(loss, start, -_MOST_LOG_FACTOR, _MOST_LOG_FACTOR, max_iter=50).parameters)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from jaxtyping import Float
 
+from drbm_gp import gp
 from drbm_gp._pytrees import Module, namespace
 from drbm_gp.deep_kernel.networks import Inputs
 
@@ -15,6 +16,10 @@ Values = Float[Any, " rows"]
 
 # A row's odds of being unreached grow as this power of its share of unexplained variance.
 STEEPNESS = 4.0
+# Its quantile is finite, and too far out to change a probability.
+_LEAST_PROBABILITY = 1e-30
+
+normal_quantile = jax.jit(jax.scipy.special.ndtri)
 
 
 class Unreached(Module):
@@ -33,7 +38,7 @@ class Unreached(Module):
 
 
 class OutOfDistribution(Module):
-    """1 − (1 − least)(1 − far)(1 − unreached), for scaled rows.
+    """1 − (1 − far)(1 − unreached), for scaled rows.
 
     `far` is 0 up to the `edge`, which is the log squared distance from the `typical` rows that 99% of rows keep within.
     It rises to 1 over the next e-fold.
@@ -41,13 +46,28 @@ class OutOfDistribution(Module):
 
     typical: Any
     edge: Any
-    least: Any
     unreached: Unreached | None = None
 
     def __call__(self, x: Inputs) -> Values:
         far = (self.typical.strangeness(x)[:, 0] - self.edge).clip(0, 1) ** 2
         unreached = 0.0 if self.unreached is None else self.unreached(x)
-        return 1 - (1 - self.least) * (1 - far) * (1 - unreached)
+        return 1 - (1 - far) * (1 - unreached)
+
+    def added_variance(self, probability: Values, latent: gp.Moments, additive: bool) -> Any:
+        """What to add to the latent variance of a row that is out of distribution with this probability d.
+
+        A number is then any standardised target, which adds d (1 + m²). A class is any of C, so no latent value may be
+        more than z deviations from 0, where Φ(z) leaves each wrong class d / C.
+        """
+        mean, variance = latent
+        d = probability.reshape(-1, *(1,) * (mean.ndim - 1)).astype(mean.dtype)
+        if additive:
+            return d * (1 + mean**2)
+        xp, d = namespace(d, latent), d.clip(_LEAST_PROBABILITY, 0.999)
+        ratio = 1 + max(mean[0].size, 2) * (1 - d) / d
+        # With a function for each class, the right one's odds and the wrong one's both count.
+        odds = ratio if mean.ndim == 1 else xp.sqrt(ratio)
+        return xp.maximum((mean / xp.asarray(normal_quantile(1 / (1 + odds)))) ** 2 - variance, 0)
 
 
 def log_share(variance: Any, prior: Values) -> Values:

@@ -158,8 +158,10 @@ def _table_of(names: list[str], fitted: deep_kernel.Fitted, report: Report) -> p
 def _score(fitted: deep_kernel.Fitted, held_out: gp.Moments) -> tuple[float, float]:
     """The RMSE or the error rate of the labels that have latent moments, and its standard error."""
     held = is_held_out(held_out)
-    mean = np.asarray(fitted.unwarped(updating.of_labels(fitted, held_out)).mean)[held]
+    predicted = gp.Moments._make(
+        np.asarray(part)[held] for part in fitted.unwarped(updating.of_labels(fitted, held_out))
+    )
     y = fitted.y_mean + fitted.y_scale * fitted.y[held]
     if (truth := fitted.likelihood.classes(y)) is None:
-        return expected_error(y if fitted.warp is None else fitted.warp.inverse(y), mean, are_classes=False)
-    return expected_error(truth, fitted.likelihood.classes(mean), are_classes=True)
+        return expected_error(y if fitted.warp is None else fitted.warp.inverse(y), predicted.mean, are_classes=False)
+    return expected_error(truth, fitted.likelihood.log_odds(predicted).argmax(axis=1), are_classes=True)

@@ -1,6 +1,6 @@
 """Coordinates on a graph of neighbouring rows, for rows that are in the graph and rows that are not."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,8 @@ _FARTHEST = 4.0
 class Projection(Module):
     """Where neighbours are sought: (u(x) − mean) · axes, scaled to unit length if `unit`.
 
-    u(x) is x, or √x if `root`. With `weights`, as for words, it is then weighted and scaled to unit length.
+    u(x) is x, or √x if `root`. With `weights`, as for words, it is then weighted and scaled to unit length. A row
+    that is longer than `longest` before that stays as many times too long, so that a far row is still far.
     """
 
     mean: Float[Array, " columns"]
@@ -34,12 +35,13 @@ class Projection(Module):
     weights: Float[Array, " columns"] | None = None
     root: bool = static(default=False)
     unit: bool = static(default=False)
+    longest: Any = None
 
     def __call__(self, x: Points) -> Points:
         check_shapes("n columns, columns dims", x=x, axes=self.axes)
         centred = self.prepared(x) - self.mean
         z = product(centred, self.axes)
-        return unit_length(z) if self.unit else z
+        return unit_length(z, self.longest) if self.unit else z
 
     def prepared(self, x: Points) -> Points:
         """u(x). The root is 0 at and below 0, with a slope of 0."""
@@ -106,6 +108,9 @@ class Tabulated(Module):
         return x[:, -len(self.eigenvalues) :]
 
 
-def unit_length(x: Points) -> Points:
-    """x / ‖x‖ for each row, and 0 for an empty one."""
-    return x * ((x**2).sum(axis=1, keepdims=True) + 1e-20) ** -0.5
+def unit_length(x: Points, longest: Any = None) -> Points:
+    """x / min(‖x‖, longest) for each row, and 0 for an empty one."""
+    squared = (x**2).sum(axis=1, keepdims=True)
+    if longest is not None:
+        squared = namespace(x, longest).minimum(squared, longest**2)
+    return x * (squared + 1e-20) ** -0.5

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
 from jax.scipy.stats import norm
 from jaxtyping import Array, Bool, Float
 
@@ -136,22 +135,6 @@ class Likelihood(Module):
         mean = _weighted_mean(sure / (1 + (means - consensus) ** 2 / tau), means)
         return Moments(mean, _weighted_mean(sure, variances + (means - mean[..., None]) ** 2))
 
-    def variance_if_foreign(self, probability: Float[Any, " rows"], latent: Moments) -> Any:
-        """What to add to the latent variance if a row is out of distribution with this probability d.
-
-        A number is then any standardised target, which adds d (1 + m²). A class is any class, so the variance must be
-        enough to leave each wrong one about d / C: m² / z², where z is the normal quantile of that.
-        """
-        mean, variance = latent
-        d = probability.reshape(-1, *(1,) * (mean.ndim - 1)).astype(mean.dtype)
-        if self.additive:
-            return d * (1 + mean**2)
-        xp, classes = namespace(d, latent), max(mean[0].size, 2)
-        tail = d.clip(1e-12, 0.999) / (2 + (classes - 2) * (1 - d))
-        z = xp.asarray(_ndtri(tail))
-        size = (mean**2).reshape(len(mean), -1).mean(axis=1).reshape(d.shape)
-        return xp.maximum(size / z**2 - variance, 0)
-
     # Its targets.
 
     def check_targets(self, y: Targets) -> None:
@@ -215,9 +198,6 @@ class Likelihood(Module):
     def working_noise(self, y: Targets) -> Any:
         """The noise of a number that says as much of f as a label does. For log odds, 1 / p(1 − p) ≥ 4."""
         return 4.0
-
-
-_ndtri = jax.jit(ndtri)
 
 
 def _weighted_mean(weights: Any, values: Any) -> Any:

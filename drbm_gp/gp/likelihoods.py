@@ -24,6 +24,10 @@ __all__ = [
 
 # A class without a label is taken to have this share.
 _LEAST_SHARE = 1e-3
+# Least squares shrinks its estimate of a probability. This power undoes that on most tables, before any calibration.
+_POWER_OF_LIFT = 2.0
+# A row's lift is halved where its latent variance is this many times the variance of the labels.
+_VARIANCE_TO_HALVE = 2.0
 
 
 def signs(classes: Int[np.ndarray, " labels"], count: int) -> Targets:
@@ -134,35 +138,48 @@ class LeastSquares(Gaussian):
 class LeastSquaresClasses(LeastSquares):
     """Classes by least squares on their `signs`, which is far cheaper than expectation propagation.
 
-    log p(y = k | x) = s mₖ / √max(v / 2v₀, 1) + const, for latent means mₖ and their mean variance v. So the odds
-    fade for a row whose variance is far above the `usual_variance` v₀. That and the `sharpness` s are set on held-out
-    labels, after the fit. Least squares gives a rare class too little of any row. So, given the `prior_means` of C > 2
-    classes, the mₖ of one with the share πₖ is first moved away from its prior mean by a factor of 1 / √(C πₖ).
+    Least squares expects a row to have πₖ + mₖ of class k, for the class's share πₖ, with some variance vₖ. Then
+
+        log p(y = k | x) = log πₖ + 2 asinh(mₖ / (πₖ (1 + v̄ / 2u))) + const,
+
+    where u is the mean of πₖ (1 − πₖ). The asinh is a logarithm of the lift that also takes one below zero, so a rare
+    class needs less of a row than a common one. Far from the labels v̄ grows, and the shares are all that is left.
+
+    Attributes:
+      mean: that of the signs, 2π − 1. With None, the classes are equally common.
     """
 
-    sharpness: float | Scalar | None = None
-    usual_variance: float | Scalar | None = None
-    prior_means: Float[Any, " classes"] | None = None
+    mean: Float[Any, "*classes"] | None = None
 
     additive: ClassVar[bool] = False
     normal_errors: ClassVar[bool] = False
 
     def log_probabilities(self, latent: Moments) -> Float[Array, "n classes"]:
-        """log p(y | x) for each class."""
+        """log p(y | x) for each class, given the moments of the signs."""
         return jax.nn.log_softmax(self.log_odds(latent))
 
     def log_odds(self, latent: Moments) -> Float[Any, "n classes"]:
         """The same up to a constant for each row."""
-        xp = namespace(self, latent)
-        if self.sharpness is None or self.usual_variance is None:
-            raise ValueError("least squares gives probabilities only once its sharpness and usual_variance are set")
-        mean = latent.mean if latent.mean.ndim == 2 else xp.stack([-latent.mean, latent.mean], axis=1)
-        if self.prior_means is not None:
-            shares = xp.maximum((self.prior_means + 1) / 2, _LEAST_SHARE)
-            mean = self.prior_means + (mean - self.prior_means) / xp.sqrt(len(shares) * shares)
-        variance = latent.variance.reshape(len(mean), -1).mean(axis=1, keepdims=True)
-        fading = xp.maximum(variance / (2 * self.usual_variance), 1) ** -0.5
-        return self.sharpness * mean * fading
+        xp, (mean, variance) = namespace(self, latent), latent
+        usual = xp.broadcast_to(self._mean_like(mean), mean[:1].shape).astype(mean.dtype)
+        if mean.ndim == 1:
+            mean, usual = (xp.stack([-part, part], axis=1) for part in (mean, usual))
+        shares = xp.maximum((usual + 1) / 2, _LEAST_SHARE)
+        variance = variance.reshape(len(mean), -1).mean(axis=1, keepdims=True) / 4
+        fading = 1 + variance / (_VARIANCE_TO_HALVE * xp.maximum(xp.mean(shares * (1 - shares)), _LEAST_SHARE))
+        return xp.log(shares) + _POWER_OF_LIFT * xp.arcsinh((mean - usual) / 2 / shares / fading)
+
+    def log_predictive(self, latent: Moments, y: Array) -> Vector:
+        """That of each label's class. Like the labels, the moments are standardised."""
+        log_p = self.log_probabilities(Moments(self._mean_like(y) + 2 * latent.mean, 4 * latent.variance))
+        return jnp.take_along_axis(log_p, self.classes(y)[:, None], axis=1)[:, 0]
+
+    def log_alone(self, y: Array) -> Vector:
+        return LeastSquares(self.log_noise).log_alone(y)
+
+    def _mean_like(self, y: Any) -> Any:
+        even = 0.0 if y.ndim == 1 else 2 / y.shape[1] - 1
+        return even if self.mean is None else self.mean
 
     def location(self, y: Targets) -> tuple[Any, Any]:
         """The standardised labels are the indicators of the classes, less their shares."""
@@ -173,7 +190,7 @@ class LeastSquaresClasses(LeastSquares):
 
     def for_classes(self, count: int) -> "LeastSquaresClasses":
         """The same likelihood, for this many classes, whose shares are not known."""
-        return self.replace(prior_means=None)
+        return self.replace(mean=None)
 
     def usual_noise(self, y: Targets) -> Any:
         return 0.0

@@ -24,9 +24,8 @@ _RATIOS = 20
 # From a simulation, as far as the dtype can resolve it, to pure noise.
 _LEAST_RATIO = {"float64": 1e-6, "float32": 1e-4}
 _GREATEST_RATIO = 30.0
-# The normal prior on log ρ. It is wide, and only keeps a few labels from being taken for exact.
-_LOG_RATIO_MEAN = -3.0
-_LOG_RATIO_DEVIATION = 4.0
+# The mean and deviation of a normal prior on log ρ. It is wide, and only keeps a few labels from being taken for exact.
+WIDE_PRIOR = -3.0, 4.0
 
 
 class Marginal(NamedTuple):
@@ -47,8 +46,14 @@ class Marginal(NamedTuple):
     left_out: Moments
 
 
-def at_each_noise(K: Square, y: Float[Array, "labels columns"], known: Bool[Array, " labels"]) -> Marginal:
-    """The `Marginal` of each ratio ρ, from the `known` labels.
+def at_each_noise(
+    K: Square,
+    y: Float[Array, "labels columns"],
+    known: Bool[Array, " labels"],
+    prior: tuple[float, float] = WIDE_PRIOR,
+    power: float | Array = 1.0,
+) -> Marginal:
+    """The `Marginal` of each ratio ρ, from the `known` labels, whose evidence is raised to this `power`.
 
     α has an inverse-gamma prior worth one label, about the g = mean(y²) / (1 + ρ) that would explain the labels' size.
     With A = (K + ρI)⁻¹, q = Σₖ yₖᵀAyₖ and m values in C columns,
@@ -58,7 +63,7 @@ def at_each_noise(K: Square, y: Float[Array, "labels columns"], known: Bool[Arra
     Leaving out label i lowers q by Σₖ (Ayₖ)ᵢ² / Aᵢᵢ, and divides |A| by Aᵢᵢ.
     """
     ratios = np.geomspace(_LEAST_RATIO[y.dtype.name], _GREATEST_RATIO, _RATIOS, dtype=y.dtype)
-    log_prior = -(((np.log(ratios) - _LOG_RATIO_MEAN) / _LOG_RATIO_DEVIATION) ** 2) / 2
+    log_prior = -(((np.log(ratios) - prior[0]) / prior[1]) ** 2) / 2
     log_prior -= np.log(np.exp(log_prior).sum())
     y, columns = y * known[:, None], y.shape[1]
     values = columns * known.sum(dtype=y.dtype)
@@ -71,7 +76,7 @@ def at_each_noise(K: Square, y: Float[Array, "labels columns"], known: Bool[Arra
     diagonal = matmul(spectrum, Q.T**2)
     # A row that is not known has the eigenvalue 0, and its 1 / ρ is taken out again.
     log_det = jnp.log(spectrum).sum(axis=1) + jnp.sum(~known, dtype=y.dtype) * np.log(ratios)
-    constant = log_prior + (jnp.log(guess) + columns * log_det) / 2
+    constant = (jnp.log(guess) + columns * log_det) / 2
     misfit = guess + jnp.sum(y * Ay, axis=(1, 2))
     misfit_without = jnp.maximum(misfit[:, None] - jnp.sum(Ay**2, axis=2) / diagonal, guess[:, None])
 
@@ -85,7 +90,9 @@ def at_each_noise(K: Square, y: Float[Array, "labels columns"], known: Bool[Arra
     left = jnp.where(known, 1 / diagonal - ratios[:, None], jnp.diagonal(K) - matmul(spectrum, matmul(k, Q).T ** 2))
     variance = signal_without * jnp.maximum(left, 0)
     left_out = Moments(mean, jnp.broadcast_to(variance[..., None], Ay.shape))
-    return Marginal(constant + log_joint, signal, signal * ratios, log_joint_without, left_out)
+    log_joint = log_prior + power * (constant + log_joint)
+    log_joint_without = log_prior[:, None] + power * log_joint_without
+    return Marginal(log_joint, signal, signal * ratios, log_joint_without, left_out)
 
 
 def summed(each: Marginal) -> Marginal:

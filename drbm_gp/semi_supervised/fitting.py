@@ -92,7 +92,7 @@ def with_unlabelled(
     whole = mixing.mixed([parts[name] for name in used], np.array(list(used.values())) / sum(used.values()))
     if classes.levels is not None and not classes.continuous:
         whole = mixing.with_residuals(whole, _kept_from_student(training))
-    doubt = fit_out_of_distribution(training, classes.levels is None)
+    doubt = fit_out_of_distribution(training)
     fitted = supervised.replace(doubt=doubt, **{name: getattr(whole.fitted, name) for name in _OF_THE_MIXTURE})
     return fitted, _fit_report(whole, fit_report._replace(steps=steps), kept), report
 

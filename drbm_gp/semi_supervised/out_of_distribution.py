@@ -19,16 +19,14 @@ _LEAST_GAIN = 4.0
 _ROWS = 2000
 
 
-def fit_out_of_distribution(training: TrainingSet, of_classes: bool) -> OutOfDistribution:
+def fit_out_of_distribution(training: TrainingSet) -> OutOfDistribution:
     """Rows that no label reaches are sought on the teacher's heaviest graph."""
     teacher, labels, unreached = training.teacher, len(training.labelled), None
     if teacher.graph is not None:
         with computing(teacher.fitted):
             unreached = fit_unreached(*teacher.graph, training.x.select(np.arange(labels, len(training.x))))
     typical, signs = left_out_strangeness(training.x)
-    # Laplace's rule of succession: n labels that are all right do not promise that the next will be.
-    least = 1 / (labels + 2) if of_classes else 0.0
-    return OutOfDistribution(typical, np.quantile(signs[:, 0], 0.99), least, unreached)
+    return OutOfDistribution(typical, np.quantile(signs[:, 0], 0.99), unreached)
 
 
 def fit_unreached(

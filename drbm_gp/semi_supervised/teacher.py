@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from scipy.special import log_softmax, ndtri
 
+from drbm_gp import gp
 from drbm_gp._pytrees import leaves_of_type
 from drbm_gp.auto.candidates import CANDIDATES
 from drbm_gp.auto.entry import fit_on_host
@@ -39,8 +40,6 @@ Scores = Float[np.ndarray, "rows heads classes"]
 MOST_LABELS = 3000
 # The rows' structure must add this many nats to the held-out log density: the best of several adds one by chance.
 _LEAST_GAIN = 3.0
-# Least squares on 0 and 1 gives log odds that are about this many times too small.
-_SHARPNESS = 8.0
 # A number's soft label is spread over these normal deviations, the middles of seven equal shares.
 _QUANTILES = ndtri((np.arange(7) + 0.5) / 7)
 # Those with many length scales are slow, and the labels alone have a GP of their own.
@@ -108,13 +107,13 @@ def fit_teacher(
         spread = sum(between_levels(means + u * np.sqrt(variances), levels) for u in _QUANTILES) / len(_QUANTILES)
         return Teacher(fitted, np.log(spread + 1e-9, dtype=np.float32), p.mean(axis=0).astype(np.float32), *rest)
 
-    means = means.reshape(len(means), fold.max() + 2, -1)
-    loss, log_p = _calibrated(_SHARPNESS / 2 * (np.dstack([-means, means]) if y.ndim == 1 else means), p, fold)
+    log_p = _log_probabilities(fitted, means, np.nanmean(report.held_out.variance))
     shares = estimate_shares(log_p[len(y) :, 0], from_own_heads(log_p, fold), p)
     if learner.topics is not None and learner.topics.project.root:  # Naive Bayes takes no negative values.
         words = prepared(learner.topics.project, learner.rows)
-        refined_loss, refined_log_p = _calibrated(refined(log_p, words, p, fold, shares), p, fold)
-        log_p = refined_log_p if refined_loss < loss else log_p
+        scores = refined(log_p, words, p, fold, shares)
+        with_words = log_softmax(scores / temperature(from_own_heads(scores, fold), p), axis=2).astype(np.float32)
+        log_p = max(log_p, with_words, key=lambda log_p: np.sum(p * from_own_heads(log_p, fold)))
     return Teacher(fitted, log_p, shares, *rest)
 
 
@@ -134,9 +133,10 @@ def from_own_heads(values: Float[np.ndarray, "rows heads outputs"], fold: Int[np
 
 
 def _by_head(fitted: Fitted, learner: ViewLearner, fold: Int[np.ndarray, " labels"]) -> tuple[np.ndarray, Any]:
-    """The mixture's mean at every row, in the units of its targets, with a column for each head and output.
+    """The mixture's mean at every row, with a column for each head and output.
 
-    A number has its variance too, given all the labels. Classes do without, since it costs far more.
+    That of a number is in its units, and has its variance too, given all the labels. That of classes is standardised,
+    and does without, since a variance costs far more.
     """
     heads = padded(fold != np.arange(-1, fold.max() + 1)[:, None], 1, mode="constant")
 
@@ -155,7 +155,7 @@ def _by_head(fitted: Fitted, learner: ViewLearner, fold: Int[np.ndarray, " label
         mean, variance = fitted.in_units(fitted.mix(each), noise=0.0)
         return np.asarray(mean), variance
     total: Any = sum(w * of_member(_mean, member) for w, member in zip(fitted.weights, fitted.members, strict=True))
-    return np.tile(fitted.y_mean, len(heads)) + fitted.y_scale * total, None
+    return total, None
 
 
 def _mean(member: Member, x: jax.Array) -> jax.Array:
@@ -185,7 +185,9 @@ def _gain(views: Views, report: Report, y: np.ndarray) -> float:
     return float(y.size / 2 * np.log(errors[0] / errors[1]))
 
 
-def _calibrated(scores: Scores, targets: Probabilities, fold: Int[np.ndarray, " labels"]) -> tuple[float, Scores]:
-    """The held-out log loss, and the log probabilities, at the best temperature."""
-    log_p = log_softmax(scores / temperature(from_own_heads(scores, fold), targets), axis=2)
-    return -np.sum(targets * from_own_heads(log_p, fold)), log_p.astype(np.float32)
+def _log_probabilities(fitted: Fitted, means: Float[np.ndarray, "rows heads*outputs"], variance: float) -> Scores:
+    """The mixture's own, if each row had this latent variance."""
+    each = means.reshape(-1, *fitted.y.shape[1:])
+    latent = fitted.calibration.apply(gp.Moments(each, np.full_like(each, variance)))
+    log_p = log_softmax(fitted.likelihood.log_odds(fitted.in_units(latent)), axis=1)
+    return log_p.reshape(len(means), -1, log_p.shape[1]).astype(np.float32)

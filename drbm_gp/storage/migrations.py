@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from drbm_gp import gp
-from drbm_gp._pytrees import Module
+from drbm_gp._pytrees import Module, namespace
 from drbm_gp.data.coding import Coding
 from drbm_gp.data.columns import Columns
 from drbm_gp.data.gaps import Gaps
@@ -17,6 +17,7 @@ from drbm_gp.data.scaling import Scaling, uniform
 from drbm_gp.deep_kernel import Calibration, DeepKernel, Fitted, Member
 from drbm_gp.deep_kernel.networks import Then
 from drbm_gp.deep_kernel.noise import Outliers
+from drbm_gp.deep_kernel.out_of_distribution import OutOfDistribution, normal_quantile
 from drbm_gp.estimators._labelled import Labelled
 from drbm_gp.gp.likelihoods import Bernoulli, Gaussian, LeastSquares, LeastSquaresClasses
 
@@ -50,12 +51,46 @@ class BoundedMean(Module):
         return gp.Moments(mean, (weights * (variances + (means - mean[..., None]) ** 2)).sum(axis=-1))
 
 
+class SoftmaxOfMeans(LeastSquaresClasses):
+    """The probabilities of the automatic classifiers of formats 3 and 4: softmax(s m / √max(v̄ / 2v₀, 1))."""
+
+    sharpness: Any = 1.0
+    usual_variance: Any = 1.0
+
+    def log_odds(self, latent: gp.Moments) -> Any:
+        xp = namespace(self, latent)
+        mean = latent.mean if latent.mean.ndim == 2 else xp.stack([-latent.mean, latent.mean], axis=1)
+        variance = latent.variance.reshape(len(mean), -1).mean(axis=1, keepdims=True)
+        return self.sharpness * mean * xp.maximum(variance / (2 * self.usual_variance), 1) ** -0.5
+
+
+class WithFloor(OutOfDistribution):
+    """That of a classifier of format 4, which is never below `least`, and widens all the classes alike."""
+
+    least: Any = 0.0
+
+    def __call__(self, x: Any) -> Any:
+        return 1 - (1 - self.least) * (1 - super().__call__(x))
+
+    def added_variance(self, probability: Any, latent: gp.Moments, additive: bool) -> Any:
+        xp, (mean, variance) = namespace(probability, latent), latent
+        d = probability.reshape(-1, *(1,) * (mean.ndim - 1)).astype(mean.dtype)
+        z = xp.asarray(normal_quantile(d.clip(1e-12, 0.999) / (2 + (max(mean[0].size, 2) - 2) * (1 - d))))
+        size = (mean**2).reshape(len(mean), -1).mean(axis=1).reshape(d.shape)
+        return xp.maximum(size / z**2 - variance, 0)
+
+
 def upgrade(version: int, name: str, fields: Fields, classes: dict[str, Any]) -> Any:
     """Today's fields for the class of this name; or, if it is no longer what it was, the object that replaces it."""
     if version < 4:
         return _from_format_3(name, fields, classes)
     if version == 4 and name == "Slips":
         return Outliers(**fields)
+    if version == 4 and name == "LeastSquaresClasses":
+        return SoftmaxOfMeans(**fields)
+    if version == 4 and name == "Doubt":
+        least = fields.pop("least")
+        return WithFloor(**fields, least=least) if least else fields
     if version == 4 and name == "Fitted":
         bounds, outliers = fields.pop("bounds"), fields.pop("slips")
         return fields | {"mixing": bounds and BoundedMean(*bounds), "outliers": outliers}
@@ -128,7 +163,7 @@ def _gather_automatic(fields: Fields) -> None:
     likelihood: Any = LeastSquares()
     if "classes_" in fields:
         # The labels were indicators less their shares, and are now signs.
-        likelihood = LeastSquaresClasses(None, 3 / fields.pop("temperature_"), 4 * fields.pop("usual_variance_"))
+        likelihood = SoftmaxOfMeans(None, None, 3 / fields.pop("temperature_"), 4 * fields.pop("usual_variance_"))
         fields |= {"y_mean_": 2 * fields.pop("shares_")[outputs] - 1, "y_scale_": 2.0, "calibration_": Calibration()}
 
     def member(old: Any) -> Member:

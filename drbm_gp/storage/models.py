@@ -42,7 +42,8 @@ _BY_OWN_NAME: tuple[type, ...] = (
     *(gp.noise.KnownNoise, gp.noise.StudentT, gp.multitarget.Correlated, gp.warps.Warp, Novelty, Typical),
     *(Bend, Outliers, Steps, UnevenNoise),
     *(Candidate, maps.Logs, maps.Profiles, maps.Ranks, maps.Rescale, maps.ByColumn, maps.Clusters),
-    *(maps.Topics, Head, Unreached, Imputer, Normal, migrations.BoundedMean),
+    *(maps.Topics, Head, Unreached, Imputer, Normal),
+    *(migrations.BoundedMean, migrations.SoftmaxOfMeans, migrations.WithFloor),
 )
 _CLASSES: dict[str, Any] = (
     {cls.__name__: cls for cls in _BY_OWN_NAME}

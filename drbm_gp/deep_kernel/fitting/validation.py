@@ -79,7 +79,9 @@ def score(likelihood: gp.Likelihood, held_out: gp.Moments, y: Targets) -> Score:
     spread = jnp.nanvar(mean, axis=0) + jnp.nanmean(variance, axis=0)
     constant = gp.Moments(0 * mean + jnp.nanmean(mean, axis=0), 0 * mean + spread)
     loss, baseline = (likelihood.loss(latent, y).mean(where=held) for latent in (held_out, constant))
-    margin = jnp.abs(baseline) * jnp.maximum(_CHANCE_LABELS / count, _LEAST_SKILL)
+    # A label of many classes is that many values, less one, and chance averages out over them.
+    values = 1 if likelihood.additive else max(y[0].size - 1, 1)
+    margin = jnp.abs(baseline) * jnp.maximum(_CHANCE_LABELS / count / values**0.5, _LEAST_SKILL)
     targets = where_rows(held, y, jnp.nan)
     is_moot = (count < FEWEST_TO_HOLD_OUT) | (jnp.nanmax(targets) == jnp.nanmin(targets))
     return Score(jnp.where(count > 0, loss, jnp.inf), is_moot | (baseline - loss >= margin))

@@ -252,7 +252,8 @@ def own_variance(fitted: Fitted, rows: Any, latent: gp.Moments) -> Any:
     variance = _gap_variance(fitted, rows, latent.mean)
     if fitted.doubt is None:
         return variance
-    return variance + fitted.likelihood.variance_if_foreign(on_scaled(fitted.doubt, fitted, rows), latent)
+    probability = on_scaled(fitted.doubt, fitted, rows)
+    return variance + fitted.doubt.added_variance(probability, latent, fitted.likelihood.additive)
 
 
 def _calibrated(fitted: Fitted, rows: Any, draw: Any = None) -> gp.Moments:
