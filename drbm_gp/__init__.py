@@ -56,6 +56,7 @@ def report(
     y_new: Any = None,
     *,
     train: tuple[Any, Any] | None = None,
+    standing: Any = None,
 ) -> None:
     """Writes one HTML file on a fitted estimator: what it read, the error to expect, and what it goes by.
 
@@ -65,10 +66,11 @@ def report(
       X_new: rows to check for novelty. Here and in training, a DataFrame's index names the rows.
       y_new: their targets, to validate the model on. Some may be missing.
       train: (X, y) of training, for a linear baseline and the columns' effects. A GP on a small table has kept them.
+      standing: that of a campaign, from the model's method of this name.
     """
     from drbm_gp import reports
 
-    reports.write(model, path, X_new, y_new, train)
+    reports.write(model, path, X_new, y_new, train, standing=standing)
 
 
 def versions() -> str:

@@ -14,6 +14,7 @@ from drbm_gp.estimators import AutoGPRegressor
 from experiments.common import campaigns, program
 from experiments.common.campaigns import BATCH, FIRST, POOLS, RANGES, Method, Problem
 from experiments.common.program import FLAGS, Record, overrides
+from experiments.common.random_campaigns import random_problem
 
 METHODS = {"ours": "drbm_gp", "botorch": "BoTorch", "random": "At random"}
 
@@ -22,6 +23,7 @@ def define_flags() -> None:
     program.define_subset("tasks", campaigns.TASKS, "The pools and the functions.")
     program.define_subset("methods", tuple(METHODS), "The methods. BoTorch needs the extra `rivals`.")
     flags.DEFINE_integer("seeds", 20, "How many campaigns, from --seed on.", lower_bound=0)
+    flags.DEFINE_integer("problems", 100, "How many random problems, from --seed on.", lower_bound=0)
     flags.DEFINE_boolean("timing", False, "Time a round with 50 labels instead.")
 
 
@@ -36,16 +38,27 @@ def main() -> None:
         for seed in range(FLAGS.seeds):
             run = functools.partial(campaigns.run, problem, method, FLAGS.seed + seed)
             record.cell(f"{task}/{name}/{seed}", settings, run)
+    for name, number in itertools.product(FLAGS.methods, range(FLAGS.problems)):
+        if not FLAGS.timing:
+            run = functools.partial(_on_random_problem, _method(name), FLAGS.seed + number)
+            record.cell(f"problems/{name}/{number}", _model() if name == "ours" else None, run)
     record.figure("campaigns", draw_progress({name: cell["metrics"] for name, cell in record.cells.items()}))
 
 
 def ours(problem: Problem, x: pd.DataFrame, y: pd.DataFrame, seed: int) -> pd.DataFrame:
-    goal: Any = problem.goal if len(problem.goal) > 1 else next(iter(problem.goal.values()))
+    goal: Any = problem.goal | (problem.bounds or {})
+    y = y if problem.fails is None else y.astype(object).where(y.notna(), "failed")
     with warnings.catch_warnings(action="ignore"):
         model = _model().fit(x, y.squeeze("columns"), X_unlabeled=problem.pool)
         if problem.pool is None:
             return model.propose(problem.space, BATCH, goal, random_state=seed)
         return problem.pool.iloc[model.suggest(problem.pool, BATCH, goal)]
+
+
+def _on_random_problem(method: Method, seed: int) -> dict[str, Any]:
+    problem = random_problem(seed)
+    trait = "bound" if problem.bounds else "failures" if problem.fails else "plain"
+    return campaigns.run(problem, method, seed) | {"trait": trait}
 
 
 def _model() -> Any:

@@ -66,7 +66,7 @@ def search(name: str, seed: int) -> dict[str, float]:
     """How many of the top 2% are among 200 labels, and how many random picks would find on average."""
     x, y = _shuffled(name, seed)
     top = y >= np.quantile(y, 0.98)
-    return {"suggested": top[_campaign(x, y, 200, "maximize")].sum(), "random": 200 * top.mean()}
+    return {"suggested": top[_campaign(x, y, 200, "screen_high")].sum(), "random": 200 * top.mean()}
 
 
 def together(name: str, seed: int) -> dict[str, float]:

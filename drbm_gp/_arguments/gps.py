@@ -83,7 +83,7 @@ _SHARED = """
         targets are standardised.
       likelihood_: The fitted `gp.Likelihood`.
       labelled_: What `update`, `suggest` and `leave_one_out` need of the rows as they were given.
-      unfinished_: The encoded runs that came without a target, and are not to be suggested.
+      failed_, running_, unfinished_: The encoded runs whose target was "failed", "running" or missing.
       target_name_: That of y, if it was a Series.
       features_: The features of the labelled rows, or of the inducing points.
       posterior_: The `gp.Posterior` on them; with more than two classes, one for each along a leading axis.

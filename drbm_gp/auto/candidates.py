@@ -21,6 +21,8 @@ class Candidate(NamedTuple):
       fine_tune: move the view's network through the evidence.
       effort: the least at which it is tried.
       neighbours: to how many others a graph kernel joins each row.
+      favour: for classes, its weight against one of 1 before any label is seen. A few labels of each class cannot
+        show that they form clusters, as they mostly do.
     """
 
     view: str | Callable[[Any], Any]
@@ -29,6 +31,7 @@ class Candidate(NamedTuple):
     fine_tune: bool = False
     effort: Effort = "low"
     neighbours: int = NEIGHBOURS
+    favour: float = 1.0
 
     @property
     def name(self) -> str:
@@ -56,20 +59,20 @@ CANDIDATES: tuple[Candidate, ...] = (
     Candidate("logs", "matern52", effort="medium"),
     Candidate("profiles", "matern52", effort="medium"),
     Candidate("all whitened", "linear", effort="medium"),
-    Candidate("strongest", "matern52", effort="medium"),
+    Candidate("strongest", "matern52", effort="medium", favour=3.0),
     Candidate("shapes", "linear", effort="medium"),
     Candidate("directions", "linear", effort="medium"),
     Candidate("directions", "matern12", effort="medium"),
-    Candidate("topics", "linear", effort="medium"),
-    Candidate("smooth", "linear", effort="medium"),
-    Candidate("smooth", "matern52", effort="medium"),
-    Candidate("locally whitened", "graph", effort="medium"),
-    Candidate("neighbourhood", "graph", effort="medium"),
-    Candidate("leading directions", "graph", effort="medium"),
-    Candidate("own units", "graph", effort="medium"),
-    Candidate("own units", "graph", effort="medium", neighbours=6),
+    Candidate("topics", "linear", effort="medium", favour=3.0),
+    Candidate("smooth", "linear", effort="medium", favour=3.0),
+    Candidate("smooth", "matern52", effort="medium", favour=3.0),
+    Candidate("locally whitened", "graph", effort="medium", favour=9.0),
+    Candidate("neighbourhood", "graph", effort="medium", favour=3.0),
+    Candidate("leading directions", "graph", effort="medium", favour=3.0),
+    Candidate("own units", "graph", effort="medium", favour=3.0),
+    Candidate("own units", "graph", effort="medium", neighbours=6, favour=3.0),
     Candidate("network", "matern52", effort="medium"),
-    Candidate("network directions", "graph", effort="medium"),
+    Candidate("network directions", "graph", effort="medium", favour=3.0),
     Candidate("network", "gaussian", fine_tune=True, effort="high"),
 )
 

@@ -35,8 +35,8 @@ _INDUCING = 1000
 # Groups are fewer than labels and of uneven sizes, so a smaller share of them is held out at a time.
 FOLDS = 5
 FOLDS_OF_GROUPS = 10
-# The ridge of a candidate that is more likely than the others to be right, before any label is seen.
-_FAVOURED_RIDGE = 10.0
+# A `Table` averages over many kernels already, and is held back less than the others.
+_TABLE_RIDGE = 10.0
 # A line gives way to the labels' mean once its own deviation is over twenty times theirs.
 _PRIOR_WEIGHT = 0.002
 
@@ -139,9 +139,8 @@ def solve(
 
 
 def _ridge(family: Family, likelihood: gp.Likelihood) -> float:
-    """A `Table` averages over many kernels already. And classes form clusters more often than a few labels can show."""
-    is_favoured = isinstance(family.kernel, gp.kernels.Table) or (family.needs_structure and not likelihood.additive)
-    return _FAVOURED_RIDGE if is_favoured else RIDGE
+    ridge = _TABLE_RIDGE if isinstance(family.kernel, gp.kernels.Table) else RIDGE
+    return ridge if likelihood.additive else ridge / family.favour
 
 
 def _features(views: Views, families: dict[int, Family], x: Any, dtype: Any) -> tuple[Any, ...]:

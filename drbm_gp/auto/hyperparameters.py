@@ -34,7 +34,9 @@ _LOG_WIDTHS = np.log(4) * np.arange(-2.5, 4)
 # A graph kernel's log κ: from functions that are nearly constant on each cluster to rough ones.
 _LOG_KAPPAS = np.log(np.geomspace(1e-3, 1, 5))
 # The normal prior on log(noise / signal) for classes. A smooth function never fits their steps, so it is far from 0.
-_PRIOR_FOR_CLASSES = -1.0, 1.25
+_NOISE_OF_CLASSES = -1.0, 1.25
+# That on log κ for classes, which are nearly constant on each cluster.
+_KAPPA_OF_CLASSES = -5.0, 1.5
 
 
 class Chosen(NamedTuple):
@@ -106,7 +108,7 @@ def _posterior_means(
     """For each family, y ~ N(0, α (1 + kₜ) + σ²I) at the posterior means of t, log α and log σ²."""
     rows = labels.sample(_GRID_LABELS)
     y, known = labels.y[rows].reshape(len(rows), -1), labels.once().known[rows]
-    prior, power = (WIDE_PRIOR, 1.0) if likelihood.additive else (_PRIOR_FOR_CLASSES, _informative(y, known))
+    prior, power = (WIDE_PRIOR, 1.0) if likelihood.additive else (_NOISE_OF_CLASSES, _informative(y, known))
     own = [features[family.view][rows] for family in families]
     kernels = [
         functools.partial(_at, family.kernel, total_variance(f, known)) for family, f in zip(families, own, strict=True)
@@ -126,6 +128,9 @@ def _posterior_means(
     sizes = list(map(len, grids))
     family_of_point, t = np.repeat(np.arange(len(sizes)), sizes), np.concatenate(grids).astype(y.dtype)
     log_joint, signal, noise = jax.lax.map(at_point, (family_of_point, t))
+    if not likelihood.additive:
+        is_kappa = np.repeat([grid is _LOG_KAPPAS for grid in grids], sizes)
+        log_joint -= is_kappa * ((t - _KAPPA_OF_CLASSES[0]) / _KAPPA_OF_CLASSES[1]) ** 2 / 2
     is_own = family_of_point == np.arange(len(sizes))[:, None]
     weights = jax.nn.softmax(jnp.where(is_own, log_joint, -jnp.inf))
     means = (jnp.sum(weights * values, axis=1, where=is_own) for values in (t, jnp.log(signal), jnp.log(noise)))
@@ -138,12 +143,12 @@ def _posterior_means(
 
 
 def _informative(y: Float[Array, "labels columns"], known: Known) -> Scalar:
-    """The share of labels that are not the first of their class.
+    """The square of the share of labels that are not the first of their class: the power of their evidence.
 
-    Labels are often picked to cover the classes. That they all differ is then no sign that the rows say nothing.
+    Labels are often picked to cover the classes. That most pairs differ is then no sign that the rows say nothing.
     """
     classes = 2 if y.shape[1] == 1 else jnp.any((y > 0) & known[:, None], axis=0).sum()
-    return jnp.maximum(1 - classes / known.sum(), 0).astype(y.dtype)
+    return jnp.maximum(1 - classes / known.sum(), 0).astype(y.dtype) ** 2
 
 
 def _at(kernel: gp.Kernel, variance: Scalar, t: Any) -> gp.Kernel:

@@ -37,6 +37,7 @@ class Family(Module):
     ard: bool = static()
     fine_tune: bool = static()
     needs_structure: bool = static()
+    favour: float = static()
 
 
 class Views(Module):
@@ -91,7 +92,7 @@ def views_for(learner: ViewLearner, candidates: Sequence[Candidate], n_labels: i
         if not any(model.network is view for view in maps):
             maps.append(model.network)
         number = [model.network is view for view in maps].index(True)
-        traits = candidate.name, candidate.ard, candidate.fine_tune, candidate.needs_structure
+        traits = candidate.name, candidate.ard, candidate.fine_tune, candidate.needs_structure, candidate.favour
         families.append(Family(model.kernel, number, *traits))
     if not families:
         raise ValueError("none of the candidates suits this data")
@@ -100,6 +101,8 @@ def views_for(learner: ViewLearner, candidates: Sequence[Candidate], n_labels: i
 
 def _model_of(candidate: Candidate, learner: ViewLearner, n_labels: int) -> DeepKernel | None:
     """A candidate's view and kernel; None if it does not suit the rows."""
+    if not 0 < candidate.favour < np.inf:
+        raise ValueError(f"a candidate's favour must be above 0, not {candidate.favour!r}")
     kernel = gp.kernels.named(candidate.kernel) if isinstance(candidate.kernel, str) else candidate.kernel
     if (view := as_network(learner[candidate.view], candidate.fine_tune)) is None:
         return None

@@ -5,10 +5,17 @@ from typing import Any
 
 from drbm_gp.cli.parsing import UsageError
 
-_WAYS = "(?:max|min)imi[sz]e"
+_WAYS = "(?:max|min)imi[sz]e|screen_(?:high|low)"
+_WORDS = "learn, maximize, minimize, screen_high, screen_low"
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 # The name may hold a colon or a comma itself, as in "time (h:min)".
 _ONE = re.compile(rf"\s*(.+?)\s*(?::\s*({_WAYS})|:?\s*([<>])=?\s*({_NUMBER})|:\s*({_NUMBER})\.\.({_NUMBER}))\s*(?:,|$)")
+
+
+def margin_of(goal: Any, margin: float | None) -> Any:
+    """`--margin` as `standing` takes it: among several objectives, it is the first one's."""
+    objectives = [name for name, way in goal.items() if isinstance(way, str)] if isinstance(goal, dict) else []
+    return {objectives[0]: margin} if margin is not None and len(objectives) > 1 else margin
 
 
 def parse_goal(text: str) -> Any:
@@ -30,5 +37,5 @@ def parse_goal(text: str) -> Any:
         goal[name] = way or ((side, float(bound)) if side else (float(low), float(high)))
         rest = rest[found.end() :]
     if rest or not goal:
-        raise UsageError(f"--goal={text} should be learn, maximize, minimize, or like yield:maximize,cost:<2,pH:6..8")
+        raise UsageError(f"--goal={text} should be {_WORDS}, or like yield:maximize,cost:<2,pH:6..8")
     return goal

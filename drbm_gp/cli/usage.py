@@ -16,6 +16,7 @@ from drbm_gp.cli.parsing import UsageError, output_path, require, section
 from drbm_gp.cli.training_flags import AUTOMATIC, DEFAULTS, MODELS, check_training_flags, define_training_flags
 
 _SWEPT = MODELS | {"dbn": DBNArguments}
+_MARGIN = "The least gain in the first objective that matters. By default at least its noise."
 _OUT = "Where to write the CSV, if not to stdout; or a workbook, if .xlsx."
 _DATA_OUT = f"{_OUT[:-1]}, or an array, if .npy. Sequences are written as FASTA."
 
@@ -92,10 +93,11 @@ def _suggest(values: flags.FlagValues) -> None:
     flags.DEFINE_string("space", None, "A TOML file with a range or a list for each column, to search.", **here)
     flags.DEFINE_integer("n", 10, "How many to choose.", lower_bound=1, **here)
     text = (
-        "learn, the default for a pool; maximize, that for a space; minimize; or for each target that counts, as in "
-        "'yield:maximize,cost:minimize,impurity:<2,pH:6..8'."
+        "learn, the default for a pool; maximize, that for a space; minimize; screen_high or screen_low, for many of a "
+        "pool's best rows; or for each target that counts, as in 'yield:maximize,cost:minimize,impurity:<2,pH:6..8'."
     )
     flags.DEFINE_string("goal", None, text, **here)
+    flags.DEFINE_float("margin", None, _MARGIN, lower_bound=0, **here)
     flags.DEFINE_string("figure", None, "For several objectives: where to draw the Pareto front.", **here)
     flags.DEFINE_integer("random_state", 0, "The seed of the search of a space.", lower_bound=0, **here)
 
@@ -125,7 +127,18 @@ def _report(values: flags.FlagValues) -> None:
     here = _applying(values, "A saved model or DBN.", data, "Where to write the page.")
     text = "The training file, for a linear baseline and the columns' effects. A GP on a small table needs none."
     flags.DEFINE_string("train", None, text, **here)
+    text = "For where a campaign stands: the TOML file of its conditions. With --goal alone, --data is its pool."
+    flags.DEFINE_string("space", None, text, **here)
+    flags.DEFINE_string("goal", None, "That campaign's, as for suggest. For a space the default is maximize.", **here)
+    flags.DEFINE_float("margin", None, _MARGIN, lower_bound=0, **here)
     define_target_flags(values, "Model and files")
+
+
+def _check_report(values: flags.FlagValues) -> None:
+    if parse_goal(values.goal or "maximize") == "learn":
+        raise UsageError("a campaign stands somewhere only if its --goal is to maximize or minimize")
+    if (values.goal or values.margin is not None) and not (values.space or (values.data and values.goal)):
+        raise UsageError("--goal and --margin are for a campaign: give its --space, or a --goal and a pool as --data")
 
 
 def _score(values: flags.FlagValues) -> None:
@@ -225,6 +238,7 @@ COMMANDS = {
         "--model_file=MODEL --out=HTML [--data=FILE]",
         ("model_file", "out"),
         _report,
+        _check_report,
     ),
     "score": Command("Write how probable a network finds each row.", f"{_FILES} [--out=CSV]", _ON_DATA, _score),
     "impute": Command("Fill the gaps in a file from a network.", f"{_FILES} [--out=FILE]", _ON_DATA, _impute),

@@ -31,7 +31,7 @@ def sides_of(column: np.ndarray, values: Float[np.ndarray, " rows"]) -> Int[np.n
 
 
 def read(y: Any, least: Any = np.inf) -> tuple[Values, Sides | None]:
-    """Regression targets as floats, with NaN for a gap; and their sides, or None if none is censored.
+    """Regression targets as floats, with NaN for a gap or a run's mark; and their sides, or None if none is censored.
 
     A value below a limit that it does not name gets the least value in its column, or the `least` of earlier
     ones if that is less.
@@ -68,6 +68,7 @@ def _read_column(column: pd.Series) -> tuple[Float[np.ndarray, " rows"], Int[np.
     sides = np.zeros(len(column), int)
     is_text = np.array([isinstance(cell, str) for cell in column]) if column.dtype.kind == "O" else sides != 0
     text = np.strings.strip(column[is_text].to_numpy(object).astype(cells.TEXT))
+    text[np.isin(np.strings.lower(text), cells.RUN_MARKS)] = ""
     decimal = cells.guess_decimal(text.tolist()) if any("," in cell for cell in text) else "."
     values = np.empty(len(column))
     try:

@@ -11,27 +11,34 @@ from drbm_gp._names import match, suggest
 from drbm_gp.gp.improvement import undominated
 
 _SIGNS = {"maximize": 1.0, "maximise": 1.0, "minimize": -1.0, "minimise": -1.0}
+_SCREENS = {"screen_high": 1.0, "screen_low": -1.0}
+_SIGNS |= _SCREENS
 # The hypervolume's cost grows as the points of the front to the power of the objectives less one.
 _MOST_OBJECTIVES = 3
 # The rows that are compared with one another at a time.
 _BLOCK = 1024
-_WAYS = "'maximize', 'minimize', or a bound such as ('<', 2), ('>', 2) or (1, 2)"
+_WORDS = "'maximize', 'minimize', 'screen_high', 'screen_low'"
+_WAYS = f"{_WORDS}, or a bound such as ('<', 2), ('>', 2) or (1, 2)"
 
 
 class Goals(NamedTuple):
-    """The positions of the `targets`: first the objectives, which have `signs`, and then those with bounds."""
+    """The positions of the `targets`: first the objectives, which have `signs`, and then those with bounds.
+
+    It `screens` if it is after many of the best rows of a pool.
+    """
 
     targets: tuple[int, ...]
     signs: Float[np.ndarray, " objectives"]
     lower: Float[np.ndarray, " bounded"]
     upper: Float[np.ndarray, " bounded"]
+    screens: bool = False
 
     @classmethod
     def of(cls, goal: Any, names: Sequence[Any] | None) -> "Goals":
         """From "maximize" or "minimize", or a mapping from the `names` of several targets to those or to bounds."""
         if not isinstance(goal, Mapping):
             if not (isinstance(goal, str) and goal in _SIGNS):
-                raise ValueError(f"goal must be 'learn', 'maximize', 'minimize' or a dict of targets, not {goal!r}")
+                raise ValueError(f"goal must be 'learn', {_WORDS} or a dict of targets, not {goal!r}")
             if names is not None:
                 raise ValueError(f"this model has {len(names)} targets: name each that counts, as in {names[0]}:{goal}")
             goal = {0: goal}
@@ -46,7 +53,11 @@ class Goals(NamedTuple):
             raise ValueError(
                 f"a goal maximises or minimises 1 to {_MOST_OBJECTIVES} targets, not {len(signs)}; others take bounds"
             )
-        return cls((*signs, *bounds), np.array([*signs.values()]), *np.reshape([*bounds.values()], (-1, 2)).T)
+        screens = any(ways[j] in _SCREENS for j in signs)
+        if screens and len(signs) > 1:
+            raise ValueError("screening is for one target: give the others bounds")
+        lower, upper = np.reshape([*bounds.values()], (-1, 2)).T
+        return cls((*signs, *bounds), np.array([*signs.values()]), lower, upper, screens)
 
     def objectives(self, y: Float[np.ndarray, "rows targets"]) -> Float[np.ndarray, "rows objectives"]:
         """Those columns of all a model's targets."""

@@ -63,6 +63,22 @@ def has_target(y: Any, classes: Any = None) -> Bool[np.ndarray, " rows"]:
     return known & ~labels.isin(gaps).to_numpy()
 
 
+def run_marks(y: Any) -> np.ndarray:
+    """For each row, "failed" or "running" if one of its cells says so, and else "".
+
+    >>> from drbm_gp.data.targets import run_marks
+    >>> run_marks(np.array([1.5, "Failed", "pending ", None], object)).tolist()
+    ['', 'failed', 'running', '']
+    """
+    y = np.asarray(y).reshape(len(y), -1)
+    if y.dtype.kind not in "OUT":
+        return np.full(len(y), "")
+    words = np.strings.lower(np.strings.strip(y.astype(cells.TEXT)))
+    return np.select(
+        [np.any(words == "failed", axis=1), np.isin(words, cells.RUN_MARKS).any(axis=1)], ["failed", "running"], ""
+    )
+
+
 def are_runs(without_target: int, labels: int) -> bool:
     """Whether so few rows lack a target that they are runs which failed or are not done, and no pool of candidates."""
     return without_target <= max(labels, _FEW_ROWS)

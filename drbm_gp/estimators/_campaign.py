@@ -3,7 +3,7 @@
 import functools
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,48 +11,74 @@ from jaxtyping import Bool, Int
 
 from drbm_gp import deep_kernel
 from drbm_gp._names import listing, match
-from drbm_gp._names import suggest as hint
 from drbm_gp._warnings import warn
-from drbm_gp.data.columns import Columns
+from drbm_gp.campaigns.climbing import from_space
+from drbm_gp.campaigns.coordinates import Coordinates
+from drbm_gp.campaigns.failures import fit_success
+from drbm_gp.campaigns.filling import fill, moved
+from drbm_gp.campaigns.screening import screen
+from drbm_gp.campaigns.space import Rule, Space, Unit
 from drbm_gp.data.goals import Goals
-from drbm_gp.data.space import Rule, Space, Unit
-from drbm_gp.data.tables import as_table, stacked
-from drbm_gp.data.targets import are_runs
-from drbm_gp.deep_kernel.acquisition import batches
+from drbm_gp.data.tables import as_table
 from drbm_gp.deep_kernel.acquisition.improvement import Aim
+from drbm_gp.deep_kernel.acquisition.misfit import Misfit
+from drbm_gp.deep_kernel.prediction.evaluation import computing
 from drbm_gp.deep_kernel.prediction.updating import at_labels
-from drbm_gp.engine.rows import as_dense
-from drbm_gp.estimators._labelled import MOST_CELLS
+from drbm_gp.engine.rows import as_dense, thin
 from drbm_gp.estimators._reading import outcomes
-from drbm_gp.estimators._settings import random_rng
+from drbm_gp.estimators._runs import Open, is_measured, open_runs
+from drbm_gp.estimators._settings import random_key, random_rng
+from drbm_gp.estimators._spaces import column_names, encoder, inputs_of
 
 # The best is usually near the best so far, where points that fill a space of many columns seldom fall. So a search also
-# starts from this many points about the best runs, at these distances.
-_NEAR_POINTS, _BEST_RUNS, _DISTANCES = 256, 4, (0.02, 0.06, 0.2)
+# starts from this many points, a few moves from the leading runs.
+_NEAR_POINTS = 256
+_NEAR_MOVES = 3
+_BEST_RUNS = 4
+# A gain under this share of the best outcome's lead over the median is not worth another run.
+_LEAST_GAIN = 0.05
+# The options by which columns are ranked.
+_RANKED = 2048
 
 
-def unfinished(columns: Columns, rows: Any) -> np.ndarray:
-    """Encoded runs without a target, as a model keeps them: the latest, if there is no room for all."""
-    return columns.blanked(as_dense(rows[-max(MOST_CELLS // rows.shape[1], 1) :]).astype(float))
+class Search(NamedTuple):
+    """The encoded `rows` to choose from, of which some are `allowed`. The `aim` is None if it is to learn."""
+
+    rows: Any
+    allowed: Bool[np.ndarray, " rows"]
+    aim: Aim | None
+    runs: Open
+
+    @property
+    def pending(self) -> np.ndarray:
+        """An aim knows of failures in its own way. To learn, it is enough to stay away from them."""
+        return np.vstack(self.runs if self.aim is None else [self.runs.running, self.runs.blank])
+
+
+class InSpace(NamedTuple):
+    """A search whose rows are these `points`. `inputs` has the model's name for each column that it needs."""
+
+    search: Search
+    space: Space
+    points: Unit
+    is_complete: bool
+    inputs: dict[Any, Any]
+    encode: Callable[[Unit], np.ndarray]
 
 
 def suggest(model: Any, pool: Any, n: int, goal: Any, pending: Any) -> Int[np.ndarray, " n"]:
     _check_count(n)
-    aim = _aim(model, goal)
-    if not as_table(pool).shape[0]:
-        raise ValueError("the pool has no rows")
-    rows = model._rows(_without_outcomes(model, as_table(pool)))
-    running, failed = _running(model, pending, aim), _unfinished(model, aim)
-    allowed = model._labelled.are_new(model.scaling_, rows, running, distinct=True)
-    untried = allowed & model._labelled.are_new(model.scaling_, rows, failed) if len(failed) else allowed
-    if untried.any():  # Otherwise the rows without a target are the pool itself.
-        allowed, running = untried, np.vstack([running, failed])
-    if allowed.sum() < n:
+    goals = None if _is_learning(goal) else goals_of(model, goal)
+    search = in_pool(model, pool, goals, pending)
+    if (left := int(search.allowed.sum())) < n:
         why = "have no label yet, are not pending, and did not come without a value"
-        warn(f"only {allowed.sum()} different rows of the pool {why}")
-    if not allowed.any():
+        warn(f"only {left} different rows of the pool {why}")
+    if not left:
         return np.empty(0, int)
-    return deep_kernel.suggest(model.fitted_, rows, min(n, int(allowed.sum())), aim, allowed, running)
+    if goals and goals.screens:
+        return screen(model.fitted_, search.rows, n, search.aim, search.allowed)
+    aim = search.aim or "learn"
+    return deep_kernel.suggest(model.fitted_, search.rows, min(n, left), aim, search.allowed, search.pending)
 
 
 def propose(model: Any, given: Any, n: int, goal: Any, where: Rule | None, pending: Any, seed: Any) -> pd.DataFrame:
@@ -60,27 +86,54 @@ def propose(model: Any, given: Any, n: int, goal: Any, where: Rule | None, pendi
     rng = random_rng(seed)
     if not model.__sklearn_is_fitted__():
         return start(Space.of(given, where), n, pending, rng)
-    aim, runs = _aim(model, goal), _runs(model)
-    fractional = [name for name, x in runs.items() if x.dtype.kind == "f" and np.any(x.dropna() % 1)]
-    space = Space.of(given, where, fractional)
-    inputs = _inputs(model, space)
-    encode = _encoder(model, space, inputs)
-    running = np.vstack([_running(model, pending, aim), _unfinished(model, aim)])
-    is_new = functools.partial(model._labelled.are_new, model.scaling_, others=running)
-
-    points = space.fill(rng, n + len(running) + len(model._labelled.places))
-    model._check(encode(points))
-    if aim != "learn" and len(runs):
-        best = runs.iloc[_best_runs(model, aim)][list(inputs.values())].set_axis(list(inputs), axis=1)
-        points = np.vstack([points, _near(rng, space, space.place(best))])
-    points = points[is_new(encode(points), distinct=True)]
-    n = _at_most(n, len(points))
-    if n and aim == "learn":
-        points = points[deep_kernel.suggest(model.fitted_, encode(points), n, pending=running)]
-    elif n:
-        points = batches.from_space(model.fitted_, space, points, n, aim, encode, is_new, running)
+    goals = None if _is_learning(goal) else goals_of(model, goal)
+    search, space, points, is_complete, inputs, encode = in_space(rng, model, given, n, goals, where, pending)
+    if not (n := _at_most(n, len(points), is_complete)):
+        points = points[:0]
+    elif search.aim is None:
+        points = points[deep_kernel.suggest(model.fitted_, search.rows, n, pending=search.pending)]
+    else:
+        is_new = functools.partial(model._labelled.are_new, model.scaling_, others=np.vstack(search.runs))
+        points = from_space(rng, model.fitted_, space, points, n, search.aim, encode, is_new, search.pending)
     table = space.table(points)[list(inputs)]
     return table.rename(columns=inputs) if hasattr(model, "feature_names_in_") else table
+
+
+def in_pool(model: Any, pool: Any, goals: Goals | None, pending: Any) -> Search:
+    if not as_table(pool).shape[0]:
+        raise ValueError("the pool has no rows")
+    rows = model._rows(_without_outcomes(model, as_table(pool)))
+    runs = open_runs(model, pending, goals and goals.targets)
+    allowed = model._labelled.are_new(model.scaling_, rows, np.vstack([runs.failed, runs.running]), distinct=True)
+    untried = allowed & model._labelled.are_new(model.scaling_, rows, runs.blank) if len(runs.blank) else allowed
+    if not untried.any():  # The rows without a target are the pool itself.
+        untried, runs = allowed, runs._replace(blank=runs.blank[:0])
+    return Search(rows, untried, goals and _aim(model, goals, rows, runs), runs)
+
+
+def in_space(
+    rng: np.random.Generator, model: Any, given: Any, n: int, goals: Goals | None, where: Rule | None, pending: Any
+) -> InSpace:
+    """With at least n points that have not been run, if there are so many."""
+    if goals and goals.screens:
+        raise ValueError("screening counts the best rows of a pool: in a space, maximize or minimize")
+    done, runs = labelled_runs(model), open_runs(model, pending, goals and goals.targets)
+    fractional = [name for name, x in done.items() if x.dtype.kind == "f" and np.any(x.dropna() % 1)]
+    space = Space.of(given, where, fractional)
+    inputs = inputs_of(model, space)
+    encode = encoder(model, space, inputs)
+    known = None
+    if len(done):  # The space may give one value to a column that the model lacks.
+        known = space.place(done[list(inputs.values())].set_axis(list(inputs), axis=1).reindex(columns=space.names))
+
+    points, is_complete = fill(rng, space, n + sum(map(len, runs)) + len(model._labelled.places), known)
+    model._check(rows := encode(points))
+    aim = goals and _aim(model, goals, rows, runs)
+    if aim is not None and known is not None:
+        points = np.vstack([points, _near(rng, space, known[_best_runs(model, aim)])])
+    points = points[model._labelled.are_new(model.scaling_, encode(points), np.vstack(runs), distinct=True)]
+    search = Search(encode(points), np.ones(len(points), bool), aim, runs)
+    return InSpace(search, space, points, is_complete, inputs, encode)
 
 
 def start(space: Space, n: int, pending: Any, rng: np.random.Generator) -> pd.DataFrame:
@@ -88,30 +141,17 @@ def start(space: Space, n: int, pending: Any, rng: np.random.Generator) -> pd.Da
     running = space.table(np.empty((0, len(space.names)))) if pending is None else pd.DataFrame(as_table(pending))
     if absent := [name for name in space.names if name not in running]:
         raise ValueError(f"the pending runs lack {listing(absent)}")
-    table = space.table(space.fill(rng, n + len(running)))
+    points, is_complete = fill(rng, space, n + len(running))
+    table = space.table(points)
     is_running = pd.MultiIndex.from_frame(table).isin(pd.MultiIndex.from_frame(running[space.names]))
-    return table[~is_running].head(_at_most(n, np.sum(~is_running))).reset_index(drop=True)
+    return table[~is_running].head(_at_most(n, np.sum(~is_running), is_complete)).reset_index(drop=True)
 
 
 def pareto_front(model: Any, goal: Any) -> pd.DataFrame:
-    goals, runs = _goals(model, goal), _runs(model)
-    measured = outcomes(model)
-    table = pd.concat([runs.set_axis(measured.index), measured], axis=1) if len(runs) else measured
-    return table.iloc[goals.front(measured.to_numpy(float))]
+    return measured_runs(model).iloc[goals_of(model, goal).front(outcomes(model).to_numpy(float))]
 
 
-def _check_count(n: Any) -> None:
-    if not isinstance(n, numbers.Integral) or n < 1:
-        raise ValueError(f"n must be at least 1, not {n!r}")
-
-
-def _at_most(n: int, left: int) -> int:
-    if left < n:
-        warn(f"the space has only {left} conditions that have not been run")
-    return min(n, left)
-
-
-def _goals(model: Any, goal: Any) -> Goals:
+def goals_of(model: Any, goal: Any) -> Goals:
     if isinstance(goal, Mapping) and (own := model.target_name_) and None in match(list(map(str, goal)), [own]):
         raise ValueError(f"the goal names {listing(list(goal))}, and the model's one target is {own!r}")
     goals = Goals.of(goal, model._target_names)
@@ -120,119 +160,85 @@ def _goals(model: Any, goal: Any) -> Goals:
     return goals
 
 
-def _aim(model: Any, goal: Any) -> Any:
-    if isinstance(goal, str) and goal == "learn":
-        return goal
-    return deep_kernel.aim(model.fitted_, _goals(model, goal), _values(model))
-
-
-def _values(model: Any) -> np.ndarray:
+def means_at_runs(model: Any) -> np.ndarray:
     """The model's mean of each target at each row that it was given."""
     return np.column_stack([model._labelled.as_given(at_labels(part), i) for i, part in enumerate(model._parts)])
 
 
-def _running(model: Any, pending: Any, aim: Any) -> np.ndarray:
-    """Encoded. They may have other columns too."""
-    table = None if pending is None else as_table(pending)
-    if table is None or not table.shape[0]:
-        return _without_result(model, None, aim)
-    if table.ndim < 2:
-        raise ValueError("pending must be a DataFrame or a matrix of runs, like a pool, and not their positions in it")
-    if isinstance(table, pd.DataFrame) and hasattr(model, "feature_names_in_"):
-        table = table.rename(columns=str).filter(list(model.feature_names_in_))
-    return _without_result(model, model.encode(table), aim)
+def _least_gain(goals: Goals, values: np.ndarray) -> np.ndarray:
+    """For each objective."""
+    gains = goals.signs * goals.objectives(values)
+    return _LEAST_GAIN * (np.nanmax(gains, axis=0) - np.nanmedian(gains, axis=0))
 
 
-def _unfinished(model: Any, aim: Any) -> np.ndarray:
-    """The runs that came without a target, or without one that the aim needs."""
-    partly, data = ~_is_measured(model, aim), model._labelled.data
-    rows = data.X[partly] if data is not None and are_runs(partly.sum(), np.sum(~partly)) else None
-    return _without_result(model, stacked(model.unfinished_, rows), aim)
+def labelled_runs(model: Any) -> pd.DataFrame:
+    """The labelled rows, if the model has kept them."""
+    data = model._labelled.data
+    return pd.DataFrame() if data is None else data.columns.decode(data.X, column_names(model))
 
 
-def _without_result(model: Any, rows: Any, aim: Any) -> np.ndarray:
-    """Those of the rows that have not been measured since, once each."""
-    if rows is None or not rows.shape[0]:
-        return np.empty((0, model.n_features_in_))
-    measured = model._labelled._replace(digests=model._labelled.digests[_is_measured(model, aim)])
-    return np.asarray(as_dense(rows[measured.are_new(model.scaling_, rows, distinct=True)]), float)
+def measured_runs(model: Any) -> pd.DataFrame:
+    """Those beside their outcomes."""
+    runs, measured = labelled_runs(model), outcomes(model)
+    return pd.concat([runs.set_axis(measured.index), measured], axis=1) if len(runs) else measured
 
 
-def _is_measured(model: Any, aim: Any) -> Bool[np.ndarray, " given"]:
-    """Which of the labelled rows have all the targets of the aim."""
-    if aim == "learn" or model._target_names is None or model.held_out_ is None:
-        return np.ones(len(model._labelled.digests), bool)
-    return outcomes(model).iloc[:, list(aim.targets)].notna().all(axis=1).to_numpy()
+def _aim(model: Any, goals: Goals, options: Any, runs: Open) -> Aim:
+    """A model that has kept its rows also knows where nothing has been run, and where runs have failed."""
+    values, data = means_at_runs(model), model._labelled.data
+    aim = deep_kernel.aim(model.fitted_, goals, values).replace(margin=_least_gain(goals, values))
+    if data is None:
+        return aim
+    coordinates = Coordinates.of(model.columns_, as_dense(options[thin(np.arange(options.shape[0]), _RANKED)]))
+    failed = np.vstack([runs.failed, runs.blank])
+    if len(failed):
+        worked = data.X[is_measured(model, goals.targets)]
+        aim = aim.replace(success=fit_success(random_key(model.random_state), coordinates, worked, failed))
+    if not model._parts[0].likelihood.additive:
+        return aim
+    with computing(model._parts[0]):
+        return aim.replace(misfit=Misfit.of(coordinates, np.vstack([data.X, runs.failed]), _unexplained(model)))
+
+
+def _unexplained(model: Any) -> np.ndarray:
+    """For each target, the held-out squared error over the variance; NaN if no label was held out."""
+    measured = outcomes(model)
+    errors = model.held_out_.filter(regex="^prediction").set_axis(measured.columns, axis=1) - measured
+    return ((errors**2).mean() / measured.var()).to_numpy(float)
+
+
+def _is_learning(goal: Any) -> bool:
+    return isinstance(goal, str) and goal == "learn"
+
+
+def _check_count(n: Any) -> None:
+    if not isinstance(n, numbers.Integral) or n < 1:
+        raise ValueError(f"n must be at least 1, not {n!r}")
+
+
+def _at_most(n: int, left: int, is_complete: bool) -> int:
+    if left < n:
+        warn(f"{'the space has' if is_complete else 'the search found'} only {left} conditions that have not been run")
+    return min(n, left)
 
 
 def _without_outcomes(model: Any, pool: Any) -> Any:
     """A pool may be the table of runs itself."""
-    names = set(model._target_names or [model.target_name_]) - set(_names(model))
+    names = set(model._target_names or [model.target_name_]) - set(column_names(model))
     return pool.drop(columns=list(names), errors="ignore") if isinstance(pool, pd.DataFrame) else pool
 
 
-def _runs(model: Any) -> pd.DataFrame:
-    """The labelled rows, if the model has kept them."""
-    data = model._labelled.data
-    return pd.DataFrame() if data is None else data.columns.decode(data.X, _names(model))
-
-
-def _names(model: Any) -> list[Any]:
-    return list(getattr(model, "feature_names_in_", range(model.n_features_in_)))
-
-
-def _inputs(model: Any, space: Space) -> dict[Any, Any]:
-    """The model's name for each column of the space that it needs, in its own order."""
-    names, given = _names(model), list(map(str, space.names))
-    if not hasattr(model, "feature_names_in_") and len(given) == len(names) and set(space.names) != set(names):
-        return dict(zip(space.names, names, strict=True))  # It has no names to go by.
-    found = match(list(map(str, names)), given)
-    for unknown in set(range(len(given))) - set(found):
-        raise ValueError(f"the model has no column {given[unknown]!r}; {hint(given[unknown], list(map(str, names)))}")
-    if absent := [name for j, name in enumerate(names) if found[j] is None and j not in model.columns_.left_out]:
-        remedy = "give it a range, a list or one value; or if it is no condition, fit without it (in a shell, --ignore)"
-        raise ValueError(f"the space lacks the model's column {listing(absent)}: {remedy}")
-    fixed = {name for name, levels in space.levels.items() if len(levels) == 1}
-    for j, reason in model.columns_.left_out.items():
-        if (i := found[j]) is not None and space.names[i] not in fixed:
-            remedy = "if it is a category, fit with it declared as one: astype('category'), or --categorical"
-            raise ValueError(f"the space varies {names[j]!r}, which the model left out since it {reason}; {remedy}")
-    for j in set(model.columns_.categories) - set(model.columns_.left_out):
-        if space.is_ordered[found[j]]:
-            raise ValueError(f"{names[j]!r} is a category, so the space must list its values, and not give a range")
-    return {space.names[i]: name for i, name in zip(found, names, strict=True) if i is not None}
-
-
-def _encoder(model: Any, space: Space, inputs: dict[Any, Any]) -> Callable[[Unit], np.ndarray]:
-    """From points to the model's rows. Each level is read once, as it would be in a table."""
-    table = space.table(np.zeros((max(map(len, space.levels.values()), default=1), len(space.names))))
-    for name, levels in space.levels.items():
-        table[name] = np.resize(levels, len(table))
-    codes = np.asarray(model.encode(table[list(inputs)].rename(columns=inputs)), float)
-    places = {name: _names(model).index(column) for name, column in inputs.items()}
-    for name, j in places.items():
-        if j not in model.columns_.left_out and (unread := np.isnan(codes[:, j])).any():
-            raise ValueError(
-                f"the model takes {name!r} for numbers, and the space has {table[name][unread.argmax()]!r}: fit "
-                "with that column declared a category, by astype('category') or --categorical"
-            )
-
-    def encode(points: Unit) -> np.ndarray:
-        rows = np.full((len(points), codes.shape[1]), np.nan)
-        for name, values in space.columns(points).items():
-            rows[:, places[name]] = codes[values, places[name]] if name in space.levels else values
-        return rows
-
-    return encode
-
-
 def _best_runs(model: Any, aim: Aim) -> Int[np.ndarray, " few"]:
-    """The leading ones in each objective."""
-    gains = aim.signs * _values(model)[:, aim.targets[: len(aim.signs)]]
-    return np.argsort(-gains, axis=0)[:_BEST_RUNS].ravel()
+    """The leading ones in each objective, of those that keep the bounds if any does."""
+    values = means_at_runs(model)
+    is_met = Goals(aim.targets, aim.signs, aim.lower, aim.upper).are_met(values)
+    gains = aim.signs * values[:, aim.targets[: len(aim.signs)]]
+    return np.concatenate([np.lexsort((-gain, ~is_met))[:_BEST_RUNS] for gain in gains.T])
 
 
 def _near(rng: np.random.Generator, space: Space, centres: Unit) -> Unit:
-    moves = rng.choice(_DISTANCES, (_NEAR_POINTS, 1)) * rng.normal(size=(_NEAR_POINTS, centres.shape[1]))
-    points = (rng.choice(centres, _NEAR_POINTS) + moves).clip(0, 1)
+    points = rng.choice(centres, _NEAR_POINTS)
+    for _ in range(_NEAR_MOVES):
+        trials = moved(rng, points)
+        points = np.where(space.allows(trials)[:, None], trials, points)
     return points[space.allows(points)]

@@ -28,7 +28,7 @@ from drbm_gp.deep_kernel.prediction.updating import labels_of, of_labels
 from drbm_gp.deep_kernel.running.host import kept_rows, of_kept
 from drbm_gp.engine.job import Plan
 from drbm_gp.engine.threads import threads_for
-from drbm_gp.estimators import _campaign, _ranges, _reading
+from drbm_gp.estimators import _campaign, _ranges, _reading, _runs
 from drbm_gp.estimators._base import Estimator
 from drbm_gp.estimators._hyperparameters import AnyHyperparameters, Hyperparameters, hyperparameters
 from drbm_gp.estimators._labelled import Labelled
@@ -71,6 +71,8 @@ class GPEstimator(Estimator):
     held_out_: Any
     held_out_moments_: Any = None
     unfinished_: Any = None
+    failed_: Any = None
+    running_: Any = None
     target_name_: str | None = None
     labelled_: Labelled | None
 
@@ -119,10 +121,7 @@ class GPEstimator(Estimator):
             _check_same_columns(network, X)
             columns = network.columns_
         data = _reading.read(self, rules, X, y, X_unlabeled, columns, **more)
-        rows = sum(matrix.shape[0] for matrix in data.matrices)
-        without_target = rows - len(data.y) - (0 if X_unlabeled is None else as_table(X_unlabeled).shape[0])
-        runs = without_target if targets.are_runs(without_target, len(data.y)) else 0
-        self.unfinished_ = _campaign.unfinished(data.columns, data.matrices[-1][:runs])
+        self.__dict__.update(_runs.of_table(self, rules, X, y, data))
         self.target_name_ = name if isinstance(name := getattr(y, "name", None), str) and name else None
         return data
 
@@ -189,8 +188,8 @@ class GPEstimator(Estimator):
           pool: the rows that could be measured.
           n: how many to choose. Fewer come back only if there are no more.
           goal: "learn" picks the rows that say most about the rest of the pool. "maximize" and "minimize" seek extreme
-            targets; of two classes, the second is the higher. For several targets, a dict gives each that counts one
-            of those two, or a bound: ("<", 2), (">", 2) or (1, 2).
+            targets; of two classes, the second is the higher. "screen_high" and "screen_low" seek many of the best 2%.
+            For several targets, a dict gives each that counts one of those, or a bound: ("<", 2), (">", 2) or (1, 2).
           pending: a table of the runs that have no result yet.
         """
         return _campaign.suggest(self, pool, n, goal, pending)

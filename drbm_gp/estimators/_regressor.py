@@ -12,12 +12,13 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from drbm_gp import deep_kernel, gp
+from drbm_gp.campaigns import Standing
 from drbm_gp.data import targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.labels import Labels
 from drbm_gp.deep_kernel.fitting.bounds import check_within
 from drbm_gp.deep_kernel.prediction.updating import relabel, surprises
-from drbm_gp.estimators import _campaign, _updating
+from drbm_gp.estimators import _campaign, _standing, _updating
 from drbm_gp.estimators._gp import GPEstimator
 from drbm_gp.estimators._reading import read_numbers
 from drbm_gp.estimators._settings import random_key
@@ -89,6 +90,26 @@ class Regressor(RegressorMixin, GPEstimator):
     def pareto_front(self, goal: Any) -> pd.DataFrame:
         """The runs that keep the goal's bounds and that no other beats in every objective, with what was measured."""
         return _campaign.pareto_front(self, goal)
+
+    def standing(
+        self,
+        options: Any,
+        goal: Any = "maximize",
+        batch: Any = None,
+        margin: Any = None,
+        where: Any = None,
+        pending: Any = None,
+    ) -> Standing:
+        """The best run so far, the gain to expect of the next batch, and the chance that anything is much better.
+
+        Args:
+          options: a space, as for `propose`, or a pool.
+          goal, where, pending: as for `propose`.
+          batch: the next runs. By default they are four good ones.
+          margin: the least gain that matters; for several objectives, a dict of those. By default it is the noise of
+            a run, or 5% of the best outcome's lead over the median if that is more.
+        """
+        return _standing.standing(self, options, goal, batch, margin, where, pending)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on the rows with a target. For several targets it is their mean."""

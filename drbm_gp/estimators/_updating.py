@@ -13,11 +13,11 @@ from drbm_gp._warnings import warn
 from drbm_gp.data import censoring, targets
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.rules import Rules
-from drbm_gp.data.tables import as_table, stacked
+from drbm_gp.data.tables import as_table
 from drbm_gp.deep_kernel.prediction.predicting import predict_warped
 from drbm_gp.deep_kernel.prediction.updating import labels_of
 from drbm_gp.engine import plans
-from drbm_gp.estimators import _campaign, _ranges, _reading
+from drbm_gp.estimators import _ranges, _reading, _runs
 
 
 def update(model: Any, X: Any, y: Any, **more: Any) -> None:
@@ -26,7 +26,7 @@ def update(model: Any, X: Any, y: Any, **more: Any) -> None:
     table = _reading.with_left_out_columns(model, as_table(X))
     y, names = _reading.read_targets(model, y, table.shape[0])
     y = targets.in_order(y, names, model._target_names)
-    censored = None
+    censored, marks = None, _runs.marks_of(model, y, table.shape[0])
     if is_regressor(model):
         y, censored = censoring.read(y, least=_reading.least_target(model))
     has_target = targets.has_target(y, getattr(model, "classes_", None))
@@ -35,17 +35,17 @@ def update(model: Any, X: Any, y: Any, **more: Any) -> None:
     if labelled.data is not None and isinstance(table, pd.DataFrame):
         draft.columns_ = model.columns_.widened(table.iloc[known])
     rows = draft.encode(table)
-    failed = _campaign.unfinished(draft.columns_, rows[np.flatnonzero(~has_target)])
-    draft.unfinished_ = draft.columns_.recoded(_campaign.unfinished(draft.columns_, stacked(model.unfinished_, failed)))
+    without_result = np.flatnonzero(~has_target | (marks != ""))
+    runs = _runs.noted(draft, rows[without_result], marks[without_result], before=model)
     if not len(known):
-        model.unfinished_ = draft.unfinished_
+        model.__dict__.update(runs)
         return
     index = _reading.row_names(table, start=_next_row(model))
     new = Data(draft.columns_, rows, np.asarray(y), None, model._target_names, index, **_reading.per_row(rows, **more))
     new = new._replace(censored=censored)
     new = draft._checked_targets(new.select(known), is_declared=isinstance(y, pd.Categorical))
     updated = _refitted(draft, new) if _needs_a_fit(model, new) else _conditioned(model, _without_copies(model, new))
-    model.__dict__.update(vars(updated), unfinished_=draft.unfinished_)
+    model.__dict__.update(vars(updated), **runs)
 
 
 def _next_row(model: Any) -> int:

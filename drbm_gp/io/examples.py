@@ -18,7 +18,7 @@ from drbm_gp.engine.rows import as_dense
 from drbm_gp.io.delimited import Dialect
 from drbm_gp.io.features import features
 from drbm_gp.io.layout import UNEXPECTED
-from drbm_gp.io.runs import marked_rows, own_header, pasted_columns
+from drbm_gp.io.runs import marks_in, own_header, pasted_columns
 from drbm_gp.io.samples import named, replicates, row_ids
 from drbm_gp.io.schema import Schema, find_features, infer_schema, inherit_schema, widen
 from drbm_gp.io.sources import read_source
@@ -39,8 +39,8 @@ class Examples:
     """Tables. `X`, `y`, `groups` and `noise` hold the labelled ones, and `X_unlabeled` the rest, if any.
 
     Censored numbers make `y` an array of objects, with text such as "<0.5". `unfinished` are a table's rows without a
-    target that are marked as running or failed, or are only a few. `ids` name the rows of `X`, and `dropped` the
-    labelled ones that lack a feature.
+    target that are marked as running or failed, or are only a few, and `marks` say which. `ids` name the rows of `X`,
+    and `dropped` the labelled ones that lack a feature.
     """
 
     schema: Schema
@@ -50,6 +50,7 @@ class Examples:
     groups: np.ndarray | None = None
     noise: np.ndarray | None = None
     unfinished: Any = None
+    marks: Any = None
     ids: np.ndarray | None = None
     dropped: Sequence[str] = ()
 
@@ -153,7 +154,8 @@ class Reader:
             more = self._read(own, other, find_features(own, other, aside))[0]
 
         X = features(own, source, own.positions, declared)
-        complete, marked = self._complete(source, X, labelled), marked_rows(source, exclude | pasted) & ~labelled
+        complete, marks = self._complete(source, X, labelled), marks_in(source, exclude | pasted)
+        marked = (marks != "") & (~labelled | (found.values.ndim > 1))
         rows, blank = labelled & complete, ~labelled & ~marked
         others, runs = blank & complete, marked | (blank & are_runs(blank.sum(), labelled.sum()))
         if others.any():
@@ -168,6 +170,7 @@ class Reader:
             group_of,
             noise_of,
             unfinished=_rows(X, runs) if isinstance(source, Table) else None,
+            marks=marks[runs],
             ids=ids[rows],
             dropped=ids[labelled & ~complete].tolist(),
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from drbm_gp.data.cells import RUN_MARKS, TEXT
+from drbm_gp.data.targets import run_marks
 from drbm_gp.io.table import Source, Table, as_typed
 
 _PREDICTIONS = "prediction", "std", "lower", "upper"
@@ -15,10 +16,11 @@ def is_marked(cells: np.ndarray) -> np.ndarray:
     return np.isin(np.strings.lower(cells), RUN_MARKS) if cells.dtype == TEXT else np.zeros(len(cells), bool)
 
 
-def marked_rows(source: Source, columns: Iterable[int]) -> np.ndarray:
-    """Which rows any of these columns marks so."""
-    marks = [is_marked(source.columns[j]) for j in columns] if isinstance(source, Table) else []
-    return np.any([np.zeros(source.shape[0], bool), *marks], axis=0)
+def marks_in(source: Source, columns: Iterable[int]) -> np.ndarray:
+    """`run_marks` of the rows, by any of these columns."""
+    chosen = [source.columns[j] for j in columns] if isinstance(source, Table) else []
+    marked = [column for column in chosen if is_marked(column).any()]
+    return run_marks(np.column_stack(marked)) if marked else np.full(source.shape[0], "")
 
 
 def pasted_columns(source: Source) -> set[int]:

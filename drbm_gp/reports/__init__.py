@@ -6,7 +6,9 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from drbm_gp.campaigns import Standing
 from drbm_gp.reports import accuracy, reading, record, relevance
+from drbm_gp.reports.campaign import campaign
 from drbm_gp.reports.page import page
 from drbm_gp.reports.targets import held_out_targets, new_targets
 from drbm_gp.reports.training import training_of, without_unlabelled
@@ -23,6 +25,7 @@ def write(
     y_new: Any = None,
     train: tuple[Any, Any] | None = None,
     files: dict[str, str] | None = None,
+    standing: Standing | None = None,
 ) -> None:
     """See `drbm_gp.report`. `files` are the checksums of those that the new rows came from."""
     if not hasattr(model, "encode"):
@@ -38,6 +41,7 @@ def write(
         alone = held_out_targets(without_unlabelled(model))
         sections = {
             "Verdict": verdict(model, held, rivals, new, novelty) + signature(model, X_new, y_new, files or {}),
+            "The campaign": campaign(model, standing),
             "Validation": accuracy.in_detail(new, "new labels", held),
             "The error to expect": accuracy.errors(model, held, rivals, alone, training is not None),
             "Held-out labels": accuracy.in_detail(held, "held-out labels"),

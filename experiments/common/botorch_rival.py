@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import torch
 from botorch import optim
-from botorch.acquisition.logei import qLogExpectedImprovement
+from botorch.acquisition.logei import qLogExpectedImprovement, qLogNoisyExpectedImprovement
 from botorch.acquisition.multi_objective.logei import qLogExpectedHypervolumeImprovement
+from botorch.acquisition.objective import LinearMCObjective
 from botorch.fit import fit_gpytorch_mll
 from botorch.models import MixedSingleTaskGP, SingleTaskGP
 from botorch.optim.optimize_mixed import optimize_acqf_mixed_alternating
@@ -21,8 +22,12 @@ _SEARCH: dict[str, Any] = {"q": BATCH, "num_restarts": 10, "raw_samples": 512}
 
 def choose(problem: Problem, x: pd.DataFrame, y: pd.DataFrame, seed: int) -> pd.DataFrame:
     torch.manual_seed(1000 * seed + len(x))
-    gains = torch.tensor(problem.gains(y))
-    return _from_pool(problem, x, gains) if problem.pool is not None else _from_space(problem.space, x, gains)
+    gains = problem.gains(y)
+    gains = np.where(np.isnan(gains), np.nanmin(gains, axis=0), gains)  # A failed run gets the worst outcome so far.
+    if problem.pool is not None:
+        return _from_pool(problem, x, torch.tensor(gains))
+    excesses = [y[name] - limit for name, (_, limit) in (problem.bounds or {}).items()]
+    return _from_space(problem.space, x, torch.tensor(np.column_stack([gains, *excesses])))
 
 
 def _fitted(model: Any) -> Any:
@@ -47,7 +52,7 @@ def _from_pool(problem: Problem, x: pd.DataFrame, gains: Any) -> pd.DataFrame:
 
 
 def _from_space(space: Any, x: pd.DataFrame, gains: Any) -> pd.DataFrame:
-    """Ranges become [0, 1], and categories their codes."""
+    """Ranges become [0, 1], and categories their codes. A second column of the gains must not exceed 0."""
     levels = {j: list(range(len(values))) for j, values in enumerate(space.values()) if isinstance(values, list)}
     columns = [
         x[name].map(values.index) if j in levels else (x[name] - values[0]) / (values[1] - values[0])
@@ -56,7 +61,11 @@ def _from_space(space: Any, x: pd.DataFrame, gains: Any) -> pd.DataFrame:
     inputs = torch.tensor(np.column_stack(columns))
     bounds = torch.tensor([(0, levels.get(j, [1])[-1]) for j in range(len(space))], dtype=torch.float64).T
     model = _fitted(MixedSingleTaskGP(inputs, gains, list(levels)) if levels else SingleTaskGP(inputs, gains))
-    acquisition = qLogExpectedImprovement(model, gains.max())
+    if gains.shape[1] == 1:
+        acquisition = qLogExpectedImprovement(model, gains.max())
+    else:
+        first = LinearMCObjective(torch.tensor([1.0, 0.0], dtype=torch.float64))
+        acquisition = qLogNoisyExpectedImprovement(model, inputs, objective=first, constraints=[lambda y: y[..., 1]])
     if levels:
         chosen = optimize_acqf_mixed_alternating(acquisition, bounds, cat_dims=levels, **_SEARCH)[0]
     else:

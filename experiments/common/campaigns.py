@@ -13,7 +13,10 @@ FIRST, BATCHES, BATCH = 8, 10, 4
 
 
 class Problem(NamedTuple):
-    """Either a `pool` or a `space`. `outcomes` gives the truth at some conditions, which is seen with `noise`."""
+    """Either a `pool` or a `space`. `outcomes` gives the truth at some conditions, which is seen with `noise`.
+
+    Other outcomes may have upper `bounds`, and are seen exactly. A run that `fails` has no outcome.
+    """
 
     goal: dict[str, str]
     outcomes: Callable[[pd.DataFrame], pd.DataFrame]
@@ -21,13 +24,24 @@ class Problem(NamedTuple):
     space: dict[str, Any] | None = None
     best: float = np.nan
     noise: float = 0.0
+    bounds: dict[str, tuple[str, float]] | None = None
+    fails: Callable[[pd.DataFrame], np.ndarray] | None = None
+    batches: int = BATCHES
+
+    def counts(self, x: pd.DataFrame) -> np.ndarray:
+        """Which runs keep the bounds, and do not fail."""
+        kept = [self.outcomes(x)[name] < limit for name, (_, limit) in (self.bounds or {}).items()]
+        return np.all([~self.failed(x), *kept], axis=0)
+
+    def failed(self, x: pd.DataFrame) -> np.ndarray:
+        return np.zeros(len(x), bool) if self.fails is None else self.fails(x)
 
     def gains(self, outcomes: pd.DataFrame) -> np.ndarray:
         """The outcomes, with the sign that makes more better."""
         return np.column_stack([outcomes[name] * (1 if way == "maximize" else -1) for name, way in self.goal.items()])
 
 
-# Given the problem, the runs so far, their outcomes and a seed: the next batch.
+# Given the problem, the runs so far, their outcomes, which are NaN where they failed, and a seed: the next batch.
 Method = Callable[[Problem, pd.DataFrame, pd.DataFrame, int], pd.DataFrame]
 
 POOLS = {
@@ -108,10 +122,27 @@ def run(problem: Problem, method: Method, seed: int) -> dict[str, Any]:
     """One campaign, with its `progress` after each batch."""
     x = at_random(problem, pd.DataFrame(), None, seed, FIRST)
     errors = problem.noise * np.random.default_rng(seed).normal(size=(FIRST + BATCHES * BATCH, 1))
-    for _ in range(BATCHES):
-        batch = method(problem, x, problem.outcomes(x) + errors[: len(x)], seed)
+    for _ in range(problem.batches):
+        y = problem.outcomes(x).astype(float)
+        y[list(problem.goal)] += errors[: len(x)]
+        y[problem.failed(x)] = np.nan
+        batch = method(problem, x, y, seed)
         x = pd.concat([x, batch], ignore_index=problem.pool is None)
-    return _scores(problem, problem.gains(problem.outcomes(x)))
+    gains = problem.gains(problem.outcomes(x))
+    if problem.pool is not None:
+        return _scores(problem, gains)
+    found = _scores(problem, np.where(problem.counts(x)[:, None], gains, 0))
+    return found | {"failed": problem.failed(x)[FIRST:].mean(), "alike": _alike(problem, x[FIRST:])}
+
+
+def _alike(problem: Problem, x: pd.DataFrame) -> float:
+    """The share of the batches' pairs that have the same categories, and are within 2% of each other in every range."""
+    first, second = np.triu_indices(BATCH, 1)
+    is_alike = np.ones((len(x) // BATCH, len(first)), bool)
+    for name, values in (problem.space or {}).items():
+        a, b = (x[name].to_numpy().reshape(-1, BATCH)[:, pair] for pair in (first, second))
+        is_alike &= a == b if isinstance(values, list) else np.abs(a - b) <= 0.02 * (values[1] - values[0])
+    return float(is_alike.mean())
 
 
 def timed(problem: Problem, method: Method) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def read(name: str) -> Examples:
     """A set's features and targets. The last `TEST_ROWS` are its test rows."""
     if name == "fashion_dinov2":
         with reading(Source("fields/fashion_dinov2.npz")) as path, np.load(path) as saved:
-            return saved["X"], saved["y"]
+            return saved["X"].astype(np.float32), saved["y"]
     path = datasets.cache_dir() / "features" / f"{name}.npz"
     if not path.exists():
         x, y = _MAKERS[name]()
@@ -39,7 +39,7 @@ def read(name: str) -> Examples:
         with atomic_write(path) as partial, partial.open("wb") as file:
             np.savez(file, X=x, y=y)
     with np.load(path) as saved:
-        return saved["X"], saved["y"]
+        return saved["X"].astype(np.float32), saved["y"]
 
 
 def _digits_resnet() -> Examples:

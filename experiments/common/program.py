@@ -29,7 +29,7 @@ from experiments.common import grids
 FLAGS = flags.FLAGS
 _PACKAGES = ("jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
 # These flags, like any list, choose among a table's cells and change none of them.
-_CHOOSE_CELLS = "draws", "seeds", "splits", "figures", "timing", "repeats", "deadline", "against", "corpus"
+_CHOOSE_CELLS = "draws", "seeds", "problems", "splits", "figures", "timing", "repeats", "deadline", "against", "corpus"
 _NOT_RECORDED = "out", "checkpoint_dir", "verbose", *grids.OWN
 
 

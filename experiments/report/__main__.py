@@ -13,11 +13,16 @@ from experiments.report import (
     intervals,
     performance,
     poster,
+    pretrained,
     structure,
     suite,
 )
 from experiments.report.cells import ABSENT, ROOT, show, table, values
 
+_PARTS = (
+    *(campaigns, dbn_paper, decisions, density, extensions, few_labels, fields, intervals, performance, poster),
+    *(pretrained, structure, suite),
+)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
@@ -52,10 +57,7 @@ def headlines() -> str:
 
 def refreshed(page: str) -> str:
     """A page's text with its tables generated anew."""
-    parts = campaigns, dbn_paper, decisions, density, extensions, few_labels, fields, performance, poster
-    tables = {name: make for part in (*parts, intervals, structure, suite) for name, make in part.TABLES.items()} | {
-        "headlines": headlines
-    }
+    tables = {name: make for part in _PARTS for name, make in part.TABLES.items()} | {"headlines": headlines}
     return re.sub(
         r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", lambda m: m[1] + tables[m[2]]() + m[3], page, flags=re.S
     )

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from drbm_gp import load
+from drbm_gp.campaigns.files import read_space
 from drbm_gp.io.examples import Reader
-from drbm_gp.io.spaces import read_space
 
 SPACE = """
 "T (°C)" = { from = 20, to = 120, step = 5 }

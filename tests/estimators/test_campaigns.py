@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from drbm_gp import deep_kernel, load, plots, save
-from drbm_gp.estimators import AutoGPRegressor, GPRegressor
+from drbm_gp.estimators import AutoGPRegressor, GPRegressor, _campaign
 
 pytestmark = pytest.mark.slow
 
@@ -59,8 +59,8 @@ def test_a_start_fills_the_space_and_can_be_run_as_written():
 
 
 def test_it_climbs_past_any_point_of_a_dense_pool(model):
-    aim = deep_kernel.aim(model.fitted_, "maximize")
     dense, best = GPRegressor().propose(SPACE, 4000, random_state=2), model.propose(SPACE, 1)
+    aim = _campaign.in_pool(model, dense, _campaign.goals_of(model, "maximize"), None).aim
     heights = deep_kernel.log_improvement(model.fitted_, model.encode(pd.concat([best, dense])), aim)
     assert heights.argmax() == 0
 

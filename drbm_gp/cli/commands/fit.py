@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from absl import flags
+from sklearn.base import is_regressor
 
 from drbm_gp.cli import console, runtime
 from drbm_gp.cli.models import Task, save_model
@@ -18,7 +19,9 @@ def run(values: flags.FlagValues) -> None:
         console.say(task.describe(model))
     model.fit(named(task.examples.X, task.examples.ids), task.examples.y, **task.data())
     if hasattr(model, "suggest") and (runs := task.examples.unfinished) is not None:
-        model.update(runs, np.full((len(runs), *task.examples.y.shape[1:]), np.nan))  # So they are not suggested.
+        # For a classifier, a mark would be a class.
+        marks = np.where((task.examples.marks != "") & is_regressor(model), task.examples.marks, None)
+        model.update(runs, np.broadcast_to(marks, (*task.examples.y.shape[1:], len(runs))).T)
     if hasattr(model, "expected_error_"):
         _explain(model)
     if writer:

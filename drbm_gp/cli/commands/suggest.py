@@ -8,8 +8,9 @@ from absl import flags
 from sklearn.utils import _safe_indexing
 
 from drbm_gp._names import listing, match
+from drbm_gp.campaigns.files import read_space
 from drbm_gp.cli import console
-from drbm_gp.cli.goals import parse_goal
+from drbm_gp.cli.goals import margin_of, parse_goal
 from drbm_gp.cli.models import load_model, make_reader
 from drbm_gp.cli.outputs import REGRESSION_COLUMNS, plain, predictions, write
 from drbm_gp.cli.parsing import UsageError
@@ -18,7 +19,6 @@ from drbm_gp.estimators import AutoGPRegressor
 from drbm_gp.estimators._regressor import by_target
 from drbm_gp.io.runs import is_marked
 from drbm_gp.io.schema import Schema
-from drbm_gp.io.spaces import read_space
 
 Cells = dict[str, np.ndarray]
 
@@ -55,6 +55,8 @@ def _from_space(values: flags.FlagValues, model: Any, schema: Schema, goal: Any)
     with console.unless_it_fails():
         runs = make_reader(values).features(values.data, schema) if values.data else None
     table = _proposed(values, model, goal, runs)
+    space, where = read_space(values.space)
+    _say_standing(values, model, space, goal, table, where, runs)
     return table, _cells(table), {}
 
 
@@ -71,11 +73,22 @@ def _from_pool(values: flags.FlagValues, model: Any, schema: Schema, goal: Any) 
         X, kept, copies = make_reader(values).rows_to_predict(values.data, schema, identify=True)
     marks = [is_marked(cells) for name, cells in copies.items() if name not in (schema.names or ())]
     pending = np.flatnonzero(np.any([np.zeros_like(kept), *marks], axis=0)[kept])
-    chosen = model.suggest(X, values.n, goal, _safe_indexing(X, pending) if len(pending) else None)
+    marked = _safe_indexing(X, pending) if len(pending) else None
+    chosen = model.suggest(X, values.n, goal, marked)
     if not len(chosen):
-        raise ValueError(f"every row of {values.data} is labelled already, or marked as running or failed")
+        remedy = ": blank the marks of the rows that have not been started, and fit again" * (marked is not None)
+        raise ValueError(f"every row of {values.data} is labelled already, or marked as running or failed{remedy}")
+    _say_standing(values, model, X, goal, _safe_indexing(X, chosen), None, marked)
     rows = np.flatnonzero(kept)[chosen]
     return _safe_indexing(X, chosen), {name: cells[rows] for name, cells in copies.items()}, {"row": rows + 1}
+
+
+def _say_standing(
+    values: flags.FlagValues, model: Any, options: Any, goal: Any, batch: Any, where: Any, pending: Any
+) -> None:
+    if goal != "learn" and hasattr(model, "standing") and model.labelled_.data is not None:
+        for line in model.standing(options, goal, batch, margin_of(goal, values.margin), where, pending).lines():
+            console.say(line)
 
 
 def _write_under_the_table(model: Any, schema: Schema, cells: Cells, ours: Cells, out: str | None) -> None:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from drbm_gp import gp
 from drbm_gp._pytrees import Module, namespace, static
 from drbm_gp.data.goals import Goals
+from drbm_gp.deep_kernel.acquisition.misfit import Misfit
 from drbm_gp.deep_kernel.calibration import Calibration
 from drbm_gp.deep_kernel.fitted import Fitted, Member, Separate, parts_of, side_by_side
 from drbm_gp.deep_kernel.inference import latent_moments, with_mean
@@ -32,10 +33,16 @@ _PENDING_SIZES, _FRONT_SIZES = (8, 32, 128), (16, 48, 128)
 _JOINING = 8
 # The reference lies this share of the labels' range below the worst, so that the ends of the front have a volume.
 _MARGIN = 0.1
+# While no run keeps the bounds it lies this far below, so that any run which does is nearly as good as another.
+_MARGIN_WITHOUT_FRONT = 10.0
 
 
 class Aim(Module):
-    """`Goals`, with the `front` to beat and the `reference` from which its volume is measured, in the units of y."""
+    """`Goals`, with the `front` to beat and the `reference` from which its volume is measured, in the units of y.
+
+    An estimator also gives it the `misfit` of its runs; a model of their `success`, with a `log_weight` for each row;
+    and a `margin`, by which a run must beat a pending one to add anything.
+    """
 
     targets: tuple[int, ...] = static()
     signs: Float[Any, " objectives"]
@@ -43,6 +50,9 @@ class Aim(Module):
     upper: Float[Any, " bounded"]
     front: Float[Any, "points objectives"]
     reference: Float[Any, " objectives"]
+    misfit: Misfit | None = None
+    success: Any = None
+    margin: Float[Any, " objectives"] | None = None
 
 
 class Target(NamedTuple):
@@ -66,13 +76,16 @@ def aim(fitted: Fitted | Separate, goal: Any, values: Float[np.ndarray, "labels 
         values = np.column_stack(each)
     count = values.shape[1]
     goals = goal if isinstance(goal, Goals) else Goals.of(goal, None if count == 1 else range(count))
+    if goals.screens and not isinstance(goal, Goals):
+        raise ValueError("screening is a goal of an estimator's `suggest`: here, maximize or minimize")
     objectives = goals.objectives(values)
     low, high = np.nanmin(objectives, axis=0), np.nanmax(objectives, axis=0)
-    reference = np.where(goals.signs > 0, low, high) - goals.signs * _MARGIN * (high - low)
-    front = objectives[thin(goals.front(values), 1 if len(reference) == 1 else _FRONT_SIZES[-1])]
+    front = objectives[thin(goals.front(values), 1 if len(low) == 1 else _FRONT_SIZES[-1])]
+    margin = _MARGIN if len(front) else _MARGIN_WITHOUT_FRONT
+    reference = np.where(goals.signs > 0, low, high) - goals.signs * margin * (high - low)
     size = 1 if len(reference) == 1 else _size(len(front), _FRONT_SIZES)
     front = np.vstack([front, np.tile(reference, (size - len(front), 1))])
-    return Aim(*goals, front, reference)
+    return Aim(goals.targets, goals.signs, goals.lower, goals.upper, front, reference)
 
 
 def log_improvement(fitted: Fitted | Separate, rows: Any, aim: Aim, pending: Any = None) -> Float[Any, " rows"]:
@@ -96,12 +109,34 @@ def log_improvement(fitted: Fitted | Separate, rows: Any, aim: Aim, pending: Any
         padding = rows[np.zeros(first - len(pending), int)]
         both = namespace(rows, pending).concatenate([pending, padding, rows])
 
-        signs = [*aim.signs, *[0.0] * len(aim.lower)]
-        places = [(parts[j], 0) if len(parts) > 1 else (parts[0], j) for j in aim.targets]
-        outcomes = side_by_side([_outcome(*place, both, first, s) for place, s in zip(places, signs, strict=True)])
-        normals = _normals(first, len(places)) if len(pending) else np.zeros((1, first, len(places)))
-        outcomes, aim, normals = jax.tree.map(lambda leaf: leaf.astype(parts[0].precision), (outcomes, aim, normals))
-        return _log_improvement(outcomes, aim, normals, np.arange(first) < len(pending))
+        outcomes, goals = outcomes_at(fitted, both, aim, first), aim.replace(misfit=None, success=None)
+        normals = _normals(first, len(aim.targets)) if len(pending) else np.zeros((1, first, len(aim.targets)))
+        given = jax.tree.map(lambda leaf: leaf.astype(parts[0].precision), (outcomes, goals, normals))
+        gain = _log_improvement(*given, np.arange(first) < len(pending))
+        return gain if aim.success is None else gain + aim.success.log_weight(rows)
+
+
+def outcomes_at(fitted: Fitted | Separate, rows: Any, aim: Aim, first: int) -> Target:
+    """The aim's targets at these rows, along a last axis."""
+    with computing(parts_of(fitted)[0], (rows, aim)):
+        misfit = () if aim.misfit is None else aim.misfit(rows, first)
+
+        def outcome(target: int, sign: Any) -> Target:
+            own = aim.misfit and [aim.misfit.variance[target] * part for part in misfit]
+            return _outcome(*place_of(fitted, target), rows, first, sign, own)
+
+        return side_by_side(list(map(outcome, aim.targets, [*aim.signs, *[0.0] * len(aim.lower)])))
+
+
+def place_of(fitted: Fitted | Separate, target: int) -> tuple[Fitted, int]:
+    """The model of a target, and its column there."""
+    parts = parts_of(fitted)
+    return (parts[target], 0) if len(parts) > 1 else (parts[0], target)
+
+
+def warp_of(fitted: Fitted, column: int) -> Warp:
+    """That of one target."""
+    return jax.tree.map(lambda leaf: namespace(leaf).ravel(leaf)[min(column, np.size(leaf) - 1)], fitted.warp or Warp())
 
 
 @stage
@@ -118,9 +153,11 @@ def _log_improvement(
         def columns(which: slice) -> Any:
             return jax.tree.map(lambda a: a[..., which], (gp.Moments(mean[first:], variance[first:]), outcomes.warp))
 
-        y = outcomes.warp.targets(mean[:first], outcomes.z.mean[:first])
+        # A guessed bound gives way to a draw as it does to a row beside it, or that row would always seem to gain.
+        y = outcomes.warp.targets(mean[:first], mean[:first])
         counts = real & jnp.all((aim.lower <= y[:, bounded]) & (y[:, bounded] <= aim.upper), axis=1)
-        points = jnp.vstack([aim.front, jnp.where(counts[:, None], y[:, sought], aim.reference)])
+        to_beat = y[:, sought] if aim.margin is None else y[:, sought] + aim.signs * aim.margin
+        points = jnp.vstack([aim.front, jnp.where(counts[:, None], to_beat, aim.reference)])
         front = points[jnp.argsort(~improvement.undominated(aim.signs * points))[: len(aim.front) + _JOINING]]
         z, warp = columns(sought)
         gain = improvement.log_hypervolume_improvement(z, front, aim.reference, aim.signs, warp)
@@ -130,7 +167,7 @@ def _log_improvement(
     return jax.nn.logsumexp(jax.lax.map(of_draw, means), axis=0) - np.log(len(means))
 
 
-def _outcome(fitted: Fitted, column: int, rows: Any, first: int, sign: Any) -> Target:
+def _outcome(fitted: Fitted, column: int, rows: Any, first: int, sign: Any, misfit: Any) -> Target:
     """The correlations are those of `predict_joint`. An outlier in the direction of the `sign` may be a hit."""
     x = rows if fitted.scaling is None else fitted.scaling(rows)
     latents, covariances = zip(*(_look(resident(member), x, first=first) for member in fitted.members), strict=True)
@@ -154,11 +191,14 @@ def _outcome(fitted: Fitted, column: int, rows: Any, first: int, sign: Any) -> T
         covariance += fitted.bend.covariance(fitted.bend.distances(x), first)[column]
         whole += fitted.bend(x)
     z = jax.tree.map(own, fitted.in_units(latent._replace(variance=whole), noise=0.0))
-    warp = jax.tree.map(lambda leaf: xp.ravel(leaf)[min(column, np.size(leaf) - 1)], fitted.warp or Warp())
+    scale, warp = own(fitted.y_scale + 0 * latent.mean), warp_of(fitted, column)
+    if misfit is not None:
+        z = z._replace(variance=z.variance + scale**2 * misfit[0])
+        covariance += misfit[1]
     if fitted.outliers is not None:
         hit = warp(warp.inverse(z.mean) + own(outlier_sizes(fitted, rows))) - z.mean
         z = z._replace(variance=z.variance + xp.maximum(sign * hit / 2, 0) ** 2)
-    factor = own(fitted.y_scale + 0 * latent.mean) / z.deviation
+    factor = scale / z.deviation
     return Target(z, factor[:, None] * covariance * factor[:first], warp)
 
 

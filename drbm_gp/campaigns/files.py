@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from drbm_gp._names import suggest
-from drbm_gp.data.space import Rule, is_number
+from drbm_gp.campaigns.space import Rule, is_number
 
 # A rule compares columns and values, and does arithmetic on them. It can call nothing, since a file may be anyone's.
 _IN_A_RULE = (

@@ -8,7 +8,6 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
-import scipy
 from jaxtyping import Bool, Float
 
 from drbm_gp._names import listing
@@ -18,10 +17,6 @@ Rule: TypeAlias = Callable[[pd.DataFrame], Any]
 
 # A value is written to about a thousandth of its range, which is finer than most can be set.
 _DIGITS = 3
-# A search starts from this many points. If a rule refuses most, up to the last number are tried.
-_POINTS, _TRIES = 1024, (2**10, 2**14, 2**18)
-# Once every point has come up this many times on average, there are no others.
-_REPEATS = 64
 _FORMS = "(low, high), (low, high, step), (low, high, 'log'), a list of values, or one value"
 
 
@@ -192,22 +187,6 @@ class Space:
         if met.shape != (len(u),) or met.dtype != bool:
             raise ValueError(f"`where` must give True or False for each row, not {met.dtype} of shape {met.shape}")
         return met
-
-    def fill(self, rng: np.random.Generator, more: int) -> Unit:
-        """About a thousand different points that meet the rule and this many `more`, or all that there are.
-
-        They are Sobol points, so the first of them fill the space as well.
-        """
-        sobol = scipy.stats.qmc.Sobol(len(self.names), rng=rng)
-        for tries in _TRIES:
-            u = sobol.reset().random_base2(math.ceil(math.log2(tries + more)))
-            distinct = u[~self.table(u).duplicated()]
-            points = distinct[self.allows(distinct)]
-            if len(points) >= _POINTS / 4 + more or _REPEATS * len(distinct) < len(u):
-                break
-        if not len(points):
-            raise ValueError(f"none of the {len(distinct):,} conditions that were tried meets the rule `where`")
-        return points[: _POINTS + more]
 
 
 def _factor(given: Any, is_fractional: bool) -> Factor:

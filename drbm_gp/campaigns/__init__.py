@@ -1,0 +1,8 @@
+"""Choosing experiments: spaces of conditions and their search, failed runs, screening, and where a campaign stands.
+
+The expected improvement of a `Fitted` is in `deep_kernel`.
+"""
+
+from drbm_gp.campaigns.standing import Standing
+
+__all__ = ["Standing"]

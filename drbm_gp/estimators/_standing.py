@@ -1,0 +1,78 @@
+"""`standing`, in the user's tables and names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from drbm_gp import deep_kernel
+from drbm_gp._names import listing
+from drbm_gp.campaigns.space import is_number
+from drbm_gp.campaigns.standing import Standing, chance_of_better, expected_gain
+from drbm_gp.engine.rows import as_dense
+from drbm_gp.estimators import _campaign
+from drbm_gp.estimators._reading import outcomes
+from drbm_gp.estimators._runs import Open, encoded, open_runs
+from drbm_gp.estimators._settings import random_rng
+from drbm_gp.estimators._spaces import column_names
+
+# The batch whose gain is told, unless one is given.
+_BATCH = 4
+
+
+def standing(model: Any, options: Any, goal: Any, batch: Any, margin: Any, where: Any, pending: Any) -> Standing:
+    data = model._labelled.data
+    if data is None:
+        raise ValueError("a standing needs the runs, and this model has not kept them: it keeps only a small table")
+    goals, rng = _campaign.goals_of(model, goal)._replace(screens=False), random_rng(model.random_state)
+    if isinstance(options, Mapping):
+        search = _campaign.in_space(rng, model, options, _BATCH, goals, where, pending).search
+    else:
+        search = _campaign.in_pool(model, options, goals, pending)
+    assert search.aim is not None
+    rows, measured = as_dense(search.rows[np.flatnonzero(search.allowed)]), outcomes(model)
+    batch = encoded(model, batch)
+    if batch is None and len(rows):
+        batch = rows[deep_kernel.suggest(model.fitted_, rows, min(_BATCH, len(rows)), search.aim, None, search.pending)]
+    batch = rows[:0] if batch is None else as_dense(batch)
+
+    objectives = list(goals.targets[: len(goals.signs)])
+    margins = _margins(model, measured.iloc[:, objectives], objectives, search.aim.margin, margin)
+    best = goals.front(_campaign.means_at_runs(model))[: 1 if len(objectives) == 1 else None]
+    gain = expected_gain(model.fitted_, search.aim, batch, search.pending) if len(best) else np.nan
+    rows = np.vstack([rows, batch, search.pending])
+    chance = chance_of_better(rng, model.fitted_, search.aim, rows, data.X[best], np.array(list(margins.values())))
+    best_runs = _campaign.measured_runs(model).iloc[best].dropna(axis=1, how="all")
+    return Standing(best_runs, gain, chance, margins, *without_result(model, search.runs))
+
+
+def without_result(model: Any, runs: Open | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The runs that failed or are blank, and those that are running."""
+    runs = runs or open_runs(model, None, None)
+
+    def as_table(rows: np.ndarray) -> pd.DataFrame:
+        table = model.columns_.decode(rows, column_names(model))
+        return table.drop(columns=table.columns[list(model.columns_.left_out)])
+
+    return as_table(np.vstack([runs.failed, runs.blank])), as_table(runs.running)
+
+
+def _margins(model: Any, measured: Any, objectives: list[int], least: Any, given: Any) -> dict[Any, float]:
+    """For each objective, from one number, a dict of some of them, or None."""
+    with_noise, without = (
+        deep_kernel.predict(model.fitted_, model._labelled.data.X, include_noise=noisy).variance
+        for noisy in (True, False)
+    )
+    noise = np.sqrt(np.median((with_noise - without).clip(0).reshape(len(measured), -1), axis=0))[objectives]
+    usual = dict(zip(measured, np.maximum(noise, least).tolist(), strict=True))
+    if given is None:
+        return usual
+    if not isinstance(given, Mapping) and len(usual) > 1:
+        raise ValueError(f"with several objectives, margin must be a dict of some of {listing(list(usual))}")
+    given = dict(given) if isinstance(given, Mapping) else dict.fromkeys(usual, given)
+    if unknown := [name for name in given if name not in usual]:
+        raise ValueError(f"margin names {listing(unknown)}, and the objectives are {listing(list(usual))}")
+    if not all(is_number(value) and 0 <= value < np.inf for value in given.values()):
+        raise ValueError(f"a margin must be a number that is at least 0, not {listing(list(given.values()))}")
+    return usual | given
