@@ -268,7 +268,7 @@ class ViewLearner:
         return _principal(self._of(self._unscaled), _SMOOTH_COMPONENTS)
 
     @functools.cached_property
-    def _smooth_axes(self) -> tuple[Then, np.ndarray, np.ndarray, np.ndarray] | None:
+    def _smooth_axes(self) -> tuple[Then, Any, Any, Any] | None:
         """The half-whitened components among which they are sought, the mean of those, and what was found."""
         if self.leading is None or self.kind == "words" or len(self._distinct) < _FEWEST_TO_CLUSTER:
             return None

@@ -6,8 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from drbm_gp._pytrees import Module, namespace
-from drbm_gp.data.columns import Columns
-from drbm_gp.deep_kernel.networks import Features, Inputs
+from drbm_gp.data.columns import Columns, Encoded
 
 # The knots of a rank.
 _QUANTILES = 17
@@ -33,21 +32,20 @@ class Coordinates(Module):
     levels: Float[Any, " indicators"]
 
     @classmethod
-    def of(cls, columns: Columns, options: Inputs) -> "Coordinates":
+    def of(cls, columns: Columns, options: Encoded) -> "Coordinates":
         """For encoded rows like these."""
         options = np.nan_to_num(options)
         varying = [j for j in np.flatnonzero(np.ptp(options, axis=0)) if j not in columns.left_out]
         numbers = np.array([j for j in varying if j not in columns.categories], int)
         quantiles = np.quantile(options[:, numbers], np.linspace(0, 1, _QUANTILES), axis=0).T
-        ranks = np.mean(
-            (quantiles[:, None] < quantiles[..., None]) * 1.0 + (quantiles[:, None] <= quantiles[..., None]), axis=2
-        )
+        # Ties take the middle of their ranks.
+        ranks = np.sign(quantiles[..., None] - quantiles[:, None]).mean(axis=2)
         ranks *= _SPAN / np.sqrt(2 * ranks.var(axis=1).sum() + 1e-30)
         pairs = [(j, level) for j in varying if j in columns.categories for level in np.unique(options[:, j])]
         categories, levels = np.reshape(pairs, (-1, 2)).T
         return cls(numbers, quantiles, ranks, categories.astype(int), levels)
 
-    def __call__(self, rows: Inputs) -> Features:
+    def __call__(self, rows: Encoded) -> Float[Any, "rows features"]:
         xp = namespace(self, rows)
         rows = xp.nan_to_num(rows)
         each = zip(rows[:, self.numbers].T, self.quantiles, self.ranks, strict=True)

@@ -9,7 +9,7 @@ from jaxtyping import Float, PRNGKeyArray
 from drbm_gp import deep_kernel, gp
 from drbm_gp._pytrees import Module
 from drbm_gp.campaigns.coordinates import Coordinates
-from drbm_gp.deep_kernel.networks import Inputs
+from drbm_gp.data.columns import Encoded
 from drbm_gp.engine.rows import thin
 
 # Expectation propagation takes about a second on this many runs of each kind.
@@ -31,10 +31,10 @@ class Success(Module):
     fitted: deep_kernel.Fitted
     log_least: Any
 
-    def __call__(self, rows: Inputs) -> Float[Any, " rows"]:
+    def __call__(self, rows: Encoded) -> Float[Any, " rows"]:
         return deep_kernel.log_probabilities(self.fitted, self.coordinates(rows))[:, 1]
 
-    def log_weight(self, rows: Inputs) -> Float[Any, " rows"]:
+    def log_weight(self, rows: Encoded) -> Float[Any, " rows"]:
         """That of a row's gain: its chance, with a wall below the least.
 
         A failed run teaches the model of the outcome nothing, so the gain to expect where runs fail never falls.
@@ -44,7 +44,7 @@ class Success(Module):
         return log_chance + _WALL * (log_chance - self.log_least).clip(max=0)
 
 
-def fit_success(key: PRNGKeyArray, coordinates: Coordinates, worked: Inputs, failed: Inputs) -> Success:
+def fit_success(key: PRNGKeyArray, coordinates: Coordinates, worked: Encoded, failed: Encoded) -> Success:
     """From the encoded runs of each kind."""
     share = min(_MOST_RUNS / max(len(worked), len(failed)), 1)
     worked, failed = (rows[thin(np.arange(len(rows)), max(round(share * len(rows)), 1))] for rows in (worked, failed))

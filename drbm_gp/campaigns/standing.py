@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from drbm_gp.data.columns import Encoded
 from drbm_gp.deep_kernel import Aim, Fitted, Separate
 from drbm_gp.deep_kernel.acquisition.batches import scores_of
 from drbm_gp.deep_kernel.acquisition.improvement import outcomes_at
-from drbm_gp.deep_kernel.networks import Inputs
 
 # The options that are drawn jointly: half the most promising, and half from all the others.
 _ROWS = 384
@@ -69,7 +69,7 @@ def _shown(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def expected_gain(fitted: Fitted | Separate, aim: Aim, batch: Inputs, pending: Inputs) -> float:
+def expected_gain(fitted: Fitted | Separate, aim: Aim, batch: Encoded, pending: Encoded) -> float:
     """The sum of each run's expected improvement, with those before it pending, and times its chance of success."""
     plain = aim.replace(success=None)
     each = [scores_of(fitted, plain, np.vstack([pending, batch[:i]]), batch[[i]])[0] for i in range(len(batch))]
@@ -80,8 +80,8 @@ def chance_of_better(
     rng: np.random.Generator,
     fitted: Fitted | Separate,
     aim: Aim,
-    options: Inputs,
-    best: Inputs,
+    options: Encoded,
+    best: Encoded,
     margin: Float[np.ndarray, " objectives"],
 ) -> float:
     """The share of joint draws in which an option, less the margin, is in some objective ahead of each `best` run.
@@ -105,7 +105,7 @@ def chance_of_better(
 
 
 def _draws(
-    rng: np.random.Generator, fitted: Fitted | Separate, aim: Aim, rows: Inputs
+    rng: np.random.Generator, fitted: Fitted | Separate, aim: Aim, rows: Encoded
 ) -> Float[np.ndarray, "draws rows targets"]:
     """Of the aim's targets without their noise."""
     full = np.pad(rows, ((0, -len(rows) % _PADDED_TO), (0, 0)), "edge")
@@ -117,5 +117,5 @@ def _draws(
     return np.asarray(warp.targets(mean + np.sqrt(variance) * normals.T, mean))
 
 
-def _success(aim: Aim, rows: Inputs) -> Float[np.ndarray, " rows"]:
+def _success(aim: Aim, rows: Encoded) -> Float[np.ndarray, " rows"]:
     return np.ones(len(rows)) if aim.success is None else np.exp(aim.success(rows))

@@ -16,6 +16,9 @@ from drbm_gp.data import cells, dates
 from drbm_gp.data.tables import stacked
 from drbm_gp.engine.rows import as_dense
 
+# Rows as `Columns.encode` gives them.
+Encoded = Float[Any, "rows columns"]
+
 logger = logging.getLogger(__name__)
 
 # Each category costs a column of indicators. Rarer ones than these count as unseen.

@@ -75,7 +75,7 @@ def suggest(model: Any, pool: Any, n: int, goal: Any, pending: Any) -> Int[np.nd
         warn(f"only {left} different rows of the pool {why}")
     if not left:
         return np.empty(0, int)
-    if goals and goals.screens:
+    if search.aim and goals and goals.screens:
         return screen(model.fitted_, search.rows, n, search.aim, search.allowed)
     aim = search.aim or "learn"
     return deep_kernel.suggest(model.fitted_, search.rows, min(n, left), aim, search.allowed, search.pending)

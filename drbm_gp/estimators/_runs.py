@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from sklearn.base import is_regressor
 
+from drbm_gp.data.columns import Encoded
 from drbm_gp.data.dataset import Data
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.tables import as_table, stacked
@@ -14,8 +15,6 @@ from drbm_gp.data.targets import are_runs, as_targets, run_marks
 from drbm_gp.engine.rows import as_dense
 from drbm_gp.estimators import _reading
 from drbm_gp.estimators._labelled import MOST_CELLS
-
-Encoded = Float[np.ndarray, "runs columns"]
 
 # The attribute that keeps the runs with each mark.
 _KEPT_IN = {"failed": "failed_", "running": "running_", "": "unfinished_"}

@@ -158,9 +158,8 @@ def _table_of(names: list[str], fitted: deep_kernel.Fitted, report: Report) -> p
 def _score(fitted: deep_kernel.Fitted, held_out: gp.Moments) -> tuple[float, float]:
     """The RMSE or the error rate of the labels that have latent moments, and its standard error."""
     held = is_held_out(held_out)
-    predicted = gp.Moments._make(
-        np.asarray(part)[held] for part in fitted.unwarped(updating.of_labels(fitted, held_out))
-    )
+    moments = fitted.unwarped(updating.of_labels(fitted, held_out))
+    predicted: Any = gp.Moments._make(np.asarray(part)[held] for part in moments)
     y = fitted.y_mean + fitted.y_scale * fitted.y[held]
     if (truth := fitted.likelihood.classes(y)) is None:
         return expected_error(y if fitted.warp is None else fitted.warp.inverse(y), predicted.mean, are_classes=False)

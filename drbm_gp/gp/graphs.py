@@ -27,7 +27,7 @@ class Projection(Module):
     """Where neighbours are sought: (u(x) − mean) · axes, scaled to unit length if `unit`.
 
     u(x) is x, or √x if `root`. With `weights`, as for words, it is then weighted and scaled to unit length. A row
-    that is longer than `longest` before that stays as many times too long, so that a far row is still far.
+    that is longer than `longest` ends up off the unit sphere, so that a far row is still far.
     """
 
     mean: Float[Array, " columns"]
@@ -109,8 +109,7 @@ class Tabulated(Module):
 
 
 def unit_length(x: Points, longest: Any = None) -> Points:
-    """x / min(‖x‖, longest) for each row, and 0 for an empty one."""
+    """x / ‖x‖ · max(‖x‖ / longest, 1)² for each row, and 0 for an empty one."""
     squared = (x**2).sum(axis=1, keepdims=True)
-    if longest is not None:
-        squared = namespace(x, longest).minimum(squared, longest**2)
-    return x * (squared + 1e-20) ** -0.5
+    excess = 1 if longest is None else (squared / longest**2).clip(min=1)
+    return x * (squared + 1e-20) ** -0.5 * excess

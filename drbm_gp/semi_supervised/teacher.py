@@ -185,9 +185,9 @@ def _gain(views: Views, report: Report, y: np.ndarray) -> float:
     return float(y.size / 2 * np.log(errors[0] / errors[1]))
 
 
-def _log_probabilities(fitted: Fitted, means: Float[np.ndarray, "rows heads*outputs"], variance: float) -> Scores:
+def _log_probabilities(fitted: Fitted, means: Float[np.ndarray, "rows heads*outputs"], variance: Any) -> Scores:
     """The mixture's own, if each row had this latent variance."""
     each = means.reshape(-1, *fitted.y.shape[1:])
-    latent = fitted.calibration.apply(gp.Moments(each, np.full_like(each, variance)))
+    latent = fitted.calibration.apply(gp.Moments._make((each, np.full_like(each, variance))))
     log_p = log_softmax(fitted.likelihood.log_odds(fitted.in_units(latent)), axis=1)
     return log_p.reshape(len(means), -1, log_p.shape[1]).astype(np.float32)

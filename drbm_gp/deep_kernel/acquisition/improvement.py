@@ -111,8 +111,8 @@ def log_improvement(fitted: Fitted | Separate, rows: Any, aim: Aim, pending: Any
 
         outcomes, goals = outcomes_at(fitted, both, aim, first), aim.replace(misfit=None, success=None)
         normals = _normals(first, len(aim.targets)) if len(pending) else np.zeros((1, first, len(aim.targets)))
-        given = jax.tree.map(lambda leaf: leaf.astype(parts[0].precision), (outcomes, goals, normals))
-        gain = _log_improvement(*given, np.arange(first) < len(pending))
+        outcomes, goals, normals = jax.tree.map(lambda a: a.astype(parts[0].precision), (outcomes, goals, normals))
+        gain = _log_improvement(outcomes, goals, normals, np.arange(first) < len(pending))
         return gain if aim.success is None else gain + aim.success.log_weight(rows)
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from drbm_gp import gp
 from drbm_gp._pytrees import Module
-from drbm_gp.deep_kernel.networks import Inputs
+from drbm_gp.data.columns import Encoded
 from drbm_gp.engine.memory import padded
 from drbm_gp.engine.rows import thin
 from drbm_gp.engine.stages import stage
@@ -40,13 +40,13 @@ class Misfit(Module):
     variance: Float[Any, " targets"]
 
     @classmethod
-    def of(cls, coordinates: Any, labelled: Inputs, errors: Float[np.ndarray, " targets"]) -> "Misfit":
+    def of(cls, coordinates: Any, labelled: Encoded, errors: Float[np.ndarray, " targets"]) -> "Misfit":
         """For a model with these held-out squared errors, as shares of the labels' variances."""
         basis = coordinates(labelled[thin(np.arange(len(labelled)), _MOST_LABELS)])
         known = padded(np.ones(len(basis), bool), mode="constant")
         return cls(coordinates, padded(basis), _root(padded(basis), known), np.fmin(_OF_ERROR * errors, _MOST_VARIANCE))
 
-    def __call__(self, rows: Inputs, first: int) -> tuple[Float[Any, " rows"], Float[Any, "rows first"]]:
+    def __call__(self, rows: Encoded, first: int) -> tuple[Float[Any, " rows"], Float[Any, "rows first"]]:
         """For a prior variance of 1: its variance at these rows, and its covariance with the first of them."""
         return _moments(self.replace(coordinates=None, variance=None), self.coordinates(rows), first=first)
 
