@@ -48,6 +48,7 @@ nav:
       - own-data.md
       - tables.md
       - automatic.md
+      - pretrained.md
       - uncertainty.md
       - unlabelled-rows.md
       - defaults.md

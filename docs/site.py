@@ -13,8 +13,8 @@ from mkdocs.structure.files import File, Files
 
 ROOT = pathlib.Path(__file__).parents[1]
 # A module is public if it says what it exports, and is one of these or within one.
-PUBLIC = """auto classrbm data deep_kernel engine estimators gp graph io.alignments io.datasets io.examples plots rbm
-training"""
+PUBLIC = """auto campaigns classrbm data deep_kernel engine estimators gp graph io.alignments io.datasets io.examples
+plots rbm training"""
 ASSUMED = "The examples assume `import jax, jax.numpy as jnp, numpy as np, pandas as pd`."
 
 

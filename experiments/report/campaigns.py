@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from experiments.campaigns import METHODS
 from experiments.common.campaigns import POOLS, RANGES, TASKS
-from experiments.report.cells import ABSENT, show, table, values
+from experiments.report.cells import ABSENT, cells, show, table, values
 
 _SINGLE = [task for task, goal in POOLS.items() if len(goal) == 1]
 
@@ -41,6 +42,25 @@ def campaigns() -> str:
     return table(["", *METHODS.values(), "Ours less BoTorch's", "Seeds of that"], rows)
 
 
+def random_campaigns() -> str:
+    """Every method on the problems that BoTorch has had, and the quick ones on all."""
+
+    def numbers(method: str) -> list[str]:
+        return [name.split("/")[2] for name in cells("campaigns") if name.startswith(f"problems/{method}/")]
+
+    def row(method: str, problems: list[str]) -> list[str]:
+        found = pd.DataFrame([cells("campaigns")[f"problems/{method}/{number}"] for number in problems])
+        by_trait = found.groupby("trait").regret.mean().reindex(["plain", "bound", "failures"])
+        regrets = [f"{regret:.1f}" for regret in (found.regret.median(), found.regret.mean(), *by_trait)]
+        shares = [f"{found.failed[found.trait == 'failures'].mean():.0%}", f"{found.alike.mean():.1%}"]
+        return [METHODS[method], str(len(problems)), *regrets, *shares]
+
+    rows = [row(method, numbers("ours")) for method in ("ours", "random")]
+    rows += [row(method, numbers("botorch")) for method in METHODS]
+    regrets = ["Last regret: median", "Mean", "Plain", "With a bound", "With failures"]
+    return table(["", "Problems", *regrets, "Runs that fail there", "Pairs alike"], rows)
+
+
 def campaign_seconds() -> str:
     def row(method: str, metric: str, title: str) -> list[str]:
         return [title, *(show(values("campaigns", f"timing/{task}/{method}", metric), ".1f") for task in TASKS)]
@@ -53,4 +73,4 @@ def campaign_seconds() -> str:
     return table(["Seconds", *(f"`{task}`" for task in TASKS)], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (campaigns, campaign_seconds)}
+TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (campaigns, random_campaigns, campaign_seconds)}

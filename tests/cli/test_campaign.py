@@ -63,6 +63,25 @@ def test_a_pool_gives_its_conditions_and_passes_over_marked_rows(cli):
     assert "one target is 'y'" in cli(line.replace("y:", "cost:"), status=1).err
 
 
+@pytest.mark.slow
+def test_it_says_where_the_campaign_stands_and_so_does_the_report(cli):
+    Path("line.toml").write_text("a = { from = 0.0, to = 1.0 }")
+    rows = [f"{a / 20},{a}" for a in range(12)] + ["0.9,failed", "0.8,Failed", "0.58,running"]
+    Path("line.csv").write_text("\n".join(["a,yield", *rows]))
+    cli("fit --effort=low --train=line.csv --target=yield --out=line")
+    said = cli("suggest --model_file=line --space=line.toml --n=2 --margin=0.5").err
+    cli("report --model_file=line --space=line.toml --margin=0.5 --out=line.html")
+    for words in (
+        "best run so far has a 0.55, yield 11.",
+        "better by 0.5 in yield",
+        "2 runs have failed or lack a result, and 1",
+    ):
+        assert words in said and words in Path("line.html").read_text(encoding="utf-8")
+    cli("report --model_file=line --goal=maximize --out=line.html", status=2)
+    Path("waiting.csv").write_text("a,yield\n0.62,PENDING\n0.64,PENDING\n")
+    assert "blank the marks" in cli("suggest --model_file=line --data=waiting.csv --goal=maximize", status=1).err
+
+
 def test_text_in_a_space_stays_text(cli):
     Path("formulas.toml").write_text(SPACE, encoding="utf-8")
     assert set(table(cli("suggest --space=formulas.toml").out).solvent) == {"DMF", "'=THF"}
