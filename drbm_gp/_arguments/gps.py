@@ -84,6 +84,7 @@ _SHARED = """
       likelihood_: The fitted `gp.Likelihood`.
       labelled_: What `update`, `suggest` and `leave_one_out` need of the rows as they were given.
       failed_, running_, unfinished_: The encoded runs whose target was "failed", "running" or missing.
+      run_categories_: For each column of categories, those that only such runs have had.
       target_name_: That of y, if it was a Series.
       features_: The features of the labelled rows, or of the inducing points.
       posterior_: The `gp.Posterior` on them; with more than two classes, one for each along a leading axis.

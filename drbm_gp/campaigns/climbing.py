@@ -45,7 +45,8 @@ def from_space(
 
         def height(points: Unit, chosen: Unit = chosen) -> Scores:
             rows, running = encode(points), np.vstack([pending, encode(chosen)])
-            is_running = (rows[:, None] == running).all(axis=2).any(axis=1)
+            # A column that the model leaves out is NaN.
+            is_running = np.isclose(rows[:, None], running, rtol=0, atol=0, equal_nan=True).all(axis=2).any(axis=1)
             scores = scores_of(fitted, aim, running, rows) - _LAST_RESORT * _is_alike(space, points, chosen)
             return np.where(space.allows(points) & is_new(rows) & ~is_running, scores.clip(min=-_WORST), -np.inf)
 

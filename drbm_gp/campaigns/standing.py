@@ -28,7 +28,8 @@ class Standing(NamedTuple):
       best: the run that the model thinks best, with what was measured; for several objectives, the Pareto front of
         those. It is empty while no run keeps the bounds.
       expected_gain: by how much the batch should beat that; for several objectives, the volume that it should add.
-      chance: that any conditions which keep the bounds, and do not fail, beat it by the margin.
+      chance: that any conditions which keep the bounds, and do not fail, beat it by the margin. This and
+        the gain are NaN while all the outcomes are equal.
       margin: for each objective, by its name.
       failed, running: the runs without a result.
     """
@@ -47,6 +48,8 @@ class Standing(NamedTuple):
         margins = " or ".join(f"{margin:.2g} in {name}" for name, margin in self.margin.items())
         counts = [f"{len(self.failed)} runs have failed or lack a result, and {len(self.running)} are running."]
         counts *= bool(len(self.failed) or len(self.running))
+        if np.isnan(self.chance):
+            return ["Every run has had the same outcome, so nothing can be said yet of what is left to gain.", *counts]
         if self.best.empty:
             return [f"No run keeps the bounds yet. The chance that any conditions do is {chance}.", *counts]
         if len(self.margin) > 1:

@@ -12,12 +12,6 @@ _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 _ONE = re.compile(rf"\s*(.+?)\s*(?::\s*({_WAYS})|:?\s*([<>])=?\s*({_NUMBER})|:\s*({_NUMBER})\.\.({_NUMBER}))\s*(?:,|$)")
 
 
-def margin_of(goal: Any, margin: float | None) -> Any:
-    """`--margin` as `standing` takes it: among several objectives, it is the first one's."""
-    objectives = [name for name, way in goal.items() if isinstance(way, str)] if isinstance(goal, dict) else []
-    return {objectives[0]: margin} if margin is not None and len(objectives) > 1 else margin
-
-
 def parse_goal(text: str) -> Any:
     """A word, or a dict from the targets' names.
 

@@ -20,6 +20,7 @@ from drbm_gp.campaigns.screening import screen
 from drbm_gp.campaigns.space import Rule, Space, Unit
 from drbm_gp.data.goals import Goals
 from drbm_gp.data.tables import as_table
+from drbm_gp.data.targets import are_runs
 from drbm_gp.deep_kernel.acquisition.improvement import Aim
 from drbm_gp.deep_kernel.acquisition.misfit import Misfit
 from drbm_gp.deep_kernel.prediction.evaluation import computing
@@ -189,8 +190,12 @@ def _aim(model: Any, goals: Goals, options: Any, runs: Open) -> Aim:
     aim = deep_kernel.aim(model.fitted_, goals, values).replace(margin=_least_gain(goals, values))
     if data is None:
         return aim
-    coordinates = Coordinates.of(model.columns_, as_dense(options[thin(np.arange(options.shape[0]), _RANKED)]))
-    failed = np.vstack([runs.failed, runs.blank])
+    # Many blank targets are a pool, which says nothing of failure.
+    failed = np.vstack([runs.failed, runs.blank]) if are_runs(len(runs.blank), len(data.X)) else runs.failed
+    sample = as_dense(options[thin(np.arange(options.shape[0]), _RANKED)])
+    coordinates = Coordinates.of(model.columns_, np.vstack([sample, data.X, failed]))
+    if not coordinates(sample[:1]).size:
+        return aim
     if len(failed):
         worked = data.X[is_measured(model, goals.targets)]
         aim = aim.replace(success=fit_success(random_key(model.random_state), coordinates, worked, failed))

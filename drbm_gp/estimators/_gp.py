@@ -73,6 +73,7 @@ class GPEstimator(Estimator):
     unfinished_: Any = None
     failed_: Any = None
     running_: Any = None
+    run_categories_: Any = None
     target_name_: str | None = None
     labelled_: Labelled | None
 
@@ -121,7 +122,7 @@ class GPEstimator(Estimator):
             _check_same_columns(network, X)
             columns = network.columns_
         data = _reading.read(self, rules, X, y, X_unlabeled, columns, **more)
-        self.__dict__.update(_runs.of_table(self, rules, X, y, data))
+        self.__dict__.update(_runs.of_table(self, rules, X, y, data), run_categories_=None)
         self.target_name_ = name if isinstance(name := getattr(y, "name", None), str) and name else None
         return data
 

@@ -12,7 +12,7 @@ from drbm_gp.data.dataset import Data
 from drbm_gp.data.rules import Rules
 from drbm_gp.data.tables import as_table, stacked
 from drbm_gp.data.targets import are_runs, as_targets, run_marks
-from drbm_gp.engine.rows import as_dense
+from drbm_gp.engine.rows import Rows, as_dense
 from drbm_gp.estimators import _reading
 from drbm_gp.estimators._labelled import MOST_CELLS
 
@@ -30,12 +30,32 @@ class Open(NamedTuple):
 
 def noted(model: Any, rows: Any, marks: np.ndarray, before: Any = None) -> dict[str, Encoded]:
     """The model's attributes for these encoded runs and their `targets.run_marks`, after those of a model `before`."""
-    found = {}
+    found, latest = {}, _latest(model, rows)
     for mark, name in _KEPT_IN.items():
-        own = _latest(model, rows[np.flatnonzero(marks == mark)])
-        earlier = getattr(before, name, None)
-        found[name] = own if earlier is None else model.columns_.recoded(_latest(model, stacked(earlier, own)))
+        found[name] = _latest(model, rows[np.flatnonzero(marks == mark)])
+        if (earlier := getattr(before, name, None)) is not None:
+            earlier = model.columns_.recoded(earlier)
+            # A run that is tried again has still failed once. Any other mark gives way to a later one.
+            stays = (mark == "failed") | ~np.isin(_digests(earlier), _digests(latest))
+            found[name] = _latest(model, stacked(earlier[stays], found[name]))
     return found
+
+
+def new_categories(model: Any, table: Any) -> dict[int, list[str]]:
+    """The model's `run_categories_` with those of a table of runs: the names that no labelled row has."""
+    known, earlier = model.columns_.categories, model.run_categories_ or {}
+    return {
+        j: [name for name in dict.fromkeys([*earlier.get(j, ()), *names]) if name not in known[j]]
+        for j, names in model.columns_.widened(table).categories.items()
+    }
+
+
+def as_given(model: Any, rows: Encoded, names: list[Any]) -> pd.DataFrame:
+    """Runs as a table of the columns that the model uses."""
+    columns, more = model.columns_, model.run_categories_ or {}
+    columns = columns._replace(categories={j: known + more.get(j, []) for j, known in columns.categories.items()})
+    table = columns.decode(columns.recoded(rows), names)
+    return table.drop(columns=table.columns[list(columns.left_out)])
 
 
 def of_table(model: Any, rules: Rules, X: Any, y: Any, data: Data) -> dict[str, Encoded]:
@@ -56,20 +76,25 @@ def marks_of(model: Any, y: Any, rows: int) -> np.ndarray:
 
 
 def open_runs(model: Any, pending: Any, targets: Any) -> Open:
-    """Those of a model, and the user's table of `pending` ones. A run lacks a result if it lacks one of the `targets`.
-
-    A run is in the first list that it belongs to, so one that was running can be marked as failed.
-    """
+    """Those of a model, and the user's table of `pending` ones. A result needs all the `targets`."""
     labelled, has_result = model._labelled, is_measured(model, targets)
     measured = labelled._replace(digests=labelled.digests[has_result])
     has_few = labelled.data is not None and are_runs(np.sum(~has_result), has_result.sum())
     partly = labelled.data.X[~has_result] if has_few else None
-    seen, found = np.empty((0, model.n_features_in_)), []
-    for parts in [model.failed_], [model.running_, encoded(model, pending), partly], [model.unfinished_]:
-        rows = np.vstack([seen[:0], *(as_dense(part) for part in parts if part is not None)])
-        found.append(rows[measured.are_new(model.scaling_, rows, seen, distinct=True)] if len(rows) else rows)
-        seen = np.vstack([seen, found[-1]])
-    return Open(*found)
+
+    def still_open(parts: list[Any], *listed: Encoded) -> Encoded:
+        none = np.empty((0, model.n_features_in_))
+        rows = np.vstack([none, *(as_dense(part) for part in parts if part is not None)])
+        return rows[measured.are_new(model.scaling_, rows, np.vstack([none, *listed]), True)] if len(rows) else rows
+
+    failed = still_open([model.failed_])
+    # The table of pending runs may be that of all the runs, the failed ones too.
+    running = still_open([model.running_, still_open([encoded(model, pending), partly], failed)])
+    return Open(failed, running, still_open([model.unfinished_], failed, running))
+
+
+def _digests(rows: Encoded) -> np.ndarray:
+    return Rows((rows,), dtype=np.float64).digests() if len(rows) else np.empty(0, np.uint64)
 
 
 def _latest(model: Any, rows: Any) -> Encoded:

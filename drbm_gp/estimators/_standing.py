@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from drbm_gp import deep_kernel
-from drbm_gp._names import listing
+from drbm_gp._names import listing, match
 from drbm_gp.campaigns.space import is_number
 from drbm_gp.campaigns.standing import Standing, chance_of_better, expected_gain
 from drbm_gp.engine.rows import as_dense
 from drbm_gp.estimators import _campaign
 from drbm_gp.estimators._reading import outcomes
-from drbm_gp.estimators._runs import Open, encoded, open_runs
+from drbm_gp.estimators._runs import Open, as_given, encoded, open_runs
 from drbm_gp.estimators._settings import random_rng
 from drbm_gp.estimators._spaces import column_names
 
@@ -43,6 +43,8 @@ def standing(model: Any, options: Any, goal: Any, batch: Any, margin: Any, where
     gain = expected_gain(model.fitted_, search.aim, batch, search.pending) if len(best) else np.nan
     rows = np.vstack([rows, batch, search.pending])
     chance = chance_of_better(rng, model.fitted_, search.aim, rows, data.X[best], np.array(list(margins.values())))
+    if (measured.iloc[:, objectives].nunique() == 1).any():  # Nothing then says how large a gain could be.
+        gain = chance = np.nan
     best_runs = _campaign.measured_runs(model).iloc[best].dropna(axis=1, how="all")
     return Standing(best_runs, gain, chance, margins, *without_result(model, search.runs))
 
@@ -50,12 +52,8 @@ def standing(model: Any, options: Any, goal: Any, batch: Any, margin: Any, where
 def without_result(model: Any, runs: Open | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The runs that failed or are blank, and those that are running."""
     runs = runs or open_runs(model, None, None)
-
-    def as_table(rows: np.ndarray) -> pd.DataFrame:
-        table = model.columns_.decode(rows, column_names(model))
-        return table.drop(columns=table.columns[list(model.columns_.left_out)])
-
-    return as_table(np.vstack([runs.failed, runs.blank])), as_table(runs.running)
+    names = column_names(model)
+    return as_given(model, np.vstack([runs.failed, runs.blank]), names), as_given(model, runs.running, names)
 
 
 def _margins(model: Any, measured: Any, objectives: list[int], least: Any, given: Any) -> dict[Any, float]:
@@ -71,8 +69,9 @@ def _margins(model: Any, measured: Any, objectives: list[int], least: Any, given
     if not isinstance(given, Mapping) and len(usual) > 1:
         raise ValueError(f"with several objectives, margin must be a dict of some of {listing(list(usual))}")
     given = dict(given) if isinstance(given, Mapping) else dict.fromkeys(usual, given)
-    if unknown := [name for name in given if name not in usual]:
+    places = match(list(map(str, given)), list(map(str, usual)))
+    if unknown := [name for name, place in zip(given, places, strict=True) if place is None]:
         raise ValueError(f"margin names {listing(unknown)}, and the objectives are {listing(list(usual))}")
     if not all(is_number(value) and 0 <= value < np.inf for value in given.values()):
         raise ValueError(f"a margin must be a number that is at least 0, not {listing(list(given.values()))}")
-    return usual | given
+    return usual | {list(usual)[place or 0]: value for place, value in zip(places, given.values(), strict=True)}

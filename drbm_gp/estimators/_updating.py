@@ -36,7 +36,8 @@ def update(model: Any, X: Any, y: Any, **more: Any) -> None:
         draft.columns_ = model.columns_.widened(table.iloc[known])
     rows = draft.encode(table)
     without_result = np.flatnonzero(~has_target | (marks != ""))
-    runs = _runs.noted(draft, rows[without_result], marks[without_result], before=model)
+    runs: dict[str, Any] = _runs.noted(draft, rows[without_result], marks[without_result], before=model)
+    runs["run_categories_"] = _runs.new_categories(draft, table)
     if not len(known):
         model.__dict__.update(runs)
         return

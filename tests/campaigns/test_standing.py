@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from drbm_gp import report
+from drbm_gp import load, report, save
 from drbm_gp.campaigns.standing import chance_of_better
 from drbm_gp.deep_kernel import aim
 from drbm_gp.estimators import GPClassifier, GPRegressor
@@ -90,3 +90,19 @@ def test_screening_keeps_a_bound():
     pool = GPRegressor().propose(SPACE, 1000, random_state=1)
     chosen = pool.iloc[model.suggest(pool, 8, {"yield": "screen_high", "cost": ("<", 0.68)})]
     assert chosen.a.max() < 0.69 and hill(chosen).min() > 85
+
+
+@pytest.mark.slow
+def test_a_run_keeps_a_category_that_no_label_has_and_can_be_tried_again(tmp_path):
+    space, run = SPACE | {"solvent": ["DMF", "THF"]}, pd.DataFrame({"a": [0.5], "b": [0.5], "solvent": ["water"]})
+    runs = GPRegressor().propose(space, 16)
+    save(GPRegressor().fit(runs, hill(runs)).update(run, ["failed"]).update(run, ["running"]), tmp_path / "model")
+    model = load(tmp_path / "model")
+    found = model.standing(space, margin={"Yield": 1})
+    assert found.failed.solvent.tolist() == found.running.solvent.tolist() == ["water"]
+    assert model.update(run, ["failed"]).standing(space).running.empty
+    assert model.suggest(run.assign(solvent="DMF"), 1, "maximize").tolist() == [0]
+
+
+def test_equal_outcomes_say_nothing_of_what_is_left():
+    assert "nothing can be said" in str(GPRegressor().fit(RUNS[:14], np.zeros(14)).standing(SPACE))

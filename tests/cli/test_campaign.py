@@ -78,6 +78,8 @@ def test_it_says_where_the_campaign_stands_and_so_does_the_report(cli):
     ):
         assert words in said and words in Path("line.html").read_text(encoding="utf-8")
     cli("report --model_file=line --goal=maximize --out=line.html", status=2)
+    Path("pool.csv").write_text("a,yield\n0.62,\n0.7,failed\n0.64,\n")
+    assert "3 runs have failed" in cli("suggest --model_file=line --data=pool.csv --goal=maximize --n=1").err
     Path("waiting.csv").write_text("a,yield\n0.62,PENDING\n0.64,PENDING\n")
     assert "blank the marks" in cli("suggest --model_file=line --data=waiting.csv --goal=maximize", status=1).err
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from absl import flags
-from sklearn.base import is_regressor
 
 from drbm_gp.cli import console, runtime
+from drbm_gp.cli.campaign import tell_marks
 from drbm_gp.cli.models import Task, save_model
 from drbm_gp.io.samples import named
 
@@ -19,9 +19,7 @@ def run(values: flags.FlagValues) -> None:
         console.say(task.describe(model))
     model.fit(named(task.examples.X, task.examples.ids), task.examples.y, **task.data())
     if hasattr(model, "suggest") and (runs := task.examples.unfinished) is not None:
-        # For a classifier, a mark would be a class.
-        marks = np.where((task.examples.marks != "") & is_regressor(model), task.examples.marks, None)
-        model.update(runs, np.broadcast_to(marks, (*task.examples.y.shape[1:], len(runs))).T)
+        tell_marks(model, runs, task.examples.marks)
     if hasattr(model, "expected_error_"):
         _explain(model)
     if writer:

@@ -7,8 +7,9 @@ from absl import flags
 from drbm_gp import reports
 from drbm_gp.campaigns.files import read_space
 from drbm_gp.cli import console
+from drbm_gp.cli.campaign import read_pool, standing
 from drbm_gp.cli.data_flags import target
-from drbm_gp.cli.goals import margin_of, parse_goal
+from drbm_gp.cli.goals import parse_goal
 from drbm_gp.cli.models import checksums, load_model, make_reader
 from drbm_gp.cli.parsing import UsageError
 from drbm_gp.data.targets import as_classes
@@ -31,15 +32,14 @@ def run(values: flags.FlagValues) -> None:
             train = examples.X, examples.y
     y_new = y_new if hasattr(model, "predict") else None
     files = checksums(values, "data", "labels", "model_file")
-    reports.write(model, values.out, X_new, y_new, train, files, _standing(values, model, X_new))
+    reports.write(model, values.out, X_new, y_new, train, files, _standing(values, model, schema))
     console.say(f"saved {values.out}")
 
 
-def _standing(values: flags.FlagValues, model: Any, pool: Any) -> Any:
+def _standing(values: flags.FlagValues, model: Any, schema: Any) -> Any:
     if not (values.space or values.goal):
         return None
     if not hasattr(model, "standing"):
         raise UsageError(f"{values.model_file} holds a {type(model).__name__}, and a campaign needs a GP of numbers")
-    options, where = read_space(values.space) if values.space else (pool, None)
-    goal = parse_goal(values.goal or "maximize")
-    return model.standing(options, goal, margin=margin_of(goal, values.margin), where=where)
+    options, where = read_space(values.space) if values.space else (read_pool(values, model, schema).X, None)
+    return standing(values, model, schema, options, parse_goal(values.goal or "maximize"), where=where)

@@ -10,17 +10,19 @@ from sklearn.utils import _safe_indexing
 from drbm_gp._names import listing, match
 from drbm_gp.campaigns.files import read_space
 from drbm_gp.cli import console
-from drbm_gp.cli.goals import margin_of, parse_goal
+from drbm_gp.cli.campaign import read_pool, standing
+from drbm_gp.cli.goals import parse_goal
 from drbm_gp.cli.models import load_model, make_reader
 from drbm_gp.cli.outputs import REGRESSION_COLUMNS, plain, predictions, write
 from drbm_gp.cli.parsing import UsageError
 from drbm_gp.data.cells import RUN_MARKS
 from drbm_gp.estimators import AutoGPRegressor
 from drbm_gp.estimators._regressor import by_target
-from drbm_gp.io.runs import is_marked
 from drbm_gp.io.schema import Schema
 
 Cells = dict[str, np.ndarray]
+# The chosen rows, their cells, their places in a pool, and the arguments of `standing` that say what they came from.
+Chosen = tuple[Any, Cells, Cells, dict[str, Any]]
 
 
 def run(values: flags.FlagValues) -> None:
@@ -32,12 +34,15 @@ def run(values: flags.FlagValues) -> None:
         raise UsageError(f"{values.model_file} holds a {type(model).__name__}, and only a GP can suggest rows")
     if isinstance(goal, dict) and schema.target and None in match(list(goal), [schema.target]):
         raise ValueError(f"--goal names {listing(list(goal))}, and the model's one target is {schema.target!r}")
-    X, cells, places = (_from_space if values.space else _from_pool)(values, model, schema, goal)
+    X, cells, places, search = (_from_space if values.space else _from_pool)(values, model, schema, goal)
     if values.figure:
         from drbm_gp import plots
 
         plots.save_figure(plots.pareto_front(model, goal, X), values.figure)
     _write_under_the_table(model, schema, cells, places | predictions(model, X, 0.95), values.out)
+    if goal != "learn" and hasattr(model, "standing") and model.labelled_.data is not None:
+        for line in standing(values, model, schema, goal=goal, batch=X, **search).lines():
+            console.say(line)
 
 
 def _first_runs(values: flags.FlagValues, goal: Any) -> Cells:
@@ -50,14 +55,13 @@ def _first_runs(values: flags.FlagValues, goal: Any) -> Cells:
     return _cells(table) | {name: column for name, column in later.items() if name not in table}
 
 
-def _from_space(values: flags.FlagValues, model: Any, schema: Schema, goal: Any) -> tuple[Any, Cells, Cells]:
+def _from_space(values: flags.FlagValues, model: Any, schema: Schema, goal: Any) -> Chosen:
     """Each row of the table of runs, if there is one, is labelled already or pending."""
     with console.unless_it_fails():
         runs = make_reader(values).features(values.data, schema) if values.data else None
     table = _proposed(values, model, goal, runs)
     space, where = read_space(values.space)
-    _say_standing(values, model, space, goal, table, where, runs)
-    return table, _cells(table), {}
+    return table, _cells(table), {}, {"options": space, "where": where, "pending": runs}
 
 
 def _proposed(values: flags.FlagValues, model: Any, goal: Any, pending: Any) -> pd.DataFrame:
@@ -68,27 +72,14 @@ def _proposed(values: flags.FlagValues, model: Any, goal: Any, pending: Any) -> 
     return table
 
 
-def _from_pool(values: flags.FlagValues, model: Any, schema: Schema, goal: Any) -> tuple[Any, Cells, Cells]:
-    with console.unless_it_fails():
-        X, kept, copies = make_reader(values).rows_to_predict(values.data, schema, identify=True)
-    marks = [is_marked(cells) for name, cells in copies.items() if name not in (schema.names or ())]
-    pending = np.flatnonzero(np.any([np.zeros_like(kept), *marks], axis=0)[kept])
-    marked = _safe_indexing(X, pending) if len(pending) else None
+def _from_pool(values: flags.FlagValues, model: Any, schema: Schema, goal: Any) -> Chosen:
+    X, kept, copies, marked = read_pool(values, model, schema)
     chosen = model.suggest(X, values.n, goal, marked)
     if not len(chosen):
         remedy = ": blank the marks of the rows that have not been started, and fit again" * (marked is not None)
         raise ValueError(f"every row of {values.data} is labelled already, or marked as running or failed{remedy}")
-    _say_standing(values, model, X, goal, _safe_indexing(X, chosen), None, marked)
-    rows = np.flatnonzero(kept)[chosen]
-    return _safe_indexing(X, chosen), {name: cells[rows] for name, cells in copies.items()}, {"row": rows + 1}
-
-
-def _say_standing(
-    values: flags.FlagValues, model: Any, options: Any, goal: Any, batch: Any, where: Any, pending: Any
-) -> None:
-    if goal != "learn" and hasattr(model, "standing") and model.labelled_.data is not None:
-        for line in model.standing(options, goal, batch, margin_of(goal, values.margin), where, pending).lines():
-            console.say(line)
+    rows, search = np.flatnonzero(kept)[chosen], {"options": X, "pending": marked}
+    return _safe_indexing(X, chosen), {name: cells[rows] for name, cells in copies.items()}, {"row": rows + 1}, search
 
 
 def _write_under_the_table(model: Any, schema: Schema, cells: Cells, ours: Cells, out: str | None) -> None:
