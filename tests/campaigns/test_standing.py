@@ -19,6 +19,7 @@ def hill(x):
     return (100 * np.exp(-((x.a - 0.7) ** 2 + (x.b - 0.6) ** 2) / 0.1)).rename("yield")
 
 
+@pytest.mark.slow
 def test_marks_mean_the_same_to_fit_and_to_update_and_the_latest_result_counts():
     y = hill(RUNS[:24]).astype(object)
     y[20:] = ["failed", " Running", "PENDING", None]
@@ -39,6 +40,7 @@ def test_for_a_classifier_failed_is_a_class():
     assert list(model.classes_) == ["failed", "worked"] and not len(model.failed_)
 
 
+@pytest.mark.slow
 def test_much_is_left_to_gain_at_the_foot_of_a_hill_and_nothing_on_its_top():
     foot = RUNS[hill(RUNS) < 40][:20]
     early = GPRegressor().fit(foot, hill(foot)).standing(SPACE)
