@@ -57,9 +57,12 @@ def test_a_pool_gives_its_conditions_and_passes_over_marked_rows(cli):
     first = pd.read_csv(io.StringIO(cli(line).out))
     assert list(first)[:6] == [*pool, "row", "prediction"] and set(first.y) == {"running"}
     pd.testing.assert_frame_equal(first.iloc[:, :3], pool.iloc[first.row - 1, :3].reset_index(drop=True))
-    pool.loc[first.row[:2] - 1, "y"] = ["running", "failed"]
+    pool.loc[first.row[:2] - 1, "y"] = ["running", "Pending"]
     pool.to_csv("marked.csv", index=False)
     assert pd.read_csv(io.StringIO(cli(line).out)).row[0] == first.row[2]
+    pool.loc[first.row - 1, "y"] = "failed"
+    pool.to_csv("marked.csv", index=False)
+    assert not set(pd.read_csv(io.StringIO(cli(line).out)).row) & set(first.row)
     assert "one target is 'y'" in cli(line.replace("y:", "cost:"), status=1).err
 
 
