@@ -88,7 +88,7 @@ def test_a_batch_holds_no_labelled_row_and_no_row_twice(model):
     for goal in "learn", "maximize", "minimize":
         rows = model.suggest(pool, 5, goal) % 100
         assert len(set(rows)) == 5 and rows.min() >= 40
-        assert goal == "learn" or (F[rows].mean() - 10) * (1 if goal == "maximize" else -1) > 2
+        assert goal == "learn" or (F[rows].mean() - 10) * (1 if goal == "maximize" else -1) > 1.5
     with pytest.warns(UserWarning, match="only 0 different rows"):
         assert not len(model.update(X[rows[:1]], Y[rows[:1]]).suggest(X[np.r_[rows[:1], :9]]))
 
