@@ -17,6 +17,7 @@ COUNT = """
 import json, sys, jax
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_default_device", jax.devices()[1])
+from drbm_gp.campaigns import climbing
 from drbm_gp.deep_kernel.acquisition import batches
 from drbm_gp.deep_kernel.fitting import sampling
 from experiments.benchmarks import jobs, transfers
@@ -26,7 +27,8 @@ for steps in map(int, sys.argv[2:]):
         sampling._STEPS_FOR_MEAN = steps
         jax.clear_caches()
     if job == "propose":
-        batches._STEPS = steps
+        climbing._STEPS = steps
+        batches._BLOCK = 256  # So that a block of conditions is not taken for the labels.
     with transfers.recording() as found:
         getattr(jobs, job)(True, *[steps] * (job == "student"))()
     print(json.dumps(found))
