@@ -6,6 +6,7 @@ too sure of the rest. The search therefore adds a small second function with a f
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -44,7 +45,8 @@ class Misfit(Module):
         """For a model with these held-out squared errors, as shares of the labels' variances."""
         basis = coordinates(labelled[thin(np.arange(len(labelled)), _MOST_LABELS)])
         known = padded(np.ones(len(basis), bool), mode="constant")
-        return cls(coordinates, padded(basis), _root(padded(basis), known), np.fmin(_OF_ERROR * errors, _MOST_VARIANCE))
+        basis, root = jax.device_put((padded(basis), _root(padded(basis), known)))  # Each step of a search reads them.
+        return cls(coordinates, basis, root, np.fmin(_OF_ERROR * errors, _MOST_VARIANCE))
 
     def __call__(self, rows: Encoded, first: int) -> tuple[Float[Any, " rows"], Float[Any, "rows first"]]:
         """For a prior variance of 1: its variance at these rows, and its covariance with the first of them."""
