@@ -151,6 +151,7 @@ def test_kept_columns_come_back_as_typed_in_every_row(cli):
     np.testing.assert_allclose(pd.read_excel("p.xlsx").prediction, found.prediction)
 
 
+@pytest.mark.slow
 def test_suggested_rows_come_with_their_identifiers(cli):
     table = pd.concat([pd.read_csv("train.csv", index_col=0), truth()], ignore_index=True).drop(columns="kind")
     table.insert(0, "id", [f"{i:03}" for i in range(80)])

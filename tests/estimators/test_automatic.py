@@ -74,6 +74,7 @@ def test_imputation_is_the_conditional_of_the_dense_normal():
     )
 
 
+@pytest.mark.slow
 def test_wild_targets_are_named_and_left_out():
     y = np.where(np.arange(80) == 7, 999, np.where(np.arange(80) == 9, -1e9, Y[:80]))
     with pytest.warns(UserWarning, match=r"row 7 \(999\), row 9"):
@@ -137,6 +138,7 @@ def test_a_view_of_the_users_own_wins_where_it_is_right(tmp_path):
         AutoGPRegressor(candidates=[auto.Candidate("rank")]).fit(X, Y)
 
 
+@pytest.mark.slow
 def test_many_labels_are_screened_and_then_all_used(monkeypatch):
     monkeypatch.setattr("drbm_gp.auto.fitting._LABELS_TO_SCREEN_ON", 80)
     monkeypatch.setattr("drbm_gp.auto.fitting._MOST_EXACT", 100)

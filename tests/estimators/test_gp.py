@@ -24,6 +24,7 @@ def test_a_plain_regressor_finds_what_scikit_learn_finds():
     tiny.assert_trees_close(ours.predict(TEST[0], True), theirs.predict(TEST[0], True), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_ard_finds_the_relevant_column_in_either_precision():
     for precision in ("float64", "float32"):
         model = GPRegressor(ard=True, precision=precision).fit(X, Y)

@@ -113,6 +113,7 @@ def test_a_random_search_draws_from_distributions():
     assert results.alpha.nunique() == 4 and results.alpha.between(1e-3, 1).all()
 
 
+@pytest.mark.slow
 def test_an_automatic_gp_is_swept_on_a_table_with_text_and_unlabelled_rows():
     x, y = tiny.curve(60)
     table = pd.DataFrame(x).assign(site=np.resize(["east", "west"], 60)).rename(columns=str)

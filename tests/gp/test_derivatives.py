@@ -142,6 +142,7 @@ def test_every_output_of_ep_has_its_derivative(run, rank, mode):
         pytest.param(continuous, 5, jax.jacfwd, marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_the_evidence_of_ep_has_its_hessian(run, rank, mode):
     assert_derivative(jax.grad(lambda theta: run(theta, rank).log_evidence), mode)
 

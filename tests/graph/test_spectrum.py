@@ -62,6 +62,7 @@ def test_eight_labels_classify_rows_that_the_graph_has_not_seen(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("settings", [{"ard": True}, {"n_inducing": 6}, {"network": DBN((30,), epochs=20)}])
+@pytest.mark.slow
 def test_a_regression_takes_it_in_a_sum(settings):
     model = GPRegressor(kernel="graph+gaussian", **settings).fit(X[FEW], Y[FEW], X_unlabeled=X[:500])
     assert model.score(X[500:], Y[500:]) > 0.8 and not model.n_steps_
