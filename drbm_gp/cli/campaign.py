@@ -10,8 +10,7 @@ from sklearn.utils import _safe_indexing
 from drbm_gp.campaigns import Standing
 from drbm_gp.cli import console
 from drbm_gp.cli.models import make_reader
-from drbm_gp.data.targets import run_marks
-from drbm_gp.io.runs import is_marked
+from drbm_gp.io.runs import marks_among
 from drbm_gp.io.schema import Schema
 
 
@@ -28,8 +27,7 @@ def read_pool(values: flags.FlagValues, model: Any, schema: Schema) -> Pool:
     """That of `--data`. The model is told of the runs that are marked there."""
     with console.unless_it_fails():
         X, kept, copies = make_reader(values).rows_to_predict(values.data, schema, identify=True)
-    columns = [cells for name, cells in copies.items() if name not in (schema.names or ()) and is_marked(cells).any()]
-    marks = run_marks(np.column_stack(columns))[kept] if columns else np.full(X.shape[0], "")
+    marks = marks_among([cells for name, cells in copies.items() if name not in (schema.names or ())], len(kept))[kept]
     if not len(rows := np.flatnonzero(marks != "")):
         return Pool(X, kept, copies, None)
     marked = _safe_indexing(X, rows)

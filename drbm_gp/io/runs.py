@@ -17,10 +17,14 @@ def is_marked(cells: np.ndarray) -> np.ndarray:
 
 
 def marks_in(source: Source, columns: Iterable[int]) -> np.ndarray:
-    """`run_marks` of the rows, by any of these columns."""
-    chosen = [source.columns[j] for j in columns] if isinstance(source, Table) else []
-    marked = [column for column in chosen if is_marked(column).any()]
-    return run_marks(np.column_stack(marked)) if marked else np.full(source.shape[0], "")
+    """`run_marks` of a file's rows, by the columns at these positions."""
+    return marks_among([source.columns[j] for j in columns] if isinstance(source, Table) else [], source.shape[0])
+
+
+def marks_among(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
+    """`run_marks` of this many rows, by any of these columns of cells."""
+    marked = [column for column in columns if is_marked(column).any()]
+    return run_marks(np.column_stack(marked)) if marked else np.full(rows, "")
 
 
 def pasted_columns(source: Source) -> set[int]:
