@@ -11,17 +11,21 @@ from absl import flags
 from matplotlib.figure import Figure
 
 from drbm_gp.estimators import AutoGPRegressor
-from experiments.common import campaigns, program
+from experiments.common import campaigns, program, side_by_side
 from experiments.common.campaigns import BATCH, FIRST, POOLS, RANGES, Method, Problem
 from experiments.common.program import FLAGS, Record, overrides
-from experiments.common.random_campaigns import random_problem
+from experiments.common.random_campaigns import SHAPES, random_problem, trait_of
 
 METHODS = {"ours": "drbm_gp", "botorch": "BoTorch", "random": "At random"}
+# The random problems are also run all at once, by the functions that the estimator calls.
+SIDE_BY_SIDE = "vmap"
+# The chance that a campaign's `standing` gives is that of a gain of this much, where the best is 100.
+MARGIN = 5.0
 
 
 def define_flags() -> None:
     program.define_subset("tasks", campaigns.TASKS, "The pools and the functions.")
-    program.define_subset("methods", tuple(METHODS), "The methods. BoTorch needs the extra `rivals`.")
+    program.define_subset("methods", (*METHODS, SIDE_BY_SIDE), "The methods. BoTorch needs the extra `rivals`.")
     flags.DEFINE_integer("seeds", 20, "How many campaigns, from --seed on.", lower_bound=0)
     flags.DEFINE_integer("problems", 100, "How many random problems, from --seed on.", lower_bound=0)
     flags.DEFINE_boolean("timing", False, "Time a round with 50 labels instead.")
@@ -29,7 +33,7 @@ def define_flags() -> None:
 
 def main() -> None:
     record = Record("campaigns")
-    for task, name in itertools.product(FLAGS.tasks, FLAGS.methods):
+    for task, name in itertools.product(FLAGS.tasks, (name for name in FLAGS.methods if name in METHODS)):
         problem, method = campaigns.problem(task), _method(name)
         settings = _model() if name == "ours" else None
         if FLAGS.timing:
@@ -38,27 +42,48 @@ def main() -> None:
         for seed in range(FLAGS.seeds):
             run = functools.partial(campaigns.run, problem, method, FLAGS.seed + seed)
             record.cell(f"{task}/{name}/{seed}", settings, run)
-    for name, number in itertools.product(FLAGS.methods, range(FLAGS.problems)):
-        if not FLAGS.timing:
-            run = functools.partial(_on_random_problem, _method(name), FLAGS.seed + number)
-            record.cell(f"problems/{name}/{number}", _model() if name == "ours" else None, run)
+    for name, number in itertools.product(FLAGS.methods, range(0 if FLAGS.timing else FLAGS.problems)):
+        run = functools.partial(_on_random_problem, name, FLAGS.seed + number)
+        record.cell(f"problems/{name}/{number}", _model() if name == "ours" else None, run)
     record.figure("campaigns", draw_progress({name: cell["metrics"] for name, cell in record.cells.items()}))
 
 
 def ours(problem: Problem, x: pd.DataFrame, y: pd.DataFrame, seed: int) -> pd.DataFrame:
-    goal: Any = problem.goal | (problem.bounds or {})
-    y = y if problem.fails is None else y.astype(object).where(y.notna(), "failed")
     with warnings.catch_warnings(action="ignore"):
-        model = _model().fit(x, y.squeeze("columns"), X_unlabeled=problem.pool)
+        model = _fitted(problem, x, y)
         if problem.pool is None:
-            return model.propose(problem.space, BATCH, goal, random_state=seed)
-        return problem.pool.iloc[model.suggest(problem.pool, BATCH, goal)]
+            return model.propose(problem.space, BATCH, problem.whole_goal, random_state=seed)
+        return problem.pool.iloc[model.suggest(problem.pool, BATCH, problem.whole_goal)]
 
 
-def _on_random_problem(method: Method, seed: int) -> dict[str, Any]:
+def _fitted(problem: Problem, x: pd.DataFrame, y: pd.DataFrame) -> Any:
+    y = y if problem.fails is None else y.astype(object).where(y.notna(), "failed")
+    return _model().fit(x, y.squeeze("columns"), X_unlabeled=problem.pool)
+
+
+def _on_random_problem(name: str, seed: int) -> dict[str, Any]:
     problem = random_problem(seed)
-    trait = "bound" if problem.bounds else "failures" if problem.fails else "plain"
-    return campaigns.run(problem, method, seed) | {"trait": trait}
+    if name == SIDE_BY_SIDE:
+        x = _side_by_side(seed % len(SHAPES))[seed]
+    else:
+        x = campaigns.runs_of(problem, _method(name), seed)
+    found = campaigns.summary(problem, x) | {"trait": trait_of(seed)}
+    return found | _standing(problem, x, seed) if name == "ours" else found
+
+
+@functools.cache
+def _side_by_side(shape: int) -> dict[int, pd.DataFrame]:
+    seeds = [seed for seed in range(FLAGS.seed, FLAGS.seed + FLAGS.problems) if seed % len(SHAPES) == shape]
+    return dict(zip(seeds, side_by_side.run_all(seeds), strict=True))
+
+
+def _standing(problem: Problem, x: pd.DataFrame, seed: int) -> dict[str, Any]:
+    """At the end: the model's chance that its best run can be beaten by the margin, and whether it can."""
+    with warnings.catch_warnings(action="ignore"):
+        model = _fitted(problem, x, campaigns.measured(problem, x, seed))
+        standing = model.standing(problem.space, problem.whole_goal, margin=MARGIN)
+    best = problem.outcomes(x).y[standing.best.index]
+    return {"chance": standing.chance, "beaten": bool(np.all(best < problem.best - MARGIN))}
 
 
 def _model() -> Any:

@@ -1,6 +1,6 @@
 """What a fit needs of the unlabelled rows, as one pytree: the views that suit them, and the kernels to try on each."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from drbm_gp.deep_kernel.fitting.recipes import Recipe
 from drbm_gp.deep_kernel.graphs import graphs_in, tabulated, with_eigenmap
 from drbm_gp.deep_kernel.model import DeepKernel
 from drbm_gp.deep_kernel.networks import as_network, width_of
+from drbm_gp.engine.rows import as_dense
 
 # Among more features than this, a few labels cannot give each a length scale.
 _MOST_ARD_FEATURES = 200
@@ -61,10 +62,16 @@ class Views(Module):
         return [family.name for family in self.families]
 
 
-def learn_views(rows: Any, effort: Effort = "medium", candidates: Sequence[Candidate] | None = None) -> Views:
+def learn_views(
+    rows: Any,
+    effort: Effort = "medium",
+    candidates: Sequence[Candidate] | None = None,
+    categorical: Collection[int] = (),
+) -> Views:
     """Learns, on the host and from no label, the views of a matrix of numbers. It may be sparse, and NaN is a gap.
 
     `effort` and `candidates` are as for `AutoGPRegressor`. No network is trained: give your own as a candidate's view.
+    The `categorical` columns hold codes: 0, 1, and so on.
 
     >>> from drbm_gp import auto
     >>> auto.learn_views(np.linspace(0, 6, 30)[:, None], "low").names
@@ -75,10 +82,20 @@ def learn_views(rows: Any, effort: Effort = "medium", candidates: Sequence[Candi
         raise ValueError(f"the rows must be a matrix of numbers, not {rows.dtype}{rows.shape}: see `data.Columns`")
     if np.isinf(rows.data if scipy.sparse.issparse(rows) else rows).any():
         raise ValueError("the rows must be finite, or NaN where a value is missing")
-    scaling, kind = survey([rows], Columns({}, [], {}), Rules(), "raw")
+    scaling, kind = survey([rows], Columns({int(j): _levels(rows, j) for j in categorical}, [], {}), Rules(), "raw")
     scaling = with_gaps_filled(scaling, [rows]).replace(dtype="float64")
     learner = ViewLearner(scaling.rows(rows), kind, scaling)
     return views_for(learner, at_effort(effort, candidates), n_labels=1).replace(scaling=scaling)
+
+
+def _levels(rows: Any, column: int) -> list[str]:
+    if not 0 <= column < rows.shape[1]:
+        raise ValueError(f"categorical names column {column}, and the rows have {rows.shape[1]}")
+    codes = as_dense(rows[:, [column]])
+    codes = np.unique(codes[~np.isnan(codes)])
+    if not np.array_equal(codes, np.arange(len(codes))):
+        raise ValueError(f"categorical column {column} must hold the codes 0, 1, and so on, with none left out")
+    return list(map(str, range(len(codes))))
 
 
 def views_for(learner: ViewLearner, candidates: Sequence[Candidate], n_labels: int) -> Views:

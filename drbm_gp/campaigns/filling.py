@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from drbm_gp._pytrees import namespace
 from drbm_gp.campaigns.space import Space, Unit
 
 # A search starts from this many points, and makes do with a quarter of them.
@@ -45,7 +46,7 @@ def fill(rng: np.random.Generator, space: Space, more: int, known: Unit | None =
             return Filling(_some(points, len(different))[:wanted], is_complete and len(points) <= wanted)
     others = np.vstack([_on_faces(rng, len(space.names)), u[:0] if known is None else known])
     starts = _some(np.vstack([points, others[space.allows(others)]]), len(different) + len(others))
-    walkers = _walked(rng, space, rng.choice(starts, 2 * wanted))
+    walkers = walked(rng, space, rng.choice(starts, 2 * wanted), _STEPS_PER_AXIS * len(space.names))
     return Filling(_different(space, np.vstack([points, walkers, starts]))[:wanted], False)
 
 
@@ -55,25 +56,24 @@ def moved(rng: np.random.Generator, points: Unit) -> Unit:
     They are: a new value on one axis; a step along one; a step from one to another, which keeps a sum; and a swap of
     two, which keeps the number that are at zero.
     """
-    count, axes = points.shape
+    xp, (count, axes) = namespace(points), points.shape
     rows, move = np.arange(count), rng.integers(4, size=count)
     first = rng.integers(axes, size=count)
     second = (first + rng.integers(1, max(axes, 2), size=count)) % axes
     a, b = points[rows, first], points[rows, second]
     step = rng.choice(_STEP_LENGTHS, count) * rng.normal(size=count)
-    least, most = np.maximum(-a, b - 1), np.minimum(1 - a, b)
-    shifted = np.where((least < step) & (step < most), step, rng.uniform(least, most))
-    points = points.copy()
-    points[rows, second] = np.choose(move, [b, b, b - shifted, a])
-    points[rows, first] = np.choose(move, [rng.random(count), a + step, a + shifted, b])
-    return (1 - np.abs(1 - np.abs(points))).clip(0, 1)  # A step is reflected at each end.
+    least, most = xp.maximum(-a, b - 1), xp.minimum(1 - a, b)
+    shifted = xp.where((least < step) & (step < most), step, least + (most - least) * rng.random(count))
+    for axis, choices in (second, [b, b, b - shifted, a]), (first, [rng.random(count), a + step, a + shifted, b]):
+        points = xp.where(axis[:, None] == np.arange(axes), xp.stack(choices)[move, rows, None], points)
+    return (1 - abs(1 - abs(points))).clip(0, 1)  # A step is reflected at each end.
 
 
-def _walked(rng: np.random.Generator, space: Space, points: Unit) -> Unit:
-    """A walk that takes each move which the rule allows, and so ends up nearly even on that."""
-    for _ in range(_STEPS_PER_AXIS * points.shape[1]):
+def walked(rng: np.random.Generator, space: Space, points: Unit, steps: int) -> Unit:
+    """A walk that takes each move which the rule allows. A long one ends up nearly even on that."""
+    for _ in range(steps):
         trials = moved(rng, points)
-        points = np.where(space.allows(trials)[:, None], trials, points)
+        points = namespace(points).where(space.allows(trials)[:, None], trials, points)
     return points
 
 

@@ -1,6 +1,7 @@
 """The conditions that an experiment may have, as a map from the unit cube to a table."""
 
 import dataclasses
+import itertools
 import math
 import numbers
 from collections.abc import Callable, Collection, Mapping
@@ -8,11 +9,13 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Real
 
 from drbm_gp._names import listing
+from drbm_gp._pytrees import namespace
 
-Unit: TypeAlias = Float[np.ndarray, "points axes"]
+Unit: TypeAlias = Float[Any, "points axes"]
+Values: TypeAlias = Real[Any, "points axes"]
 Rule: TypeAlias = Callable[[pd.DataFrame], Any]
 
 # A value is written to about a thousandth of its range, which is finer than most can be set.
@@ -26,9 +29,9 @@ class Factor(Protocol):
     @property
     def resolution(self) -> float: ...
 
-    def values(self, u: Unit) -> Any: ...
+    def values(self, u: Unit) -> Values: ...
 
-    def place(self, values: pd.DataFrame) -> Unit: ...
+    def place(self, values: Values) -> Unit: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +46,11 @@ class Steps:
     def resolution(self) -> float:
         return 1 / self.count
 
-    def values(self, u: Unit) -> np.ndarray:
+    def values(self, u: Unit) -> Values:
         return _tidy(self.low + self.step * _index(u, self.count), self.low, self.step)
 
-    def place(self, values: pd.DataFrame) -> Unit:
-        return ((values.to_numpy(float) - self.low) / self.step + 0.5) / self.count
+    def place(self, values: Values) -> Unit:
+        return ((values - self.low) / self.step + 0.5) / self.count
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,24 +63,23 @@ class Range:
     whole: bool = False
     resolution: float = 0.0
 
-    def values(self, u: Unit) -> np.ndarray:
+    def values(self, u: Unit) -> Values:
+        xp, width = namespace(u), self.high - self.low
         if self.log:
             exact = self.low * (self.high / self.low) ** u
-            size = np.minimum(10 * exact, self.high - self.low)
+            size = xp.minimum(10 * exact, width)
         else:
-            exact, size = self.low + (self.high - self.low) * u, np.full(u.shape, self.high - self.low)
-        decimals = 0 * u if self.whole else _DIGITS - np.floor(np.log10(size))
-        up, down = 10 ** np.maximum(decimals, 0), 10 ** np.maximum(-decimals, 0)
-        rounded = (np.round(exact * up / down) * down / up + 0.0).clip(self.low, self.high)
+            exact, size = self.low + width * u, xp.full(u.shape, width)
+        decimals = 0 * u if self.whole else _DIGITS - xp.floor(xp.log10(size))
+        up, down = 10 ** xp.maximum(decimals, 0), 10 ** xp.maximum(-decimals, 0)
+        rounded = (xp.round(exact * up / down) * down / up + 0.0).clip(self.low, self.high)
         return rounded.astype(int) if self.whole else rounded
 
-    def place(self, values: pd.DataFrame) -> Unit:
-        x = values.to_numpy(float).clip(self.low, self.high)
-        return (
-            np.log(x / self.low) / math.log(self.high / self.low)
-            if self.log
-            else (x - self.low) / (self.high - self.low)
-        )
+    def place(self, values: Values) -> Unit:
+        x = values.clip(self.low, self.high)
+        if self.log:
+            return namespace(x).log(x / self.low) / math.log(self.high / self.low)
+        return (x - self.low) / (self.high - self.low)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,12 +89,12 @@ class Levels:
     levels: pd.Index
     resolution: float = np.inf
 
-    def values(self, u: Unit) -> np.ndarray:
+    def values(self, u: Unit) -> Values:
         """Their positions."""
         return _index(u, len(self.levels))
 
-    def place(self, values: pd.DataFrame) -> Unit:
-        return (self.levels.get_indexer(values.iloc[:, 0])[:, None] + 0.5) / len(self.levels)
+    def place(self, values: Values) -> Unit:
+        return (values + 0.5) / len(self.levels)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,13 +108,14 @@ class Shares:
     def resolution(self) -> float:
         return 1 / self.count
 
-    def values(self, u: Unit) -> np.ndarray:
-        weights = np.cumsum(1e-9 - np.log1p(-0.999 * u), axis=1)
+    def values(self, u: Unit) -> Values:
+        xp = namespace(u)
+        weights = xp.cumsum(1e-9 - xp.log1p(-0.999 * u), axis=1)
         running = _index(weights / weights[:, -1:], self.count + 1)
-        return _tidy(self.step * np.diff(running, prepend=0), self.step)
+        return _tidy(self.step * xp.diff(running, prepend=0), self.step)
 
-    def place(self, values: pd.DataFrame) -> Unit:
-        return -np.expm1(-values.shape[1] * values.to_numpy(float) / (self.step * self.count)) / 0.999
+    def place(self, values: Values) -> Unit:
+        return -namespace(values).expm1(-values.shape[1] * values / (self.step * self.count)) / 0.999
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,16 +167,32 @@ class Space:
             columns[name] = pd.Categorical.from_codes(columns[name], levels) if is_mixed else levels[columns[name]]
         return pd.DataFrame(columns)
 
-    def columns(self, u: Unit) -> dict[Any, np.ndarray]:
+    def columns(self, u: Unit) -> dict[Any, Any]:
         """The same as numbers: each of some `levels` is its position among them."""
-        parts = np.split(u, np.cumsum(list(map(len, self.factors)))[:-1], axis=1)
-        columns = [column for f, part in zip(self.factors.values(), parts, strict=True) for column in f.values(part).T]
+        columns = [column for factor, part in self._by_factor(u) for column in factor.values(part).T]
         return dict(zip(self.names, columns, strict=True))
 
+    def rows(self, u: Unit) -> Values:
+        """Those side by side."""
+        return namespace(u).hstack([factor.values(part) for factor, part in self._by_factor(u)], dtype=u.dtype)
+
+    def points(self, rows: Values) -> Unit:
+        """The points that are nearest to such rows."""
+        xp = namespace(rows)
+        found = xp.hstack([factor.place(part) for factor, part in self._by_factor(rows)])
+        return xp.nan_to_num(found, nan=0.5).clip(0, 1)
+
     def place(self, table: pd.DataFrame) -> Unit:
-        """The points that are nearest to these conditions."""
-        found = np.hstack([factor.place(table[list(names)]) for names, factor in self.factors.items()])
-        return np.nan_to_num(found, nan=0.5).clip(0, 1)
+        """The same for a table."""
+        levels = self.levels
+        columns = [levels[name].get_indexer(table[name]) if name in levels else table[name] for name in self.names]
+        return self.points(np.column_stack([pd.Series(column).to_numpy(float) for column in columns]))
+
+    def _by_factor(self, matrix: Any) -> list[tuple[Factor, Any]]:
+        ends = itertools.pairwise([0, *itertools.accumulate(map(len, self.factors))])
+        return [
+            (factor, matrix[:, start:stop]) for factor, (start, stop) in zip(self.factors.values(), ends, strict=True)
+        ]
 
     def allows(self, u: Unit) -> Bool[np.ndarray, " points"]:
         """Which points meet the rule."""
@@ -230,11 +249,11 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _index(u: Unit, count: int) -> np.ndarray:
-    return np.minimum((u * count).astype(int), count - 1)
+def _index(u: Unit, count: int) -> Values:
+    return (u * count).astype(int).clip(max=count - 1)
 
 
-def _tidy(values: np.ndarray, *parts: Any) -> np.ndarray:
+def _tidy(values: Values, *parts: Any) -> Values:
     """Sums of these numbers with no more decimals than they have: 0.3, and not 0.30000000000000004."""
     decimals = max(len(np.format_float_positional(part).partition(".")[2]) for part in parts)
-    return np.round(values, decimals)
+    return values.round(decimals)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from drbm_gp._names import match, suggest
+from drbm_gp._pytrees import namespace
 from drbm_gp.gp.improvement import undominated
 
 _SIGNS = {"maximize": 1.0, "maximise": 1.0, "minimize": -1.0, "minimise": -1.0}
@@ -59,14 +60,15 @@ class Goals(NamedTuple):
         lower, upper = np.reshape([*bounds.values()], (-1, 2)).T
         return cls((*signs, *bounds), np.array([*signs.values()]), lower, upper, screens)
 
-    def objectives(self, y: Float[np.ndarray, "rows targets"]) -> Float[np.ndarray, "rows objectives"]:
+    def objectives(self, y: Float[Any, "rows targets"]) -> Float[Any, "rows objectives"]:
         """Those columns of all a model's targets."""
-        return y[:, self.targets[: len(self.signs)]]
+        return y[:, np.array(self.targets)[: len(self.signs)]]
 
-    def are_met(self, y: Float[np.ndarray, "rows targets"]) -> Bool[np.ndarray, " rows"]:
+    def are_met(self, y: Float[Any, "rows targets"]) -> Bool[Any, " rows"]:
         """Which rows keep the bounds, and have a value for each objective."""
-        bounded = y[:, self.targets[len(self.signs) :]]
-        return np.all((self.lower <= bounded) & (bounded <= self.upper), axis=1) & ~np.isnan(self.objectives(y)).any(1)
+        bounded = y[:, np.array(self.targets)[len(self.signs) :]]
+        has_values = ~namespace(y).isnan(self.objectives(y)).any(axis=1)
+        return has_values & ((self.lower <= bounded) & (bounded <= self.upper)).all(axis=1)
 
     def front(self, y: Float[np.ndarray, "rows targets"]) -> np.ndarray:
         """The positions of the rows on the Pareto front of those, the best in the first objective first."""

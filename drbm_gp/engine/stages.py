@@ -14,6 +14,7 @@ from drbm_gp.engine.compiling import compiled, effort_for
 from drbm_gp.engine.rows import Rows, map_rows
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+State = TypeVar("State")
 
 
 def is_tracing() -> bool:
@@ -45,6 +46,15 @@ def for_each(function: Callable[..., Any], count: int, *given: PyTree, **setting
         return unstacked(jax.lax.map(lambda i: function(i, *given, **settings), np.arange(count)))
     given = jax.device_put(given)
     return [function(i, *given, **settings) for i in range(count)]
+
+
+def repeat(step: Callable[[Any, State], State], count: int, state: State) -> State:
+    """The state after `state = step(i, state)` for each i. A trace loops, so that it compiles the step once."""
+    if is_tracing():
+        return cast(State, jax.lax.fori_loop(0, count, step, state))
+    for i in range(count):
+        state = step(i, state)
+    return state
 
 
 def over_rows(function: Callable[[Any, Any], Any], given: PyTree, x: Any) -> Any:

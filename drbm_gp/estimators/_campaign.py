@@ -12,43 +12,41 @@ from jaxtyping import Bool, Int
 from drbm_gp import deep_kernel
 from drbm_gp._names import listing, match
 from drbm_gp._warnings import warn
-from drbm_gp.campaigns.climbing import from_space
+from drbm_gp.campaigns.climbing import from_space, near_best
 from drbm_gp.campaigns.coordinates import Coordinates
-from drbm_gp.campaigns.failures import fit_success
-from drbm_gp.campaigns.filling import fill, moved
+from drbm_gp.campaigns.filling import fill
+from drbm_gp.campaigns.runs import Runs, aim_after, without_lines
 from drbm_gp.campaigns.screening import screen
 from drbm_gp.campaigns.space import Rule, Space, Unit
 from drbm_gp.data.goals import Goals
 from drbm_gp.data.tables import as_table
 from drbm_gp.data.targets import are_runs
 from drbm_gp.deep_kernel.acquisition.improvement import Aim
-from drbm_gp.deep_kernel.acquisition.misfit import Misfit
-from drbm_gp.deep_kernel.prediction.evaluation import computing
+from drbm_gp.deep_kernel.fitted import Fitted, Separate, parts_of
 from drbm_gp.deep_kernel.prediction.updating import at_labels
+from drbm_gp.engine.memory import padded
 from drbm_gp.engine.rows import as_dense, thin
 from drbm_gp.estimators._reading import outcomes
 from drbm_gp.estimators._runs import Open, is_measured, open_runs
-from drbm_gp.estimators._settings import random_key, random_rng
+from drbm_gp.estimators._settings import random_rng
 from drbm_gp.estimators._spaces import column_names, encoder, inputs_of
 
-# The best is usually near the best so far, where points that fill a space of many columns seldom fall. So a search also
-# starts from this many points, a few moves from the leading runs.
-_NEAR_POINTS = 256
-_NEAR_MOVES = 3
-_BEST_RUNS = 4
-# A gain under this share of the best outcome's lead over the median is not worth another run.
-_LEAST_GAIN = 0.05
 # The options by which columns are ranked.
 _RANKED = 2048
 
 
 class Search(NamedTuple):
-    """The encoded `rows` to choose from, of which some are `allowed`. The `aim` is None if it is to learn."""
+    """The encoded `rows` to choose from, of which some are `allowed`, and the model by which they are chosen.
+
+    The `aim` is None if it is to learn. So then are the `values`, the model's means at the runs that it was given.
+    """
 
     rows: Any
     allowed: Bool[np.ndarray, " rows"]
-    aim: Aim | None
     runs: Open
+    fitted: Fitted | Separate
+    aim: Aim | None = None
+    values: Any = None
 
     @property
     def pending(self) -> np.ndarray:
@@ -95,7 +93,7 @@ def propose(model: Any, given: Any, n: int, goal: Any, where: Rule | None, pendi
         points = points[deep_kernel.suggest(model.fitted_, search.rows, n, pending=search.pending)]
     else:
         is_new = functools.partial(model._labelled.are_new, model.scaling_, others=np.vstack(search.runs))
-        points = from_space(rng, model.fitted_, space, points, n, search.aim, encode, is_new, search.pending)
+        points = from_space(rng, search.fitted, space, points, n, search.aim, encode, is_new, search.pending)
     table = space.table(points)[list(inputs)]
     return table.rename(columns=inputs) if hasattr(model, "feature_names_in_") else table
 
@@ -109,7 +107,8 @@ def in_pool(model: Any, pool: Any, goals: Goals | None, pending: Any) -> Search:
     untried = allowed & model._labelled.are_new(model.scaling_, rows, runs.blank) if len(runs.blank) else allowed
     if not untried.any():  # The rows without a target are the pool itself.
         untried, runs = allowed, runs._replace(blank=runs.blank[:0])
-    return Search(rows, untried, goals and _aim(model, goals, rows, runs), runs)
+    search = Search(rows, untried, runs, model.fitted_)
+    return search if goals is None else _aimed(search, model, goals, by_category=False)
 
 
 def in_space(
@@ -129,11 +128,14 @@ def in_space(
 
     points, is_complete = fill(rng, space, n + sum(map(len, runs)) + len(model._labelled.places), known)
     model._check(rows := encode(points))
-    aim = goals and _aim(model, goals, rows, runs)
-    if aim is not None and known is not None:
-        points = np.vstack([points, _near(rng, space, known[_best_runs(model, aim)])])
+    search = Search(rows, np.ones(len(rows), bool), runs, model.fitted_)
+    if goals is not None:
+        search = _aimed(search._replace(fitted=without_lines(model.fitted_)), model, goals, by_category=True)
+    if goals is not None and known is not None:
+        near = near_best(rng, space, known, search.values, goals)
+        points = np.vstack([points, near[space.allows(near)]])
     points = points[model._labelled.are_new(model.scaling_, encode(points), np.vstack(runs), distinct=True)]
-    search = Search(encode(points), np.ones(len(points), bool), aim, runs)
+    search = search._replace(rows=encode(points), allowed=np.ones(len(points), bool))
     return InSpace(search, space, points, is_complete, inputs, encode)
 
 
@@ -161,17 +163,6 @@ def goals_of(model: Any, goal: Any) -> Goals:
     return goals
 
 
-def means_at_runs(model: Any) -> np.ndarray:
-    """The model's mean of each target at each row that it was given."""
-    return np.column_stack([model._labelled.as_given(at_labels(part), i) for i, part in enumerate(model._parts)])
-
-
-def _least_gain(goals: Goals, values: np.ndarray) -> np.ndarray:
-    """For each objective."""
-    gains = goals.signs * goals.objectives(values)
-    return _LEAST_GAIN * (np.nanmax(gains, axis=0) - np.nanmedian(gains, axis=0))
-
-
 def labelled_runs(model: Any) -> pd.DataFrame:
     """The labelled rows, if the model has kept them."""
     data = model._labelled.data
@@ -184,30 +175,33 @@ def measured_runs(model: Any) -> pd.DataFrame:
     return pd.concat([runs.set_axis(measured.index), measured], axis=1) if len(runs) else measured
 
 
-def _aim(model: Any, goals: Goals, options: Any, runs: Open) -> Aim:
-    """A model that has kept its rows also knows where nothing has been run, and where runs have failed."""
-    values, data = means_at_runs(model), model._labelled.data
-    aim = deep_kernel.aim(model.fitted_, goals, values).replace(margin=_least_gain(goals, values))
-    if data is None:
-        return aim
+def _aimed(search: Search, model: Any, goals: Goals, by_category: bool) -> Search:
+    parts = enumerate(parts_of(search.fitted))
+    values = np.column_stack([model._labelled.as_given(at_labels(part), i) for i, part in parts])
+    tried = _tried(model, goals, search.rows, search.runs, by_category)
+    return search._replace(aim=aim_after(search.fitted, goals, values, _unexplained(model), tried), values=values)
+
+
+def _tried(model: Any, goals: Goals, options: Any, runs: Open, by_category: bool) -> Runs | None:
+    """None if the model has not kept its rows."""
+    if (data := model._labelled.data) is None:
+        return None
     # Many blank targets are a pool, which says nothing of failure.
     failed = np.vstack([runs.failed, runs.blank]) if are_runs(len(runs.blank), len(data.X)) else runs.failed
+    rows = np.vstack([data.X[is_measured(model, goals.targets)], failed])
     sample = as_dense(options[thin(np.arange(options.shape[0]), _RANKED)])
-    coordinates = Coordinates.of(model.columns_, np.vstack([sample, data.X, failed]))
-    if not coordinates(sample[:1]).size:
-        return aim
-    if len(failed):
-        worked = data.X[is_measured(model, goals.targets)]
-        aim = aim.replace(success=fit_success(random_key(model.random_state), coordinates, worked, failed))
-    if not model._parts[0].likelihood.additive:
-        return aim
-    with computing(model._parts[0]):
-        return aim.replace(misfit=Misfit.of(coordinates, np.vstack([data.X, runs.failed]), _unexplained(model)))
+    coordinates = Coordinates.of(np.vstack([sample, rows]), model.columns_.categories, model.columns_.left_out)
+    worked = np.arange(len(rows)) < len(rows) - len(failed)
+    return Runs(
+        padded(rows), padded(worked, mode="constant"), padded(~worked, mode="constant"), coordinates, by_category
+    )
 
 
 def _unexplained(model: Any) -> np.ndarray:
     """For each target, the held-out squared error over the variance; NaN if no label was held out."""
     measured = outcomes(model)
+    if not model._parts[0].likelihood.additive:
+        return np.full(measured.shape[1], np.nan)
     errors = model.held_out_.filter(regex="^prediction").set_axis(measured.columns, axis=1) - measured
     return ((errors**2).mean() / measured.var()).to_numpy(float)
 
@@ -231,19 +225,3 @@ def _without_outcomes(model: Any, pool: Any) -> Any:
     """A pool may be the table of runs itself."""
     names = set(model._target_names or [model.target_name_]) - set(column_names(model))
     return pool.drop(columns=list(names), errors="ignore") if isinstance(pool, pd.DataFrame) else pool
-
-
-def _best_runs(model: Any, aim: Aim) -> Int[np.ndarray, " few"]:
-    """The leading ones in each objective, of those that keep the bounds if any does."""
-    values = means_at_runs(model)
-    is_met = Goals(aim.targets, aim.signs, aim.lower, aim.upper).are_met(values)
-    gains = aim.signs * values[:, aim.targets[: len(aim.signs)]]
-    return np.concatenate([np.lexsort((-gain, ~is_met))[:_BEST_RUNS] for gain in gains.T])
-
-
-def _near(rng: np.random.Generator, space: Space, centres: Unit) -> Unit:
-    points = rng.choice(centres, _NEAR_POINTS)
-    for _ in range(_NEAR_MOVES):
-        trials = moved(rng, points)
-        points = np.where(space.allows(trials)[:, None], trials, points)
-    return points[space.allows(points)]

@@ -34,15 +34,15 @@ def standing(model: Any, options: Any, goal: Any, batch: Any, margin: Any, where
     rows, measured = as_dense(search.rows[np.flatnonzero(search.allowed)]), outcomes(model)
     batch = encoded(model, batch)
     if batch is None and len(rows):
-        batch = rows[deep_kernel.suggest(model.fitted_, rows, min(_BATCH, len(rows)), search.aim, None, search.pending)]
+        batch = rows[deep_kernel.suggest(search.fitted, rows, min(_BATCH, len(rows)), search.aim, None, search.pending)]
     batch = rows[:0] if batch is None else as_dense(batch)
 
     objectives = list(goals.targets[: len(goals.signs)])
     margins = _margins(model, measured.iloc[:, objectives], objectives, search.aim.margin, margin)
-    best = goals.front(_campaign.means_at_runs(model))[: 1 if len(objectives) == 1 else None]
-    gain = expected_gain(model.fitted_, search.aim, batch, search.pending) if len(best) else np.nan
+    best = goals.front(search.values)[: 1 if len(objectives) == 1 else None]
+    gain = expected_gain(search.fitted, search.aim, batch, search.pending) if len(best) else np.nan
     rows = np.vstack([rows, batch, search.pending])
-    chance = chance_of_better(rng, model.fitted_, search.aim, rows, data.X[best], np.array(list(margins.values())))
+    chance = chance_of_better(rng, search.fitted, search.aim, rows, data.X[best], np.array(list(margins.values())))
     if (measured.iloc[:, objectives].nunique() == 1).any():  # Nothing then says how large a gain could be.
         gain = chance = np.nan
     best_runs = _campaign.measured_runs(model).iloc[best].dropna(axis=1, how="all")

@@ -28,6 +28,10 @@ class Problem(NamedTuple):
     fails: Callable[[pd.DataFrame], np.ndarray] | None = None
     batches: int = BATCHES
 
+    @property
+    def whole_goal(self) -> dict[str, Any]:
+        return self.goal | (self.bounds or {})
+
     def counts(self, x: pd.DataFrame) -> np.ndarray:
         """Which runs keep the bounds, and do not fail."""
         kept = [self.outcomes(x)[name] < limit for name, (_, limit) in (self.bounds or {}).items()]
@@ -118,16 +122,37 @@ def at_random(problem: Problem, x: pd.DataFrame, y: Any, seed: int, count: int =
     return pd.DataFrame({name: draw(values) for name, values in problem.space.items()})
 
 
-def run(problem: Problem, method: Method, seed: int) -> dict[str, Any]:
-    """One campaign, with its `progress` after each batch."""
-    x = at_random(problem, pd.DataFrame(), None, seed, FIRST)
-    errors = problem.noise * np.random.default_rng(seed).normal(size=(FIRST + BATCHES * BATCH, 1))
+def first_runs(problem: Problem, seed: int) -> pd.DataFrame:
+    return at_random(problem, pd.DataFrame(), None, seed, FIRST)
+
+
+def noise_of(seed: int) -> np.ndarray:
+    """That of each run in turn, in deviations."""
+    return np.random.default_rng(seed).normal(size=(FIRST + BATCHES * BATCH, 1))
+
+
+def measured(problem: Problem, x: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """The outcomes as a campaign sees them."""
+    y = problem.outcomes(x).astype(float)
+    y[list(problem.goal)] += problem.noise * noise_of(seed)[: len(x)]
+    y[problem.failed(x)] = np.nan
+    return y
+
+
+def runs_of(problem: Problem, method: Method, seed: int) -> pd.DataFrame:
+    """Those of one campaign."""
+    x = first_runs(problem, seed)
     for _ in range(problem.batches):
-        y = problem.outcomes(x).astype(float)
-        y[list(problem.goal)] += errors[: len(x)]
-        y[problem.failed(x)] = np.nan
-        batch = method(problem, x, y, seed)
-        x = pd.concat([x, batch], ignore_index=problem.pool is None)
+        x = pd.concat([x, method(problem, x, measured(problem, x, seed), seed)], ignore_index=problem.pool is None)
+    return x
+
+
+def run(problem: Problem, method: Method, seed: int) -> dict[str, Any]:
+    return summary(problem, runs_of(problem, method, seed))
+
+
+def summary(problem: Problem, x: pd.DataFrame) -> dict[str, Any]:
+    """How a campaign with these runs went, with its `progress` after each batch."""
     gains = problem.gains(problem.outcomes(x))
     if problem.pool is not None:
         return _scores(problem, gains)

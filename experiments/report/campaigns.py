@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from experiments.campaigns import METHODS
+from experiments.campaigns import METHODS, SIDE_BY_SIDE
 from experiments.common.campaigns import POOLS, RANGES, TASKS
+from experiments.common.random_campaigns import TRAITS
 from experiments.report.cells import ABSENT, cells, show, table, values
 
 _SINGLE = [task for task, goal in POOLS.items() if len(goal) == 1]
@@ -42,23 +43,34 @@ def campaigns() -> str:
     return table(["", *METHODS.values(), "Ours less BoTorch's", "Seeds of that"], rows)
 
 
+def _problems(method: str) -> pd.DataFrame:
+    found = {name.split("/")[2]: c for name, c in cells("campaigns").items() if name.startswith(f"problems/{method}/")}
+    return pd.DataFrame.from_dict(found, orient="index")
+
+
 def random_campaigns() -> str:
     """Every method on the problems that BoTorch has had, and the quick ones on all."""
+    titles = METHODS | {SIDE_BY_SIDE: "drbm_gp's functions, under `vmap`"}
 
-    def numbers(method: str) -> list[str]:
-        return [name.split("/")[2] for name in cells("campaigns") if name.startswith(f"problems/{method}/")]
-
-    def row(method: str, problems: list[str]) -> list[str]:
-        found = pd.DataFrame([cells("campaigns")[f"problems/{method}/{number}"] for number in problems])
-        by_trait = found.groupby("trait").regret.mean().reindex(["plain", "bound", "failures"])
+    def row(method: str, problems: pd.Index) -> list[str]:
+        found = _problems(method).loc[problems]
+        by_trait = found.groupby("trait").regret.mean().reindex(TRAITS)
         regrets = [f"{regret:.1f}" for regret in (found.regret.median(), found.regret.mean(), *by_trait)]
         shares = [f"{found.failed[found.trait == 'failures'].mean():.0%}", f"{found.alike.mean():.1%}"]
-        return [METHODS[method], str(len(problems)), *regrets, *shares]
+        return [titles[method], str(len(problems)), *regrets, *shares]
 
-    rows = [row(method, numbers("ours")) for method in ("ours", "random")]
-    rows += [row(method, numbers("botorch")) for method in METHODS]
+    rows = [row(method, _problems("ours").index) for method in ("ours", SIDE_BY_SIDE, "random")]
+    rows += [row(method, _problems("botorch").index) for method in METHODS]
     regrets = ["Last regret: median", "Mean", "Plain", "With a bound", "With failures"]
     return table(["", "Problems", *regrets, "Runs that fail there", "Pairs alike"], rows)
+
+
+def standings() -> str:
+    found = _problems("ours")
+    bins = pd.cut(found.chance, [-1, 0.2, 0.5, 0.8, 1], labels=["up to 20%", "20 to 50%", "50 to 80%", "over 80%"])
+    groups = found.groupby(bins, observed=True)
+    rows = [[str(name), str(len(g)), f"{g.chance.mean():.0%}", f"{g.beaten.mean():.0%}"] for name, g in groups]
+    return table(["`chance`", "Problems", "Its mean", "The share with a better run"], rows)
 
 
 def campaign_seconds() -> str:
@@ -73,4 +85,6 @@ def campaign_seconds() -> str:
     return table(["Seconds", *(f"`{task}`" for task in TASKS)], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (campaigns, random_campaigns, campaign_seconds)}
+TABLES: dict[str, Callable[[], str]] = {
+    make.__name__: make for make in (campaigns, random_campaigns, standings, campaign_seconds)
+}

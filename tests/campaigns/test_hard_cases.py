@@ -57,15 +57,15 @@ def test_a_solvent_whose_first_runs_were_unlucky_is_found():
     assert result(runs).max() > 75
 
 
-@pytest.mark.parametrize(("mark", "campaigns"), [("failed", 4), (np.nan, 1)])
-def test_it_learns_where_runs_fail(mark, campaigns, tmp_path):
+@pytest.mark.parametrize("mark", ["failed", np.nan])
+def test_it_learns_where_runs_fail(mark, tmp_path):
     space, failed = {"a": (0.0, 1.0), "b": (0.0, 1.0)}, []
-    for rng in map(np.random.default_rng, range(campaigns)):
+    for rng in map(np.random.default_rng, range(4)):
         runs = pd.DataFrame({"a": np.r_[rng.uniform(0, 0.7, 20), rng.uniform(0.7, 1, 8)], "b": rng.random(28)})
         for _ in range(3):
             y = (10 * runs.a - (runs.b - 0.5) ** 2).astype(object).where(runs.a < 0.7, mark)
             save(AutoGPRegressor().fit(runs, y), tmp_path / "model")
             runs = pd.concat([runs, load(tmp_path / "model").propose(space, 4)], ignore_index=True)
-        assert runs.a[28:][runs.a < 0.7].max() > 0.6
+        assert runs.a[28:][runs.a < 0.7].max() > 0.6 and runs.a[28:].max() < 0.85
         failed.append(runs.a[28:] >= 0.7)
     assert np.mean(failed) < 0.5

@@ -4,14 +4,17 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from drbm_gp.deep_kernel.acquisition.improvement import Aim, log_improvement
 from drbm_gp.deep_kernel.fitted import Fitted, Separate
 from drbm_gp.engine.rows import Rows
+from drbm_gp.engine.stages import is_tracing
 
-Scores = Float[np.ndarray, " rows"]
+Scores = Float[Any, " rows"]
 
 # Rows are scored this many at a time, so that one program serves any pool.
 _BLOCK = 128
@@ -28,32 +31,38 @@ def from_pool(
     while len(chosen) < n:
         count = min(1 + len(chosen) // _ONE_BY_ONE, n - len(chosen))
         score = functools.partial(scores_of, fitted, aim, np.vstack([pending, rows[chosen]]))
-        best = highest_afresh(score, rows.select(left), scores, count)
+        best, scores = highest_afresh(score, rows.select(left), scores, count)
         chosen = np.r_[chosen, left[best]]
         left, scores = np.delete(left, best), np.delete(scores, best)
     return chosen
 
 
-def scores_of(fitted: Fitted | Separate, aim: Aim, pending: np.ndarray, rows: np.ndarray) -> Scores:
+def scores_of(fitted: Fitted | Separate, aim: Aim, pending: Any, rows: Any) -> Scores:
     """`log_improvement` of any number of rows."""
-    full = np.pad(rows, ((0, -len(rows) % _BLOCK), (0, 0)), "edge")
-    found = [log_improvement(fitted, block, aim, pending) for block in np.split(full, len(full) // _BLOCK)]
-    return np.nan_to_num(np.concatenate(found)[: len(rows)], nan=-np.inf)
+    xp = jnp if is_tracing() else np
+    blocks = xp.pad(rows, ((0, -len(rows) % _BLOCK), (0, 0)), "edge").reshape(-1, _BLOCK, rows.shape[1])
+    score = functools.partial(log_improvement, fitted, aim=aim, pending=pending)
+    found = jax.lax.map(score, blocks) if is_tracing() else np.stack(list(map(score, blocks)))
+    return xp.nan_to_num(found.ravel()[: len(rows)], nan=-np.inf)
 
 
 def highest_afresh(
-    score: Callable[[np.ndarray], Scores], rows: Any, scores: Scores, count: int
-) -> Int[np.ndarray, " count"]:
-    """The rows that score highest, given their earlier `scores`, which it brings up to date as far as it must.
+    score: Callable[[Any], Scores], rows: Any, scores: Scores, count: int
+) -> tuple[Int[Any, " count"], Scores]:
+    """The rows that score highest, and their earlier `scores` brought up to date as far as was needed.
 
     Another pending run can only lower a score. So a row needs no new one while its old one is behind (Minoux, 1978).
+    A trace cannot skip any.
     """
-    stale = np.ones(len(scores), bool)
+    if is_tracing():
+        scores = score(rows).astype(scores.dtype)
+        return jax.lax.top_k(scores, count)[1], scores
+    scores, stale = scores.copy(), np.ones(len(scores), bool)
     while stale[best := _highest(scores, count)].any():
         block = np.flatnonzero(stale)
         block = block[_highest(scores[block], _BLOCK)]
         scores[block], stale[block] = score(rows[block]), False
-    return best
+    return best, scores
 
 
 def _highest(scores: Scores, count: int) -> Int[np.ndarray, " count"]:

@@ -20,7 +20,7 @@ from drbm_gp.deep_kernel.prediction.evaluation import as_rows, computing, outlie
 from drbm_gp.deep_kernel.prediction.predicting import own_variance
 from drbm_gp.deep_kernel.prediction.updating import at_labels
 from drbm_gp.engine.rows import as_dense, thin
-from drbm_gp.engine.stages import stage
+from drbm_gp.engine.stages import possibly, stage
 from drbm_gp.gp import improvement
 from drbm_gp.gp.linalg import matmul
 from drbm_gp.gp.warps import Warp
@@ -63,11 +63,11 @@ class Target(NamedTuple):
     warp: Warp
 
 
-def aim(fitted: Fitted | Separate, goal: Any, values: Float[np.ndarray, "labels targets"] | None = None) -> Aim:
+def aim(fitted: Fitted | Separate, goal: Any, values: Float[Any, "labels targets"] | None = None) -> Aim:
     """For "maximize", "minimize", or a dict from the positions of targets to those or to bounds such as ("<", 2).
 
     The front is that of the `values`. By default they are the model's means at its labels, so that a label that was
-    lucky with its noise is not the one to beat.
+    lucky with its noise is not the one to beat. Under `jit` or `vmap` they must be given, with NaN for unknown rows.
     """
     if values is None:
         each = [at_labels(part) for part in parts_of(fitted)]
@@ -78,14 +78,28 @@ def aim(fitted: Fitted | Separate, goal: Any, values: Float[np.ndarray, "labels 
     goals = goal if isinstance(goal, Goals) else Goals.of(goal, None if count == 1 else range(count))
     if goals.screens and not isinstance(goal, Goals):
         raise ValueError("screening is a goal of an estimator's `suggest`: here, maximize or minimize")
-    objectives = goals.objectives(values)
-    low, high = np.nanmin(objectives, axis=0), np.nanmax(objectives, axis=0)
-    front = objectives[thin(goals.front(values), 1 if len(low) == 1 else _FRONT_SIZES[-1])]
-    margin = _MARGIN if len(front) else _MARGIN_WITHOUT_FRONT
-    reference = np.where(goals.signs > 0, low, high) - goals.signs * margin * (high - low)
-    size = 1 if len(reference) == 1 else _size(len(front), _FRONT_SIZES)
-    front = np.vstack([front, np.tile(reference, (size - len(front), 1))])
-    return Aim(goals.targets, goals.signs, goals.lower, goals.upper, front, reference)
+    xp, objectives = namespace(values), goals.objectives(values)
+    low, high = xp.nanmin(objectives, axis=0), xp.nanmax(objectives, axis=0)
+    margin = xp.where(goals.are_met(values).any(), _MARGIN, _MARGIN_WITHOUT_FRONT)
+    reference = xp.where(goals.signs > 0, low, high) - goals.signs * margin * (high - low)
+    return Aim(goals.targets, goals.signs, goals.lower, goals.upper, _front(goals, values, reference), reference)
+
+
+def _front(goals: Goals, values: Float[Any, "labels targets"], reference: Any) -> Float[Any, "points objectives"]:
+    """The Pareto front of the rows that keep the bounds, padded with the reference."""
+    if (xp := namespace(values)) is np:  # The host can drop the other rows, which may be very many.
+        values = values[thin(goals.front(values), _FRONT_SIZES[-1])]
+    size = 1 if len(reference) == 1 else _size(len(values), _FRONT_SIZES)
+    points = xp.where(goals.are_met(values)[:, None], goals.objectives(values), reference)
+    return _undominated(xp.vstack([points, xp.tile(reference, (size, 1))]), goals.signs, reference)[:size]
+
+
+def _undominated(
+    points: Float[Any, "points objectives"], signs: Any, reference: Any
+) -> Float[Any, "points objectives"]:
+    """Those points first, and then the reference in place of each other one."""
+    xp, is_dominated = namespace(points), ~improvement.undominated(signs * points)
+    return xp.where(is_dominated[:, None], reference, points)[xp.argsort(is_dominated, stable=True)]
 
 
 def log_improvement(fitted: Fitted | Separate, rows: Any, aim: Aim, pending: Any = None) -> Float[Any, " rows"]:
@@ -93,6 +107,7 @@ def log_improvement(fitted: Fitted | Separate, rows: Any, aim: Aim, pending: Any
 
     That is exact given the values of the pending rows, and is averaged over joint draws of those. The improvement of a
     batch is the sum of each row's, with those before it pending. Different targets are taken to be independent.
+    A pending row that is all NaN is no run, so that a batch can keep its shape while it is filled.
 
     >>> from drbm_gp import deep_kernel
     >>> fitted, _ = deep_kernel.condition(deep_kernel.DeepKernel(), jnp.zeros((1, 1)), jnp.zeros(1))
@@ -103,17 +118,27 @@ def log_improvement(fitted: Fitted | Separate, rows: Any, aim: Aim, pending: Any
     parts = parts_of(fitted)
     with computing(parts[0], (rows, aim, pending)):
         rows = as_rows(parts[0], as_dense(rows) if scipy.sparse.issparse(rows) else rows)
-        pending = rows[:0] if pending is None else as_rows(parts[0], pending)
-        pending = pending[thin(np.arange(len(pending)), _PENDING_SIZES[-1])]
-        first = _size(len(pending), _PENDING_SIZES)
-        padding = rows[np.zeros(first - len(pending), int)]
-        both = namespace(rows, pending).concatenate([pending, padding, rows])
-
-        outcomes, goals = outcomes_at(fitted, both, aim, first), aim.replace(misfit=None, success=None)
-        normals = _normals(first, len(aim.targets)) if len(pending) else np.zeros((1, first, len(aim.targets)))
-        outcomes, goals, normals = jax.tree.map(lambda a: a.astype(parts[0].precision), (outcomes, goals, normals))
-        gain = _log_improvement(outcomes, goals, normals, np.arange(first) < len(pending))
+        pending = np.empty((0, rows.shape[1]), rows.dtype) if pending is None else as_rows(parts[0], pending)
+        pending, real = _padded(pending, rows[0])
+        if aim.success is not None:  # A run that will probably fail is nothing to beat.
+            real = real & aim.success.is_likely(pending)
+        first, targets = len(pending), len(aim.targets)
+        outcomes = outcomes_at(fitted, namespace(pending, rows).concatenate([pending, rows]), aim, first)
+        normals = _normals(first, targets) if possibly(real.any()) else np.zeros((1, first, targets))
+        given = outcomes, aim.replace(misfit=None, success=None), normals
+        gain = _log_improvement(*jax.tree.map(lambda a: a.astype(parts[0].precision), given), real)
         return gain if aim.success is None else gain + aim.success.log_weight(rows)
+
+
+def _padded(pending: Any, filler: Any) -> tuple[Float[Any, "first columns"], Bool[Any, " first"]]:
+    """The pending rows in one of a few sizes, and which of them are runs."""
+    if (xp := namespace(pending)) is np:
+        pending = pending[~np.isnan(pending).all(axis=1)]
+    pending = pending[thin(np.arange(len(pending)), _PENDING_SIZES[-1])]
+    none = np.full((_size(len(pending), _PENDING_SIZES) - len(pending), pending.shape[1]), np.nan, np.float32)
+    pending = xp.vstack([pending, none])
+    real = ~xp.isnan(pending).all(axis=1)
+    return namespace(pending, filler).where(real[:, None], pending, filler), real
 
 
 def outcomes_at(fitted: Fitted | Separate, rows: Any, aim: Aim, first: int) -> Target:
@@ -158,7 +183,7 @@ def _log_improvement(
         counts = real & jnp.all((aim.lower <= y[:, bounded]) & (y[:, bounded] <= aim.upper), axis=1)
         to_beat = y[:, sought] if aim.margin is None else y[:, sought] + aim.signs * aim.margin
         points = jnp.vstack([aim.front, jnp.where(counts[:, None], to_beat, aim.reference)])
-        front = points[jnp.argsort(~improvement.undominated(aim.signs * points))[: len(aim.front) + _JOINING]]
+        front = _undominated(points, aim.signs, aim.reference)[: len(aim.front) + _JOINING]
         z, warp = columns(sought)
         gain = improvement.log_hypervolume_improvement(z, front, aim.reference, aim.signs, warp)
         z, warp = columns(bounded)
@@ -187,7 +212,7 @@ def _outcome(fitted: Fitted, column: int, rows: Any, first: int, sign: Any, misf
     factor = xp.sqrt(own(latent.variance) / variance)
     covariance = factor[:, None] * covariance * factor[:first]
     whole = latent.variance + own_variance(fitted, rows, latent)
-    if fitted.bend is not None:
+    if fitted.bend is not None and misfit is None:  # A misfit grows beyond the labels too, and favours no corner.
         covariance += fitted.bend.covariance(fitted.bend.distances(x), first)[column]
         whole += fitted.bend(x)
     z = jax.tree.map(own, fitted.in_units(latent._replace(variance=whole), noise=0.0))
@@ -222,4 +247,4 @@ def _normals(first: int, targets: int) -> Float[np.ndarray, "draws first targets
 
 
 def _size(count: int, sizes: tuple[int, ...]) -> int:
-    return next(size for size in sizes if size >= count)
+    return next((size for size in sizes if size >= count), sizes[-1])
