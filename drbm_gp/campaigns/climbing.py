@@ -34,6 +34,14 @@ _ALIKE = 0.025
 # What such a run's score loses, so that it is taken only if the space has no other; and the least score of any run.
 _LAST_RESORT = 1e9
 _WORST = 1e30
+# A compiled program rounds a condition differently from the host, in its last bit or two.
+_ULPS = 4
+
+
+def check_goals(goals: Goals) -> None:
+    """Raises a `ValueError` unless a space can be searched for them."""
+    if goals.screens:
+        raise ValueError("screening counts the best rows of a pool: in a space, maximize or minimize")
 
 
 def near_best(
@@ -79,9 +87,10 @@ def from_space(
 
 
 def is_among(rows: Encoded, others: Encoded) -> Bool[Any, " rows"]:
-    """Which rows equal one of the others. A column that the model leaves out is NaN in both."""
-    xp = namespace(rows, others)
-    return ((rows[:, None] == others) | (xp.isnan(rows)[:, None] & xp.isnan(others))).all(axis=2).any(axis=1)
+    """Which rows equal one of the others, but for rounding. A column that the model leaves out is NaN in both."""
+    rounding = _ULPS * max(np.finfo(part.dtype).eps for part in (rows, others))
+    are_equal = namespace(rows, others).isclose(rows[:, None], others, rtol=rounding, atol=0, equal_nan=True)
+    return are_equal.all(axis=2).any(axis=1)
 
 
 def _are_alike(space: Space, points: Unit, others: Unit) -> Bool[Any, "points others"]:

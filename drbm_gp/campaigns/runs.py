@@ -17,23 +17,21 @@ from drbm_gp.deep_kernel.acquisition.misfit import Misfit
 from drbm_gp.deep_kernel.fitted import parts_of
 from drbm_gp.deep_kernel.inference import Known
 from drbm_gp.deep_kernel.prediction.evaluation import computing
-from drbm_gp.engine.rows import thin
 from drbm_gp.engine.stages import possibly
 
 # A gain under this share of the best outcome's lead over the median is not worth another run.
 _LEAST_GAIN = 0.05
-# Expectation propagation takes about a second on 512 runs, and more leave no room for a misfit.
-_MOST_RUNS = 512
 
 
 class Runs(NamedTuple):
-    """Encoded `rows`, of which those count that `worked` or `failed`, and their `coordinates`.
+    """Encoded `rows`, of which the `known` are no padding, some `worked` and some `failed`; and their `coordinates`.
 
     In a space, each category may have its best in another part of the ranges. In a pool, seeking that found fewer of
     the best rows, so there the misfit is not `by_category`.
     """
 
     rows: Encoded
+    known: Known
     worked: Known
     failed: Known
     coordinates: Coordinates
@@ -41,7 +39,7 @@ class Runs(NamedTuple):
 
 
 def without_lines(fitted: Fitted | Separate) -> Fitted | Separate:
-    """A mixture without its GPs that have a linear kernel, if it has others.
+    """A mixture without the GPs whose kernel has a linear term, if it has others.
 
     A line's best is always in a corner of a space. With them, the first batches were spent there.
     """
@@ -57,8 +55,8 @@ def aim_after(
     fitted: Fitted | Separate,
     goals: Goals,
     values: Float[Any, "labels targets"],
-    errors: Float[Any, " targets"],
-    runs: Runs | None,
+    errors: Any = None,
+    runs: Runs | None = None,
 ) -> Aim:
     """For a model with these `values` at its labels, and held-out squared `errors` over the labels' variances."""
     xp, gains = namespace(values), goals.signs * goals.objectives(values)
@@ -66,12 +64,10 @@ def aim_after(
     aim, first = deep_kernel.aim(fitted, goals, values).replace(margin=margin), parts_of(fitted)[0]
     if runs is None:
         return aim
-    some = thin(np.arange(len(runs.rows)), _MOST_RUNS)
-    rows, worked, failed = jax.tree.map(lambda part: part[some], runs[:3])
-    if runs.coordinates.width and possibly(failed.any()):
-        aim = aim.replace(success=fit_success(runs.coordinates, rows, worked, failed))
+    if runs.coordinates.width and possibly(runs.failed.any()):
+        aim = aim.replace(success=fit_success(runs.coordinates, runs.rows, runs.worked, runs.failed))
     coordinates = runs.coordinates if runs.by_category else runs.coordinates.of_numbers()
     if not (first.likelihood.additive and coordinates.width):
         return aim
-    with computing(first, rows):
-        return aim.replace(misfit=Misfit.of(coordinates, rows, worked | failed, errors))
+    with computing(first, runs.rows):
+        return aim.replace(misfit=Misfit.of(coordinates, runs.rows, runs.known, errors))

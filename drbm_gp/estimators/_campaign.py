@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int
 from drbm_gp import deep_kernel
 from drbm_gp._names import listing, match
 from drbm_gp._warnings import warn
-from drbm_gp.campaigns.climbing import from_space, near_best
+from drbm_gp.campaigns.climbing import check_goals, from_space, near_best
 from drbm_gp.campaigns.coordinates import Coordinates
 from drbm_gp.campaigns.filling import fill
 from drbm_gp.campaigns.runs import Runs, aim_after, without_lines
@@ -33,6 +33,8 @@ from drbm_gp.estimators._spaces import column_names, encoder, inputs_of
 
 # The options by which columns are ranked.
 _RANKED = 2048
+# Expectation propagation takes about a second on 512 runs, and more leave no room for a misfit.
+_MOST_RUNS = 512
 
 
 class Search(NamedTuple):
@@ -115,8 +117,8 @@ def in_space(
     rng: np.random.Generator, model: Any, given: Any, n: int, goals: Goals | None, where: Rule | None, pending: Any
 ) -> InSpace:
     """With at least n points that have not been run, if there are so many."""
-    if goals and goals.screens:
-        raise ValueError("screening counts the best rows of a pool: in a space, maximize or minimize")
+    if goals is not None:
+        check_goals(goals)
     done, runs = labelled_runs(model), open_runs(model, pending, goals and goals.targets)
     fractional = [name for name, x in done.items() if x.dtype.kind == "f" and np.any(x.dropna() % 1)]
     space = Space.of(given, where, fractional)
@@ -179,7 +181,8 @@ def _aimed(search: Search, model: Any, goals: Goals, by_category: bool) -> Searc
     parts = enumerate(parts_of(search.fitted))
     values = np.column_stack([model._labelled.as_given(at_labels(part), i) for i, part in parts])
     tried = _tried(model, goals, search.rows, search.runs, by_category)
-    return search._replace(aim=aim_after(search.fitted, goals, values, _unexplained(model), tried), values=values)
+    errors = None if tried is None else _unexplained(model)
+    return search._replace(aim=aim_after(search.fitted, goals, values, errors, tried), values=values)
 
 
 def _tried(model: Any, goals: Goals, options: Any, runs: Open, by_category: bool) -> Runs | None:
@@ -188,13 +191,14 @@ def _tried(model: Any, goals: Goals, options: Any, runs: Open, by_category: bool
         return None
     # Many blank targets are a pool, which says nothing of failure.
     failed = np.vstack([runs.failed, runs.blank]) if are_runs(len(runs.blank), len(data.X)) else runs.failed
-    rows = np.vstack([data.X[is_measured(model, goals.targets)], failed])
+    rows = np.vstack([data.X, failed])
     sample = as_dense(options[thin(np.arange(options.shape[0]), _RANKED)])
     coordinates = Coordinates.of(np.vstack([sample, rows]), model.columns_.categories, model.columns_.left_out)
-    worked = np.arange(len(rows)) < len(rows) - len(failed)
-    return Runs(
-        padded(rows), padded(worked, mode="constant"), padded(~worked, mode="constant"), coordinates, by_category
-    )
+    worked = np.pad(is_measured(model, goals.targets), (0, len(failed)))
+    has_failed = np.arange(len(rows)) >= len(data.X)
+    some = thin(np.arange(len(rows)), _MOST_RUNS)  # It keeps the last row, and so a failure if there is one.
+    known, worked, has_failed = (padded(mask, mode="constant") for mask in (some >= 0, worked[some], has_failed[some]))
+    return Runs(padded(rows[some]), known, worked, has_failed, coordinates, by_category)
 
 
 def _unexplained(model: Any) -> np.ndarray:

@@ -1,13 +1,16 @@
-"""`campaigns.propose` as a function of arrays: on the host, and under `jit` and `vmap`."""
+"""What a search knows of its runs, and `campaigns.propose` on the host and under `jit` and `vmap`."""
 
 import functools
+import pathlib
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
-from drbm_gp import auto, campaigns, deep_kernel
+from drbm_gp import auto, campaigns, deep_kernel, load
 from drbm_gp.campaigns.runs import without_lines
+from drbm_gp.estimators import GPRegressor, _campaign
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -66,10 +69,52 @@ def test_lines_leave_a_mixture_unless_they_are_all_of_it():
     assert "Linear" in kernels[0] and without_lines(line).members == line.members
 
 
-def test_what_cannot_be_searched_is_refused():
-    with pytest.raises(ValueError, match="has 3 columns"):
-        campaigns.propose(None, SPACE, X[:, :2])
+@pytest.mark.slow
+def test_a_traced_batch_repeats_no_run_although_it_rounds_in_another_way():
+    space, model = campaigns.Space.of({"a": (0.0, 2.0, 0.1)}), deep_kernel.DeepKernel()
+    x = np.array([[0.0], [0.3], [0.6], [0.7], [1.2], [1.4], [2.0]])
+    with jax.enable_x64(True):
+        fitted, _ = deep_kernel.condition(model, x, -10 * (x[:, 0] - 0.65) ** 2)
+        batch = jax.jit(lambda x: campaigns.propose(fitted, space, x, 3, pending=np.array([[0.5]])))(x)
+    assert np.abs(np.asarray(batch) - np.r_[x[:, 0], 0.5]).min() > 0.09
+
+
+@pytest.mark.slow
+def test_a_run_that_measured_one_of_two_targets_has_been_tried():
+    runs = pd.DataFrame(X[:, :2], columns=["a", "b"])
+    y = pd.DataFrame({"p": runs.a, "q": runs.b.where(runs.index < 8)})
+    model = GPRegressor().fit(runs, y)
+    goals = _campaign.goals_of(model, {"p": "maximize", "q": ("<", 9)})
+    with jax.enable_x64(True):
+        variance, _ = _campaign.in_pool(model, runs + 0.1, goals, None).aim.misfit(model.encode(runs), 1)
+    assert variance.max() < 1e-3
+
+
+def test_a_model_from_before_runs_were_kept_still_seeks_the_best():
+    model = load(pathlib.Path(__file__).parents[1] / "fixtures/v3/gp_regressor.safetensors")
+    pool = np.random.default_rng(0).random((20, model.n_features_in_))
+    high, low = (model.suggest(pool, 1, goal) for goal in ("maximize", "minimize"))
+    assert model.predict(pool[high]) > model.predict(pool[low])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"x": X[:, :2]}, "has 3 columns"),
+        ({"x": X + 2}, "positions in its list"),
+        ({"n": -1}, "at least 1"),
+        ({"failed": np.zeros(40, int)}, "failed must be True or False"),
+        ({"space": campaigns.Space.of({"a": (0, 3)}), "x": [[0], [0], [1]], "n": 3}, "the 2 new conditions"),
+    ],
+)
+def test_what_cannot_be_searched_is_refused(given, message):
+    with pytest.raises(ValueError, match=message):
+        campaigns.propose(None, **{"space": SPACE, "x": X} | given)
+
+
+def test_a_rule_cannot_be_traced_and_a_category_needs_codes():
+    ruled = campaigns.Space.of({"a": (0.0, 1.0)}, lambda table: table.a < 1)
     with pytest.raises(ValueError, match="without one"):
-        jax.jit(lambda x: campaigns.propose(None, campaigns.Space.of({"a": (0.0, 1.0)}, lambda t: t.a < 1), x))(X)
+        jax.jit(lambda x: campaigns.propose(None, ruled, x))(X[:, :1])
     with pytest.raises(ValueError, match="must hold the codes"):
         auto.learn_views(X, categorical=[0])

@@ -126,7 +126,8 @@ def log_improvement(fitted: Fitted | Separate, rows: Any, aim: Aim, pending: Any
         outcomes = outcomes_at(fitted, namespace(pending, rows).concatenate([pending, rows]), aim, first)
         normals = _normals(first, targets) if possibly(real.any()) else np.zeros((1, first, targets))
         given = outcomes, aim.replace(misfit=None, success=None), normals
-        gain = _log_improvement(*jax.tree.map(lambda a: a.astype(parts[0].precision), given), real)
+        outcomes, goals, normals = jax.tree.map(lambda a: a.astype(parts[0].precision), given)
+        gain = _log_improvement(outcomes, goals, normals, real)
         return gain if aim.success is None else gain + aim.success.log_weight(rows)
 
 
