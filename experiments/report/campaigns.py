@@ -75,7 +75,7 @@ def standings() -> str:
 
 def campaign_seconds() -> str:
     def row(method: str, metric: str, title: str) -> list[str]:
-        return [title, *(show(values("campaigns", f"timing/{task}/{method}", metric), ".1f") for task in TASKS)]
+        return [title, *(show(values("campaigns", f"timing/{task}/{method}", metric), ".2f") for task in TASKS)]
 
     rows = [
         row("ours", "round", "drbm_gp"),
