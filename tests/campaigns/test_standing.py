@@ -86,6 +86,14 @@ def test_screening_takes_the_rows_that_are_likeliest_to_be_hits(sign):
         model.propose(SPACE, 2, goal)
 
 
+def test_screening_tries_a_second_family_of_rows_before_it_repeats_the_first():
+    x = np.linspace(0, 1, 12)[:, None]
+    model = GPRegressor(kernel="matern52").fit(x, np.sin(12 * x[:, 0]))
+    families = np.r_[np.linspace(30, 30.001, 100), np.linspace(-10, -10.001, 100)][:, None]
+    assert sorted(model.suggest(families, 2, "screen_high") // 100) == [0, 1]
+    assert len(set(model.suggest(np.linspace(2, 3, 300)[:, None], 280, "screen_high"))) == 280
+
+
 @pytest.mark.slow
 def test_screening_keeps_a_bound():
     model = GPRegressor().fit(RUNS, pd.DataFrame({"yield": hill(RUNS), "cost": RUNS.a}))
