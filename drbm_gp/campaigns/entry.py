@@ -76,7 +76,7 @@ def propose(
 
 
 def _mask(name: str, given: Any, runs: int) -> Bool[Any, " runs"]:
-    mask = namespace(given).asarray(given) if is_tracing() else np.asarray(given)
+    mask = namespace(given).asarray(given)
     if mask.shape != (runs,) or mask.dtype != bool:
         raise ValueError(f"{name} must be True or False for each of {runs} runs, not {mask.dtype}{mask.shape}")
     return mask

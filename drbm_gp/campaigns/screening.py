@@ -33,6 +33,7 @@ def screen(
     mean, deviation = aim.signs[0] * z.mean[:, aim.targets[0]], z.deviation[:, aim.targets[0]]
     ends = np.min(mean - 3 * deviation), np.max(mean + 3 * deviation)
     least_hit = scipy.optimize.brentq(lambda t: ndtr((mean - t) / deviation).mean() - _HITS, *ends)
+    usual_deviation = np.median(deviation)
     log_usable = _log_usable(fitted, pool, aim, z)
     part, column = place_of(fitted, aim.targets[0])
     noises = np.ravel(part.y_scale**2 * part.calibration.noise)
@@ -41,7 +42,7 @@ def screen(
     def score(rows: Int[np.ndarray, " rows"], variance: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
         """The bound as a log chance of a hit, which can be added to the others."""
         bound = mean[rows] + np.sqrt(variance.clip(min=0))
-        return log_ndtr((bound - least_hit) / np.median(deviation)) + log_usable[rows]
+        return log_ndtr((bound - least_hit) / usual_deviation) + log_usable[rows]
 
     rows = np.flatnonzero(allowed)
     rows = rows[np.argsort(-score(rows, deviation[rows] ** 2 - noise), kind="stable")]
